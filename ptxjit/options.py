@@ -1,0 +1,83 @@
+"""The options of `jit`, in one frozen value that travels through every stage."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ptxjit.errors import ArgumentError, InvalidValueError
+
+# A device function that sets one of these keeps it; otherwise it takes its caller's.
+PER_FUNCTION = ("fastmath", "fma", "weak_floats", "boundscheck")
+
+
+def environment_flag(name: str, default: bool) -> bool:
+    text = os.environ.get(name, "").strip().lower()
+    if not text:
+        return default
+    if text in ("1", "true", "yes", "on"):
+        return True
+    if text in ("0", "false", "no", "off"):
+        return False
+    raise InvalidValueError(f"{name} must be 0 or 1, but it is {text!r}")
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `jit` for what each option means."""
+
+    device: bool = False
+    fastmath: bool = False
+    fma: bool = True
+    weak_floats: bool = field(default_factory=lambda: environment_flag("PTXJIT_WEAK_FLOATS", True))
+    debug: bool = False
+    boundscheck: bool | None = None
+    opt: bool = True
+    max_registers: int | None = None
+    launch_bounds: tuple[int, ...] = ()
+    specialize: bool = True
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
+        """Check what the user wrote. None stands for the default."""
+        known = [option.name for option in dataclasses.fields(cls)]
+        checked: dict[str, Any] = {}
+        for name, value in keywords.items():
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(known)}"
+                raise ArgumentError(f"jit has no option `{name}`; {advice}")
+            if value is not None:
+                checked[name] = _CHECKS.get(name, _flag)(name, value)
+        return cls(**checked)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise ArgumentError(f"`{name}` must be True or False, but it is {value!r}")
+    return bool(value)
+
+
+def _count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise ArgumentError(f"`{name}` must be an integer, but it is {value!r}")
+    if not 1 <= value <= 1024:
+        raise InvalidValueError(f"`{name}` must be from 1 to 1024, but it is {value}")
+    return int(value)
+
+
+def _launch_bounds(name: str, value: Any) -> tuple[int, ...]:
+    bounds = value if isinstance(value, tuple) else (value,)
+    if not 1 <= len(bounds) <= 2:
+        raise InvalidValueError(
+            f"`{name}` is the most threads in a block, or that and the fewest blocks "
+            f"on a multiprocessor, but it is {value!r}"
+        )
+    return tuple(_count(name, bound) for bound in bounds)
+
+
+_CHECKS = {"max_registers": _count, "launch_bounds": _launch_bounds}

@@ -1,0 +1,58 @@
+"""Places in the user's source, and how an error shows them."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A range of source text. `caller` is the call that led there, if it is in a device function.
+
+    Columns count UTF-8 bytes, as CPython's do, and are None where the code object has none.
+    """
+
+    file: str
+    function: str
+    line: int
+    end_line: int
+    column: int | None = None
+    end_column: int | None = None
+    caller: Span | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}, in {self.function}"
+
+    def called_from(self, caller: Span | None) -> Span:
+        return self if caller is None else Span(*self[:6], caller)
+
+    def source_line(self) -> str:
+        """The first line of the span, or "" where the source is gone, as after `exec`."""
+        return linecache.getline(self.file, self.line).rstrip()
+
+    def text(self) -> str:
+        """Exactly the text of a one-line span, or ""."""
+        if self.column is None or self.end_line != self.line:
+            return ""
+        return self.source_line().encode()[self.column : self.end_column].decode(errors="replace")
+
+    def render(self) -> str:
+        """The place, its source line with carets, and then each caller likewise."""
+        lines = [f"  {self}", *self._excerpt()]
+        caller = self.caller
+        while caller is not None:
+            lines += [f"  called from {caller}", *caller._excerpt()]
+            caller = caller.caller
+        return "\n".join(lines)
+
+    def _excerpt(self) -> list[str]:
+        line = self.source_line()
+        code = line.lstrip()
+        if not code:
+            return []
+        if self.column is None:
+            return [f"    {code}"]
+        before = line.encode()[: self.column].decode(errors="replace")
+        offset = max(len(before) - (len(line) - len(code)), 0)
+        width = len(self.text()) or len(code) - offset
+        return [f"    {code}", "    " + " " * offset + "^" * max(width, 1)]
