@@ -1,0 +1,1 @@
+"""CPython bytecode to typed SSA, and the analyses of it. No LLVM and no CUDA."""

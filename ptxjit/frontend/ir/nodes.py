@@ -1,0 +1,144 @@
+"""The shape of the IR: functions of blocks of nodes.
+
+A node is an operation and its result. Blocks take parameters in place of phi nodes, and only a
+`jump` passes arguments, so the successors of a `branch` have no other predecessor. Constants are
+interned and belong to no block. A function's blocks are whatever its entry reaches.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ptxjit.frontend.graph import reverse_postorder
+from ptxjit.source import Span
+from ptxjit.types import Number, Signature
+
+Interval = tuple[int, int]  # Both ends included.
+
+
+@dataclass(eq=False)
+class Op:
+    """A kind of node. Passes know an op they have never heard of by its effects alone."""
+
+    name: str
+    reads: bool = False  # Memory, through its pointer arguments.
+    writes: bool = False  # Likewise.
+    communicates: bool = False  # With other threads: barriers, fences, atomics, warp operations.
+    waits: bool = False  # For other threads, so the CPU back end must be able to suspend it.
+    reports: bool = False  # To the host, through the mailbox.
+    # Given a new node, returns an existing one that equals it, or None.
+    fold: Callable[[Node], Node | None] | None = None
+
+    def __post_init__(self) -> None:
+        self.must_run = self.writes or self.communicates or self.waits or self.reports
+        self.pure = not (self.must_run or self.reads)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Node:
+    """`type` is a machine type, a `Tuple` of them for several results, or None for none.
+
+    `attr` is the op's hashable constant operand. `range` is what an integer is known to lie in
+    beyond what its op and arguments show.
+    """
+
+    __slots__ = ("__weakref__", "args", "attr", "op", "range", "span", "type")
+
+    def __init__(
+        self,
+        op: Op,
+        type: Any,
+        args: Sequence[Node] = (),
+        attr: Any = None,
+        span: Span | None = None,
+        range: Interval | None = None,
+    ) -> None:
+        self.op = op
+        self.type = type
+        self.args = args
+        self.attr = attr
+        self.span = span
+        self.range = range
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.type} {self.attr!r}>"
+
+
+CONST = Op("const")
+PARAM = Op("param")  # attr: the user's name for it, or None
+JUMP = Op("jump")
+BRANCH = Op("branch")
+RETURN = Op("return")
+UNREACHABLE = Op("unreachable")  # Follows a check that always fails.
+
+_constants: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
+
+
+def const(type: Any, value: float) -> Node:
+    """The constant nearest `value`: integers wrap and floats round. A pointer is its address."""
+    if not isinstance(type, Number):
+        value = int(value)
+    elif type.is_integral:
+        value = type.wrap(int(value))
+    else:
+        with np.errstate(over="ignore"):
+            value = float(np.asarray(value).astype(type.dtype))
+    key = type, repr(value)  # Tells 0.0 from -0.0.
+    node = _constants.get(key)
+    if node is None:
+        node = _constants.setdefault(key, Node(CONST, type, attr=value))
+    return node
+
+
+class Block:
+    __slots__ = ("counted", "exit", "nodes", "params", "successors")
+
+    def __init__(self) -> None:
+        self.params: list[Node] = []
+        self.nodes: list[Node] = []
+        self.exit = Node(UNREACHABLE, None)
+        self.successors: list[Block] = []
+        self.counted = False  # Heads a `for` loop, which ends whatever other threads do.
+
+
+@dataclass(eq=False)
+class Function:
+    """The entry's parameters are the leaves of the signature's argument types."""
+
+    name: str
+    signature: Signature
+    entry: Block
+    is_kernel: bool
+
+    def blocks(self) -> list[Block]:
+        return reverse_postorder(self.entry)
+
+    def nodes(self) -> Iterator[Node]:
+        """Every node but parameters and exits, each after its arguments."""
+        for block in self.blocks():
+            yield from block.nodes
+
+    def copy(self) -> Function:
+        """Passes work in place, and each variant of a kernel starts from the same function."""
+        blocks = {block: Block() for block in self.blocks()}
+        copies: dict[Node, Node] = {}
+
+        def duplicate(node: Node) -> Node:
+            args = [copies.get(arg, arg) for arg in node.args]
+            copies[node] = Node(node.op, node.type, args, node.attr, node.span, node.range)
+            return copies[node]
+
+        for old, new in blocks.items():
+            new.params = [duplicate(param) for param in old.params]
+            new.nodes = [duplicate(node) for node in old.nodes]
+            new.exit = duplicate(old.exit)
+            new.successors = [blocks[successor] for successor in old.successors]
+            new.counted = old.counted
+        return Function(self.name, self.signature, blocks[self.entry], self.is_kernel)

@@ -1,0 +1,159 @@
+"""Finds the types of the variables that a loop carries, or unrolls it.
+
+A loop is translated on the guess that its variables keep the types they enter with. If a back
+edge brings a wider type, that attempt is dropped and the loop is translated again. Dropping costs
+nothing, since blocks that the entry no longer reaches are not part of the function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+
+from ptxjit.errors import CompileError, TypingError, UnsupportedError
+from ptxjit.frontend import promotion, protocols
+from ptxjit.frontend.cfg import BasicBlock
+from ptxjit.frontend.conversion import convert
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.graph import Loop
+from ptxjit.frontend.ir.nodes import CONST, Block
+from ptxjit.frontend.joins import Edge, Slot, State, merge, slot_name
+from ptxjit.frontend.values import UNASSIGNED, Value
+from ptxjit.types import Type
+
+MAX_UNROLLED_ITERATIONS = 4096
+
+
+@dataclass
+class Progress:
+    """The edges that wait at each block, with those that return under None, and errors so far."""
+
+    edges: dict[BasicBlock | None, list[Edge]]
+    errors: list[CompileError] = field(default_factory=list)
+
+    def add(self, target: BasicBlock | None, *edges: Edge) -> None:
+        self.edges.setdefault(target, []).extend(edges)
+
+    def absorb(self, other: Progress) -> None:
+        for target, edges in other.edges.items():
+            self.add(target, *edges)
+        self.errors += other.errors
+
+
+Walk = Callable[[Sequence[BasicBlock | Loop[BasicBlock]], Progress], None]
+
+
+def translate_loop(
+    emit: Emitter,
+    loop: Loop[BasicBlock],
+    state: State,
+    progress: Progress,
+    walk: Walk,
+    function: object,
+) -> None:
+    """Emit `loop`, entered with `state`, and add the edges that leave it to `progress`."""
+
+    def run_body(state: State) -> tuple[Progress, list[Edge]]:
+        inner = Progress({loop.header: [Edge(emit.block, state)]})
+        walk(loop.items, inner)
+        return inner, inner.edges.pop(loop.header, [])
+
+    top = sum(isinstance(slot, int) for slot in state) - 1
+    iterator = state[top].type if loop.header.instructions[0].op == "next" else None
+    if isinstance(iterator, protocols.Iterator) and iterator.unrolled:
+        _unroll(emit, state, progress, run_body)
+        return
+    assigned = set[str]().union(*(block.assigns for block in loop.body))
+    carried: list[Slot] = [*sorted(assigned & loop.header.live), *[top] * (iterator is not None)]
+    key = _memo_key(emit, loop, state, carried, function)
+    progress.absorb(_settle(emit, state, carried, key, run_body, counted=iterator is not None))
+
+
+RunBody = Callable[[State], tuple[Progress, list[Edge]]]
+
+
+def _unroll(emit: Emitter, state: State, progress: Progress, run_body: RunBody) -> None:
+    span = emit.span
+    for _ in range(MAX_UNROLLED_ITERATIONS + 1):
+        inner, back_edges = run_body(state)
+        progress.absorb(inner)
+        if not back_edges or inner.errors:
+            return
+        state = merge(emit, back_edges, emit.options.weak_floats)
+    raise UnsupportedError(f"this loop unrolls more than {MAX_UNROLLED_ITERATIONS} times", span)
+
+
+def _memo_key(
+    emit: Emitter, loop: Loop[BasicBlock], state: State, carried: list[Slot], function: object
+) -> Hashable:
+    """All that the settled types depend on. With no memo, nested loops take exponential time."""
+    used: set[Slot] = set(carried).union(*(block.reads for block in loop.body))
+    known = frozenset(
+        (slot, value.type, *(part if part.op is CONST else None for part in value.parts))
+        for slot, value in state.items()
+        if slot in used
+    )
+    return function, loop, emit.options, known
+
+
+def _settle(
+    emit: Emitter,
+    entry: State,
+    carried: list[Slot],
+    key: Hashable,
+    run_body: RunBody,
+    counted: bool,
+) -> Progress:
+    before, span = emit.block, emit.span
+    node_count, product_count = len(before.nodes), len(emit.unsigned_products)
+    entry_types = {slot: entry.get(slot, UNASSIGNED).type for slot in carried}
+    types = emit.settled_types.get((key, len(emit.ordinary_products)), entry_types)
+    products: set[Hashable] = set()
+    for _ in range(8 * len(carried) + 16):
+        del before.nodes[node_count:], emit.unsigned_products[product_count:]
+        emit.block, emit.span = before, span
+        header = Block()
+        header.counted = counted
+        _enter(emit, header, entry, types)
+        state = dict(entry)
+        for slot, type in types.items():
+            params = [emit.add_param(header, leaf, slot_name(slot)) for leaf in type.leaves]
+            state[slot] = Value(type, params)
+        emit.block = header
+        inner, back_edges = run_body(state)
+
+        # uint32 * uint32 is uint64 and int64 * uint32 is int64, so widening an operand narrows
+        # the product. What was inferred from the old product is void.
+        earlier, products = products, set(emit.unsigned_products[product_count:])
+        if lapsed := earlier - products:
+            emit.ordinary_products |= lapsed
+            types = entry_types
+            continue
+        widened = _widen(types, state, back_edges, emit.options.weak_floats)
+        if widened == types:
+            emit.settled_types[key, len(emit.ordinary_products)] = types
+            for edge in back_edges:
+                emit.block = edge.block
+                _enter(emit, header, edge.state, types)
+            return inner
+        types = widened
+    raise TypingError("a variable of this loop has a new type on every turn", span)
+
+
+def _enter(emit: Emitter, header: Block, state: State, types: dict[Slot, Type]) -> None:
+    values = [convert(emit, state.get(slot, UNASSIGNED), types[slot], True) for slot in types]
+    emit.jump(header, [part for value in values for part in value.parts])
+
+
+def _widen(
+    types: dict[Slot, Type], state: State, back_edges: list[Edge], weak_floats: bool
+) -> dict[Slot, Type]:
+    widened = dict(types)
+    for edge in back_edges:
+        for slot, value in edge.state.items():
+            if isinstance(slot, int) and value.parts != state[slot].parts:
+                widened.setdefault(slot, state[slot].type)  # A temporary that the loop changes.
+        for slot, type in widened.items():
+            incoming = edge.state.get(slot, UNASSIGNED).type
+            widened[slot] = promotion.join(type, incoming, weak_floats)
+    return widened

@@ -1,0 +1,156 @@
+"""The table of what kernels may call, keyed by the Python object that is called.
+
+An overload is a function of an `Emitter` and values. Its annotations are its typing rule, and its
+body emits the IR. Operators are overloads of `operator.add` and its kin, so this table is the
+whole language beyond control flow. `ptxjit.intrinsics` fills it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend.bytecode import SYMBOLS
+from ptxjit.frontend.values import Value
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Accepts:
+    """Goes in `Annotated[Value, ...]` to say what a parameter of an overload takes."""
+
+    description: str
+    test: Callable[[Value], bool]
+
+
+class Attribute(NamedTuple):
+    """The key of the overloads that read an attribute."""
+
+    name: str
+
+
+class Method(NamedTuple):
+    """The key of the overloads of a method, which take the receiver first."""
+
+    name: str
+
+
+class Overload:
+    def __init__(self, body: Callable[..., Value | None], callees: Sequence[object]) -> None:
+        self.body = body
+        self.callees = callees  # Keeps their ids valid.
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        signature = inspect.signature(self.body, eval_str=True)
+        return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+    @cached_property
+    def rules(self) -> dict[str, Accepts | None]:
+        return {name: _rule(each.annotation) for name, each in self.signature.parameters.items()}
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        return kinds <= {inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD}
+
+    def misfit(self, args: Sequence[Value], kwargs: dict[str, Value]) -> tuple[str, Value] | None:
+        """The first parameter that refuses its argument. TypeError if they do not even bind."""
+        if not kwargs and len(args) == len(self.rules) and self._is_plain:
+            bound: Any = zip(self.rules, args, strict=True)
+        else:
+            bound = self.signature.bind(*args, **kwargs).arguments.items()
+        for name, given in bound:
+            if (rule := self.rules[name]) is not None:
+                for value in given if isinstance(given, tuple) else (given,):
+                    if not rule.test(value):
+                        return name, value
+        return None
+
+
+def _rule(annotation: Any) -> Accepts | None:
+    """Looks inside `Annotated[...] | None`, the annotation of a parameter that may be left out."""
+    if isinstance(annotation, Accepts):
+        return annotation
+    return next(filter(None, map(_rule, typing.get_args(annotation))), None)
+
+
+_overloads: dict[Hashable, list[Overload]] = {}
+_constants: dict[type, Callable[..., Value]] = {}
+
+
+def overload(*callees: object) -> Callable[[F], F]:
+    """Make the decorated function a meaning of each callee. The first one that fits is taken."""
+
+    def register(body: F) -> F:
+        entry = Overload(body, callees)
+        for callee in callees:
+            _overloads.setdefault(_key(callee), []).append(entry)
+        return body
+
+    return register
+
+
+def constant_of(*classes: type) -> Callable[[F], F]:
+    """Say how a global or literal of these classes becomes a value. Other objects stay static."""
+
+    def register(body: F) -> F:
+        _constants.update(dict.fromkeys(classes, body))
+        return body
+
+    return register
+
+
+def constant_rule(cls: type) -> Callable[..., Value] | None:
+    return next((_constants[base] for base in cls.__mro__ if base in _constants), None)
+
+
+def _key(callee: Any) -> Hashable:
+    # By identity, so that a user's __eq__ or __hash__ never runs.
+    if isinstance(callee, Attribute | Method):
+        return isinstance(callee, Method), callee.name
+    return id(callee)
+
+
+def overloads_of(callee: Any) -> list[Overload]:
+    return _overloads.get(_key(callee), [])
+
+
+def find(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Overload | None:
+    for candidate in overloads_of(callee):
+        try:
+            if candidate.misfit(args, kwargs) is None:
+                return candidate
+        except TypeError:
+            continue
+    return None
+
+
+def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> TypingError:
+    """Why no overload of `callee` fits."""
+    found = " and ".join(str(value.type) for value in (*args, *kwargs.values())) or "nothing"
+    if not isinstance(callee, Method) and callee in SYMBOLS:
+        return TypingError(f"`{SYMBOLS[callee]}` cannot take {found}")
+    name = f"`{callee.name if isinstance(callee, Method) else callee.__name__}()`"
+    first, *others = overloads_of(callee)
+    if others:
+        return TypingError(f"{name} cannot take {found}")
+    try:
+        misfit = first.misfit(args, kwargs)
+    except TypeError as error:
+        return TypingError(f"{name} was called wrongly: {error}")
+    assert misfit is not None
+    parameter, value = misfit
+    rule = first.rules[parameter]
+    assert rule is not None
+    return TypingError(
+        f"{name} needs {rule.description} for `{parameter}`, "
+        f"but {value.describe()} is {value.type}",
+        at=value.span,
+    )

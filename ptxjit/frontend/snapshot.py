@@ -1,0 +1,82 @@
+"""What a kernel has read from outside itself: globals, closure cells and attributes.
+
+Each is read once, so that all variants of a kernel agree, and watched, so that a launch can tell
+when one has been rebound.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+
+class Missing:
+    """Stands for a name that is not bound."""
+
+
+MISSING = Missing()
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        # Each maps (id of the holder, name) to (holder, name, value).
+        self.items: dict[tuple[int, str], tuple[Mapping[str, Any], str, Any]] = {}
+        self.attributes: dict[tuple[int, str], tuple[object, str, Any]] = {}
+
+    def read_global(self, function: FunctionType, name: str) -> Any:
+        value = self._read_item(function.__globals__, name)
+        if value is MISSING:
+            return self._read_item(function.__builtins__, name)
+        return value
+
+    def read_cell(self, cell: CellType) -> Any:
+        return self.read_attribute(cell, "cell_contents")
+
+    def read_attribute(self, holder: object, name: str) -> Any:
+        if isinstance(holder, ModuleType) and name in vars(holder):
+            return self._read_item(vars(holder), name)
+        key = id(holder), name
+        if key not in self.attributes:
+            self.attributes[key] = holder, name, _attribute(holder, name)
+        return self.attributes[key][2]
+
+    def _read_item(self, holder: Mapping[str, Any], name: str) -> Any:
+        entry = holder, name, holder.get(name, MISSING)
+        return self.items.setdefault((id(holder), name), entry)[2]
+
+    def rebound(self) -> str | None:
+        """A name that no longer has the value that was read, if there is one."""
+        for mapping, name, value in list(self.items.values()):
+            now = mapping.get(name, MISSING)
+            if now is not value and not _same(now, value):
+                return name
+        for holder, name, value in list(self.attributes.values()):
+            now = _attribute(holder, name)
+            if now is not value and not _same(now, value):
+                return "a closure variable" if isinstance(holder, CellType) else name
+        return None
+
+
+def _attribute(holder: object, name: str) -> Any:
+    try:
+        return getattr(holder, name, MISSING)
+    except ValueError:
+        if isinstance(holder, CellType):
+            return MISSING
+        raise
+
+
+def _same(left: Any, right: Any) -> bool:
+    """Whether two objects compile alike. 3 and 3.0 do not, nor 0.0 and -0.0; two NaNs do."""
+    if type(left) is not type(right):
+        return False
+    if isinstance(left, tuple):
+        return len(left) == len(right) and all(map(_same, left, right))
+    if isinstance(left, np.generic):
+        return bool(left.dtype == right.dtype and left.tobytes() == right.tobytes())
+    if isinstance(left, float | complex):
+        return repr(left) == repr(right)
+    return left is right or (isinstance(left, int | str | range | np.dtype) and bool(left == right))

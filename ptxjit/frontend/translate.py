@@ -1,0 +1,85 @@
+"""The frontend's entry: a Python function and its argument types in, typed SSA out."""
+
+from __future__ import annotations
+
+from types import FunctionType
+
+from ptxjit.errors import CompileError, TypingError
+from ptxjit.frontend import arrays
+from ptxjit.frontend.calls import inline, parameters_of
+from ptxjit.frontend.emitter import DeadEnd, Emitter
+from ptxjit.frontend.ir.nodes import RETURN, Block, Function, Node
+from ptxjit.frontend.snapshot import Snapshot
+from ptxjit.frontend.values import Value
+from ptxjit.options import Options
+from ptxjit.source import Span
+from ptxjit.types import Array, Signature, Struct, Type, void
+
+
+def translate(
+    function: FunctionType,
+    signature: Signature,
+    options: Options,
+    snapshot: Snapshot,
+    is_kernel: bool = True,
+) -> Function:
+    entry = Block()
+    emit = Emitter(entry, options, snapshot)
+    names = parameter_names(function, len(signature.args))
+    arguments = [_parameter(emit, *pair) for pair in zip(signature.args, names, strict=True)]
+    keyword_only = [
+        name
+        for name, parameter in parameters_of(function).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and name in names
+    ]
+    positional = len(arguments) - len(keyword_only)
+    keywords = dict(zip(keyword_only, arguments[positional:], strict=True))
+    return_type = signature.return_type
+    try:
+        result = inline(emit, function, arguments[:positional], keywords)
+        if is_kernel and result.type != void:
+            raise TypingError(
+                f"a kernel cannot return a value, but this one returns {result.type}",
+                at=result.span,
+                hint="store it in an array argument, or make this a `device=True` function",
+            )
+        return_type = return_type or result.type
+        emit.block.exit = Node(RETURN, None, emit.convert(result, return_type).parts)
+    except DeadEnd:
+        pass
+    except CompileError as error:
+        code = function.__code__
+        line = code.co_firstlineno
+        error.at = error.at or Span(code.co_filename, code.co_name, line, line)
+        raise
+    return Function(
+        function.__name__, Signature(return_type or void, signature.args), entry, is_kernel
+    )
+
+
+def parameter_names(function: FunctionType, count: int) -> list[str]:
+    """A name for each of `count` arguments: the positional ones, then the keyword-only ones."""
+    parameters = parameters_of(function).parameters.values()
+    names = []
+    for parameter in parameters:
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            spare = count - len(parameters) + 1
+            names += [f"{parameter.name}[{index}]" for index in range(spare)]
+        else:
+            names.append(parameter.name)
+    return (names + [f"argument {index}" for index in range(len(names), count)])[:count]
+
+
+def _parameter(emit: Emitter, type: Type, name: str) -> Value:
+    value = Value(type, [emit.add_param(emit.block, leaf, name) for leaf in type.leaves], name=name)
+    _bound_extents(value)
+    return value
+
+
+def _bound_extents(value: Value) -> None:
+    if isinstance(value.type, Array):
+        for extent in arrays.extents(value):
+            extent.range = 0, arrays.MAX_EXTENT
+    elif isinstance(value.type, Struct):
+        for member in value.members:
+            _bound_extents(member)
