@@ -1,0 +1,123 @@
+"""The stages of the compiler, in order. Nothing here needs a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from types import FunctionType
+
+import ptxjit.intrinsics  # noqa: F401  (Fills the table of overloads.)
+from ptxjit.errors import CompileError, stage
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Function
+from ptxjit.frontend.ir.verify import verify
+from ptxjit.frontend.passes.checks import keep_checks
+from ptxjit.frontend.passes.effects import Effects, find_effects, shared_layout
+from ptxjit.frontend.passes.float_arguments import narrow_float_arguments
+from ptxjit.frontend.passes.fusion import fuse_multiply_add
+from ptxjit.frontend.passes.simplify import simplify
+from ptxjit.frontend.passes.strength import reduce_strength
+from ptxjit.frontend.snapshot import Snapshot
+from ptxjit.frontend.translate import translate
+from ptxjit.lowering import llvm
+from ptxjit.lowering.code import Module
+from ptxjit.lowering.target import Target
+from ptxjit.options import Options, environment_flag
+from ptxjit.types import Signature
+
+MAX_STATIC_SHARED_BYTES = 48 * 1024
+
+
+@dataclass(eq=False)
+class Compiled:
+    """A function in LLVM IR for one target. LLVM itself runs when `code` is first asked for."""
+
+    typed: Function
+    function: Function  # After the passes.
+    options: Options
+    module: Module
+    symbol: str
+
+    def retargeted(self, target: Target) -> Compiled:
+        return (
+            self
+            if target == self.module.target
+            else compile_function(self.typed, target, self.options)
+        )
+
+    @cached_property
+    def effects(self) -> Effects:
+        return find_effects(self.function)
+
+    @cached_property
+    def code(self) -> bytes:
+        """PTX, or an object file for the host."""
+        with stage("generating code for", self.function.name):
+            return llvm.machine_code(self.module, self.options.opt)
+
+    def llvm_text(self) -> str:
+        with stage("optimising", self.function.name):
+            return llvm.optimised_text(self.module, self.options.opt)
+
+
+def type_function(
+    function: FunctionType,
+    signature: Signature,
+    options: Options,
+    snapshot: Snapshot,
+    is_kernel: bool = True,
+) -> Function:
+    """The typed IR, which fixes the meaning. It is the same for every target and variant."""
+    with stage("typing", function.__name__):
+        typed = translate(function, signature, options, snapshot, is_kernel)
+        # Fusion counts the uses that the source shows, so repeats are not shared until after it.
+        _run(typed, partial(simplify, share=False), fuse_multiply_add, simplify)
+        if is_kernel:
+            _run(typed, narrow_float_arguments, simplify)
+        _check_shared_memory(typed)
+    return typed
+
+
+def compile_function(
+    typed: Function, target: Target, options: Options, checks: ops.Level | None = None
+) -> Compiled:
+    level = check_level(target, options) if checks is None else checks
+    with stage("optimising", typed.name):
+        function = typed.copy()
+        # Checks go first: ranges learn from those that stay, and must not from those that go.
+        _run(function, partial(keep_checks, level=level), simplify)
+        if options.opt:
+            # The first round finds the sign of each loop's step, which the second needs.
+            _run(function, reduce_strength, simplify, reduce_strength, simplify)
+    with stage("lowering", typed.name):
+        module = Module(target)
+        return Compiled(
+            typed, function, options, module, target.define_entry(module, function, options)
+        )
+
+
+def check_level(target: Target, options: Options) -> ops.Level:
+    if options.debug:
+        return ops.Level.DEBUG
+    return ops.Level.BOUNDS if target.name == "cpu" else ops.Level.ALWAYS
+
+
+def _run(function: Function, *passes: Callable[[Function], None]) -> None:
+    verifying = environment_flag("PTXJIT_VERIFY", False)
+    for rewrite in passes:
+        rewrite(function)
+        if verifying:
+            verify(function)
+
+
+def _check_shared_memory(function: Function) -> None:
+    needed = shared_layout(function)[1]
+    if needed > MAX_STATIC_SHARED_BYTES:
+        declarations = [node for node in function.nodes() if node.op is ops.SHARED]
+        raise CompileError(
+            f"`{function.name}` declares {needed} bytes of shared memory, "
+            f"but a kernel may declare at most {MAX_STATIC_SHARED_BYTES}",
+            at=max(declarations, key=lambda node: node.attr.nbytes or 0).span,
+            hint="for more, use `shared.array(0, dtype)` and give the size at the launch",
+        )

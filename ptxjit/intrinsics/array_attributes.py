@@ -1,0 +1,40 @@
+"""What an array says about itself."""
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend import arrays
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import Attribute, overload
+from ptxjit.frontend.values import Value, scalar, static, tuple_of
+from ptxjit.intrinsics.declare import AnyArray
+
+
+@overload(Attribute("shape"))
+def _(emit: Emitter, array: AnyArray) -> Value:
+    return tuple_of(map(scalar, arrays.extents(array)))
+
+
+@overload(Attribute("strides"))
+def _(emit: Emitter, array: AnyArray) -> Value:
+    return tuple_of(map(scalar, arrays.byte_strides(emit, array)))
+
+
+@overload(Attribute("size"))
+def _(emit: Emitter, array: AnyArray) -> Value:
+    return scalar(arrays.size(emit, array))
+
+
+@overload(Attribute("ndim"))
+def _(emit: Emitter, array: AnyArray) -> Value:
+    return emit.constant(array.type.ndim)
+
+
+@overload(Attribute("dtype"))
+def _(emit: Emitter, array: AnyArray) -> Value:
+    return static(array.type.element.dtype)
+
+
+@overload(len)
+def _(emit: Emitter, array: AnyArray) -> Value:
+    if array.type.ndim == 0:
+        raise TypingError(f"{array.describe('this array')} has no axes, and so no `len()`")
+    return scalar(arrays.extents(array)[0])

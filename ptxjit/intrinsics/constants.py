@@ -1,0 +1,69 @@
+"""How literals, globals and closure variables become values."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ptxjit import types
+from ptxjit.errors import ArgumentError, TypingError, UnsupportedError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir.nodes import CONST, Node, const
+from ptxjit.frontend.overloads import constant_of
+from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.types import Number
+
+# Between these magnitudes, a double rounds to a float32 that is neither 0 nor infinite.
+_FLOAT32_RANGE = 2.0**-150, 2.0**128 - 2.0**103
+
+
+def number(type: Number, *parts: Node) -> Value:
+    """A number of `type`, except that a constant which float32 would ruin is not weak."""
+    if type.weak and any(part.op is CONST and _ruined_by_float32(part.attr) for part in parts):
+        type = type.strong
+    return Value(type, parts)
+
+
+def _ruined_by_float32(value: float) -> bool:
+    least, greatest = _FLOAT32_RANGE
+    return value != 0 and math.isfinite(value) and not least < abs(value) < greatest
+
+
+@constant_of(bool)
+def _(emit: Emitter, value: bool) -> Value:
+    return scalar(const(types.boolean, value))
+
+
+@constant_of(int)
+def _(emit: Emitter, value: int) -> Value:
+    if not types.int64.min <= value <= types.uint64.max:
+        raise TypingError(f"a constant of {value.bit_length()} bits does not fit in 64")
+    return scalar(const(types.int64 if value <= types.int64.max else types.uint64, value))
+
+
+@constant_of(float)
+def _(emit: Emitter, value: float) -> Value:
+    return number(emit.python_float, const(types.float64, value))
+
+
+@constant_of(np.generic)
+def _(emit: Emitter, value: Any) -> Value:
+    try:
+        type = types.from_dtype(value.dtype)
+    except ArgumentError as error:
+        raise TypingError(str(error)) from None
+    assert isinstance(type, Number)
+    parts = (value.real, value.imag) if type.is_complex else (value,)
+    return Value(type, [const(type.leaves[0], part.item()) for part in parts])
+
+
+@constant_of(tuple)
+def _(emit: Emitter, value: tuple[Any, ...]) -> Value:
+    return tuple_of(map(emit.constant, value))
+
+
+@constant_of(list, dict, set)
+def _(emit: Emitter, value: object) -> Value:
+    raise UnsupportedError(
+        f"a {type(value).__name__} is not supported in a kernel", hint="use a tuple or an array"
+    )

@@ -1,0 +1,82 @@
+"""For declaring intrinsics: the public stub, and the annotations that are typing rules."""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, cast
+
+import numpy as np
+
+from ptxjit import types
+from ptxjit.errors import ArgumentError, PtxjitError, TypingError
+from ptxjit.frontend.overloads import Accepts
+from ptxjit.frontend.values import DYNAMIC, Value
+from ptxjit.types import Array, Element, Number, Static, Tuple
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def intrinsic(stub: F) -> F:
+    """Make `stub`, which holds a signature and its documentation, callable in kernels alone."""
+
+    @functools.wraps(stub)
+    def on_host(*args: Any, **kwargs: Any) -> Any:
+        raise PtxjitError(f"`{stub.__name__}()` can only be called inside a kernel")
+
+    return cast(F, on_host)
+
+
+def number_kind(description: str, kinds: str) -> Accepts:
+    """Numbers whose NumPy kind is one of `kinds`."""
+    return Accepts(description, lambda v: isinstance(v.type, Number) and v.type.kind in kinds)
+
+
+def typed(description: str, *classes: type) -> Accepts:
+    """Values whose type is of one of `classes`."""
+    return Accepts(description, lambda value: isinstance(value.type, classes))
+
+
+def static_instance(description: str, *classes: type) -> Accepts:
+    """Python objects, known when compiling, of one of `classes`."""
+    return Accepts(
+        description, lambda v: isinstance(v.type, Static) and isinstance(v.type.value, classes)
+    )
+
+
+def element_type(dtype: Value) -> Element | None:
+    """The type that a value such as `float32`, `np.int8`, `a.dtype` or `float` names."""
+    named = dtype.constant
+    if not isinstance(named, Element | np.dtype | type | str):
+        return None
+    try:
+        return types.from_dtype(named)
+    except ArgumentError:
+        return None
+
+
+def constant_shape(shape: Value) -> tuple[int, ...]:
+    extents = shape.members if isinstance(shape.type, Tuple) else [shape]
+    for extent in extents:
+        if not (isinstance(extent.type, Number) and extent.type.is_integer):
+            raise TypingError(
+                f"a shape is made of integers, but this has {extent.type}", shape.span
+            )
+        if extent.constant is DYNAMIC:
+            raise TypingError(
+                f"the shape must be a constant, but {shape.describe()} is only known at run time",
+                at=shape.span,
+                hint="use a literal, a global or a closure variable",
+            )
+        if extent.constant < 0:
+            raise TypingError(f"an extent cannot be {extent.constant}", shape.span)
+    return tuple(extent.constant for extent in extents)
+
+
+Integer = Annotated[Value, number_kind("an integer", "biu")]
+Float = Annotated[Value, number_kind("a float", "f")]
+Real = Annotated[Value, number_kind("a real number", "biuf")]
+AnyNumber = Annotated[Value, number_kind("a number", "biufc")]
+AnyArray = Annotated[Value, typed("an array", Array)]
+AnyTuple = Annotated[Value, typed("a tuple", Tuple)]
+Object = Annotated[Value, typed("a constant object", Static)]
+ConstantInt = Annotated[Value, Accepts("a constant integer", lambda v: type(v.constant) is int)]
+DType = Annotated[Value, Accepts("a dtype", lambda value: element_type(value) is not None)]

@@ -1,0 +1,48 @@
+"""Private intrinsics for the parts of ptxjit's own runtime that are compiled for the host."""
+
+from typing import Any
+
+from ptxjit.frontend import arrays
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node, Op
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import Value, scalar
+from ptxjit.intrinsics.declare import DType, Integer, Real, element_type, intrinsic
+from ptxjit.intrinsics.indexing import index_items
+from ptxjit.lowering.code import Code, Operand, join
+from ptxjit.lowering.target import lowers
+from ptxjit.types import Pointer, Space, int64
+
+_POINTER = Pointer(Space.GLOBAL)
+CALL_ADDRESS = Op("call_address", reads=True, writes=True)
+
+
+@intrinsic
+def memory_at(address: int, shape: Any, dtype: Any) -> Any:
+    """The memory at `address` as a C-contiguous array."""
+
+
+@overload(memory_at)
+def _(emit: Emitter, address: Integer, shape: Value, dtype: DType) -> Value:
+    element = element_type(dtype)
+    assert element is not None
+    pointer = emit.op(ops.BITCAST, _POINTER, emit.cast(address.node, int64))
+    extents = [emit.convert(extent, int64).node for extent in index_items(shape)]
+    return arrays.array_value(element, "C", pointer, extents)
+
+
+@intrinsic
+def call_address(address: int, *args: Any) -> Any:
+    """Call the C function at `address`. Pointers go as integers, and the result is an int64."""
+
+
+@overload(call_address)
+def _(emit: Emitter, address: Integer, *args: Real) -> Value:
+    function = emit.op(ops.BITCAST, _POINTER, emit.cast(address.node, int64))
+    return scalar(emit.op(CALL_ADDRESS, int64, function, *(arg.node for arg in args)))
+
+
+@lowers(CALL_ADDRESS, "cpu")
+def _(code: Code, node: Node, function: Operand, *args: Operand) -> Operand:
+    return code.value("i64", f"call i64 {function.ref}({join(args)})")

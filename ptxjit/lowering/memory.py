@@ -1,0 +1,39 @@
+"""Lowers addresses, loads and stores, and what a thread knows of its place."""
+
+from __future__ import annotations
+
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node
+from ptxjit.lowering.code import Code, Operand
+from ptxjit.lowering.target import lowers
+
+
+@lowers(ops.ADDRESS)
+def _(code: Code, node: Node, pointer: Operand, *terms: Operand) -> Operand:
+    total = code.binary("mul nsw", terms[0], terms[1])
+    for index, stride in zip(terms[2::2], terms[3::2], strict=True):
+        total = code.binary("add nsw", total, code.binary("mul nsw", index, stride))
+    return code.value(
+        pointer.type, f"getelementptr inbounds [{node.attr} x i8], {pointer}, {total}"
+    )
+
+
+@lowers(ops.LOAD)
+def _(code: Code, node: Node, pointer: Operand) -> Operand:
+    type = code.module.type(node.type)
+    return code.value(type, f"load {type}, {pointer}, align {node.attr}")
+
+
+@lowers(ops.STORE)
+def _(code: Code, node: Node, pointer: Operand, value: Operand) -> None:
+    code.do(f"store {value}, {pointer}, align {node.attr}")
+
+
+@lowers(ops.REGISTER)
+def _(code: Code, node: Node) -> Operand:
+    return code.target.register(code, node.attr)
+
+
+@lowers(ops.SHARED)
+def _(code: Code, node: Node) -> Operand:
+    return code.target.shared_memory(code, node.attr)
