@@ -1,0 +1,1 @@
+"""Dispatch, launches, arrays and transfers, written once above the interface in `device`."""

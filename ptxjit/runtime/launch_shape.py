@@ -1,0 +1,70 @@
+"""The grid, the block and the dynamic shared memory of a launch, checked."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+from ptxjit.errors import LaunchError
+from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
+
+MAX_THREADS_PER_BLOCK = 1024
+
+Dims = tuple[int, int, int]
+
+
+class LaunchShape(NamedTuple):
+    grid: Dims
+    block: Dims
+    shared_bytes: int
+
+    @classmethod
+    def checked(cls, grid: Any, block: Any, shared_bytes: Any = 0) -> LaunchShape:
+        shape = cls(
+            _dims("grid", grid, MAX_GRID),
+            _dims("block", block, MAX_BLOCK),
+            _integer("the size of shared memory", shared_bytes),
+        )
+        if shape.threads > MAX_THREADS_PER_BLOCK:
+            raise LaunchError(
+                f"a block has at most {MAX_THREADS_PER_BLOCK} threads, "
+                f"but {block!r} makes {shape.threads}"
+            )
+        if shape.shared_bytes < 0:
+            raise LaunchError(f"the size of shared memory cannot be {shared_bytes}")
+        return shape
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def threads(self) -> int:
+        """In one block."""
+        return math.prod(self.block)
+
+
+def _dims(what: str, given: Any, limits: Dims) -> Dims:
+    is_sequence = isinstance(given, tuple | list) or getattr(given, "ndim", 0) == 1
+    extents = [
+        _integer(f"each dimension of the {what}", each)
+        for each in (given if is_sequence else [given])
+    ]
+    if not 1 <= len(extents) <= 3:
+        raise LaunchError(f"the {what} has 1 to 3 dimensions, but {given!r} has {len(extents)}")
+    for axis, extent, limit in zip("xyz", extents, limits, strict=False):
+        if not 1 <= extent <= limit:
+            raise LaunchError(f"the {what}'s {axis} must be from 1 to {limit}, but it is {extent}")
+    x, y, z, *_ = *extents, 1, 1
+    return x, y, z
+
+
+def _integer(what: str, value: Any) -> int:
+    if not isinstance(value, bool):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    advice = "; round up with `(n + block - 1) // block`" * isinstance(value, float)
+    raise LaunchError(f"{what} must be an integer, but this is {value!r}{advice}")
