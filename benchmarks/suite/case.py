@@ -1,0 +1,56 @@
+"""What a benchmark case is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Problem:
+    args: list
+    extents: list  # What the twin takes after `args`, since a pointer has no shape.
+    grid: object
+    block: object
+    expected: Callable  # The float64 result of one launch, from before that launch.
+    output: int = -1  # Which argument holds it.
+    bytes_moved: int = 0  # The least traffic, for kernels that memory limits.
+    tolerance: float = 1e-5
+
+
+@dataclass
+class Case:
+    name: str
+    kernel: Callable
+    twin: str
+    problem: Callable  # Takes `cupy` or `numpy`, and `small=True` for a size that suits a CPU.
+
+
+CASES = {}
+
+
+def case(kernel, twin):
+    """Register the decorated function as the problem that `kernel` and `twin` solve."""
+
+    def register(problem):
+        CASES[kernel.__name__] = Case(kernel.__name__, kernel, twin, problem)
+        return problem
+
+    return register
+
+
+def uniform(xp, *shape):
+    return xp.random.random(shape).astype(np.float32)
+
+
+def poisoned(xp, *shape):
+    """An output in which an element that is never written shows."""
+    return xp.full(shape, np.nan, np.float32)
+
+
+def wide(array):
+    return array.astype(np.float64)
+
+
+def blocks(count, block):
+    return -(-count // block)

@@ -1,0 +1,49 @@
+"""The suite runs on whichever back end is there; `PTXJIT_BACKEND` chooses one."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+os.environ.setdefault("PTXJIT_VERIFY", "1")
+if not os.environ.get("PTXJIT_BACKEND"):
+    # Asked in a child, since a process chooses its back end once.
+    probe = "import ptxjit; raise SystemExit(not ptxjit.is_available())"
+    has_gpu = subprocess.run([sys.executable, "-c", probe], check=False).returncode == 0
+    os.environ["PTXJIT_BACKEND"] = "cuda" if has_gpu else "cpu"
+
+pytest.register_assert_rewrite("support")
+
+import support  # noqa: E402
+
+from ptxjit.lowering.gpu import GpuTarget  # noqa: E402
+from ptxjit.runtime.cpu.device import CpuDevice  # noqa: E402
+
+
+def pytest_report_header():
+    return f"ptxjit back end: {support.BACKEND}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and support.BACKEND != "cuda":
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("cpu") and support.BACKEND != "cpu":
+        pytest.skip("needs the CPU back end")
+
+
+@pytest.fixture(autouse=True)
+def assemble_launched_kernels(monkeypatch):
+    """With no GPU, every kernel that runs is also compiled to PTX and assembled."""
+    loaded = []
+    load = CpuDevice.load
+
+    def recording(device, compiled):
+        loaded.append(compiled)
+        return load(device, compiled)
+
+    monkeypatch.setattr(CpuDevice, "load", recording)
+    yield
+    if support.BACKEND == "cpu" and support.ptxas() is not None:
+        for compiled in loaded:
+            support.assemble(compiled.retargeted(GpuTarget(90)).code.decode())
