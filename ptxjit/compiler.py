@@ -9,6 +9,7 @@ from types import FunctionType
 
 import ptxjit.intrinsics  # noqa: F401  (Fills the table of overloads.)
 from ptxjit.errors import CompileError, stage
+from ptxjit.frontend.facts import NO_FACTS, Dims, Facts
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.ir.verify import verify
@@ -38,12 +39,17 @@ class Compiled:
     options: Options
     module: Module
     symbol: str
+    facts: Facts = NO_FACTS
+    # One block does the work of this many of the user's, on each axis. Unless they are all 1, the
+    # launch divides the grid by them, rounding up, and passes the user's grid as three more words,
+    # straight after the arguments.
+    coarsening: Dims = (1, 1, 1)
 
     def retargeted(self, target: Target) -> Compiled:
         return (
             self
             if target == self.module.target
-            else compile_function(self.typed, target, self.options)
+            else compile_function(self.typed, target, self.options, facts=self.facts)
         )
 
     @cached_property
@@ -80,7 +86,11 @@ def type_function(
 
 
 def compile_function(
-    typed: Function, target: Target, options: Options, checks: ops.Level | None = None
+    typed: Function,
+    target: Target,
+    options: Options,
+    checks: ops.Level | None = None,
+    facts: Facts = NO_FACTS,
 ) -> Compiled:
     level = check_level(target, options) if checks is None else checks
     with stage("optimising", typed.name):
@@ -93,7 +103,7 @@ def compile_function(
     with stage("lowering", typed.name):
         module = Module(target)
         return Compiled(
-            typed, function, options, module, target.define_entry(module, function, options)
+            typed, function, options, module, target.define_entry(module, function, options), facts
         )
 
 

@@ -1,0 +1,3 @@
+"""Public names: arrays."""
+
+from ptxjit.intrinsics import shared as shared

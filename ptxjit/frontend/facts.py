@@ -1,0 +1,97 @@
+"""What a variant of a kernel assumes of its launch. Each assumption is also its guard.
+
+A launch runs the first variant whose facts hold, so a guard that is checked anywhere else must
+give the same answer as `Facts.hold`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Dims = tuple[int, int, int]
+
+
+class Launch(NamedTuple):
+    """What the host knows of one launch. A position is the index of a word."""
+
+    words: Sequence[int]  # The leaves of the arguments, as 64 unsigned bits each.
+    grid: Dims
+    block: Dims
+    # For each array's pointer, the addresses of its lowest byte and of the one past its highest.
+    # They are equal for an empty array.
+    spans: Mapping[int, tuple[int, int]]
+    written: Collection[int]  # The pointers that the kernel can write through.
+
+    def signed(self, position: int) -> int:
+        word = self.words[position]
+        return word - (word >> 63 << 64)
+
+    def is_disjoint(self) -> bool:
+        """Whether no written array's span meets the span of another."""
+        return not any(
+            max(start, self.spans[position][0]) < min(end, self.spans[position][1])
+            for position in self.written
+            for other, (start, end) in self.spans.items()
+            if other != position
+        )
+
+
+class Bound(NamedTuple):
+    """One word, read as signed, is from `low` to `high` and a multiple of a power of two."""
+
+    position: int
+    low: int = -(2**63)
+    high: int = 2**63 - 1
+    multiple: int = 1
+
+
+@dataclass(frozen=True)
+class Facts:
+    words: tuple[Bound, ...] = ()
+    span_limits: tuple[
+        tuple[int, int], ...
+    ] = ()  # An array's pointer, and the most bytes it spans.
+    disjoint: bool = False
+    block: Dims | None = None
+    max_grid: Dims | None = None
+    blocks: tuple[int, int] | None = None  # The fewest and the most in the whole grid.
+
+    def hold(self, launch: Launch) -> bool:
+        return (
+            all(
+                low <= launch.signed(position) <= high and launch.words[position] % multiple == 0
+                for position, low, high, multiple in self.words
+            )
+            and all(
+                launch.spans[position][1] - launch.spans[position][0] <= limit
+                for position, limit in self.span_limits
+            )
+            and (not self.disjoint or launch.is_disjoint())
+            and self.block in (None, launch.block)
+            and all(map(int.__le__, launch.grid, self.max_grid or ()))
+            and (self.blocks is None or self.blocks[0] <= math.prod(launch.grid) <= self.blocks[1])
+        )
+
+    def describe(self, names: Sequence[str]) -> list[str]:
+        """One phrase for each fact. `names` says what each word is."""
+        phrases = []
+        for position, low, high, multiple in self.words:
+            if low == high:
+                phrases.append(f"{names[position]} is {low}")
+            elif Bound(position, low, high) != Bound(position):
+                phrases.append(f"{names[position]} is from {low} to {high}")
+            if multiple > 1 and low != high:
+                phrases.append(f"{names[position]} is a multiple of {multiple}")
+        phrases += [f"{names[at]} spans at most {limit} bytes" for at, limit in self.span_limits]
+        phrases += ["no written array overlaps another"] * self.disjoint
+        phrases += [f"the block is {self.block}"] * bool(self.block)
+        phrases += [f"the grid is at most {self.max_grid}"] * bool(self.max_grid)
+        if self.blocks:
+            phrases.append(f"the grid has from {self.blocks[0]} to {self.blocks[1]} blocks")
+        return phrases
+
+
+NO_FACTS = Facts()
