@@ -1,0 +1,49 @@
+"""The types of named tuples and dataclasses, whose members are their fields in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ptxjit.types import Struct, Tuple, Type
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Instance(Struct):
+    """An instance of the dataclass or named tuple `cls`."""
+
+    cls: type
+
+    def __repr__(self) -> str:
+        pairs = zip(field_names(self.cls), self.members, strict=True)
+        return f"{self.cls.__name__}({', '.join(f'{name}={type}' for name, type in pairs)})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class NamedTuple(Instance, Tuple):
+    """Whatever takes a tuple takes one of these."""
+
+
+def is_composite(cls: type) -> bool:
+    return _is_named_tuple(cls) or dataclasses.is_dataclass(cls)
+
+
+def field_names(cls: Any) -> tuple[str, ...]:
+    if _is_named_tuple(cls):
+        return tuple(cls._fields)
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
+def field_values(instance: Any) -> tuple[Any, ...]:
+    if isinstance(instance, tuple):
+        return tuple(instance)
+    return tuple(getattr(instance, name) for name in field_names(type(instance)))
+
+
+def composite_type(cls: type, members: Sequence[Type]) -> Instance:
+    return (NamedTuple if _is_named_tuple(cls) else Instance)(tuple(members), cls)
+
+
+def _is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
