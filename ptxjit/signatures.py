@@ -1,56 +1,60 @@
-"""Signatures as users write them: `void(float32[:], int64)`, the same as a string, or a tuple."""
+"""Signatures as users write them: `void(float32[:], int64)`, the same as a string, or a tuple.
+
+Another library's type objects are recognised through `types.type_rule`.
+"""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from typing import Any
 
-from ptxjit import types
+from ptxjit import type_names, types
 from ptxjit.errors import ArgumentError
-from ptxjit.types import Signature, Type
-
-TYPE_NAMES: dict[str, Type] = {
-    **{name: number for name, number in types.NUMBERS.items() if not number.weak},
-    **{
-        f"{kind}{size}": types.from_dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)
-    },
-    **{code: types.from_dtype(code) for code in ("b1", "f2", "f4", "f8", "c8", "c16")},
-    "boolean": types.boolean,
-    "bool_": types.boolean,
-    "byte": types.uint8,
-    "intc": types.int32,
-    "uintc": types.uint32,
-    "int_": types.int64,
-    "intp": types.int64,
-    "uintp": types.uint64,
-    "double": types.float64,
-    "void": types.void,
-    "none": types.void,
-}
+from ptxjit.type_names import TYPE_NAMES
+from ptxjit.types import Array, Signature, Type
 
 
 def parse_signature(written: Any) -> Signature:
     if isinstance(written, str):
         written = _evaluate_text(written)
-    if isinstance(written, Signature):
-        return written
+    if hasattr(written, "return_type") and hasattr(written, "args"):
+        result = written.return_type
+        result = None if result is None else _parameter_type(result)
+        return Signature(result, tuple(map(_parameter_type, written.args)))
     parameters = written if isinstance(written, tuple | list) else (written,)
-    return Signature(None, tuple(_parameter_type(parameter) for parameter in parameters))
+    return Signature(None, tuple(map(_parameter_type, parameters)))
 
 
 def _parameter_type(written: Any) -> Type:
     if isinstance(written, str):
         written = _evaluate_text(written)
-    if isinstance(written, Type):
-        return written
-    return types.void if written is None else types.from_dtype(written)
+    if type(written) is tuple:
+        return types.Tuple(tuple(map(_parameter_type, written)))
+    return types.as_type(written)
 
 
 def _evaluate_text(text: str) -> Any:
     try:
         return _evaluate(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, TypeError) as error:
+    except (SyntaxError, ValueError, TypeError, RecursionError) as error:
         raise ArgumentError(f"cannot read the signature {text!r}: {error}") from None
+
+
+def _array(element: Any, ndim: int, layout: Any) -> Array:
+    if layout not in ("C", "F", "A") or not isinstance(ndim, int):
+        raise ValueError("an array type is written as `Array(float32, 2, 'C')`")
+    return Array(types.from_dtype(element), ndim, layout)
+
+
+_CONSTRUCTORS: dict[str, Callable[..., Type]] = {
+    "Array": _array,
+    "NPDatetime": type_names.NPDatetime,
+    "NPTimedelta": type_names.NPTimedelta,
+    "Tuple": type_names.tuple_type,
+    "UniTuple": type_names.UniTuple,
+}
+_TIMES = {"datetime64": type_names.NPDatetime, "timedelta64": type_names.NPTimedelta}
 
 
 def _evaluate(node: ast.expr) -> Any:
@@ -58,14 +62,23 @@ def _evaluate(node: ast.expr) -> Any:
     match node:
         case ast.Name(name) if name in TYPE_NAMES:
             return TYPE_NAMES[name]
-        case ast.Constant(value) if value is None:
+        case ast.Constant(None):
             return types.void
-        case ast.Tuple(items):
+        case ast.Tuple(items) | ast.List(items):
             return tuple(map(_evaluate, items))
+        case ast.Call(ast.Name(name), arguments, []) if name in _CONSTRUCTORS:
+            return _CONSTRUCTORS[name](*map(_argument, arguments))
         case ast.Call(result, parameters, []):
-            return Type.__call__(_evaluate(result), *map(_evaluate, parameters))
+            given = (_parameter_type(_evaluate(each)) for each in parameters)
+            return Signature(_parameter_type(_evaluate(result)), tuple(given))
+        case ast.Subscript(ast.Name(name), ast.Name(unit)) if name in _TIMES:
+            return _TIMES[name](unit)
         case ast.Subscript(element, axes):
             return _evaluate(element)[_evaluate(axes)]
         case ast.Slice(None, None, step):
             return slice(None, None, step and ast.literal_eval(step))
     raise ValueError(f"`{ast.unparse(node)}` is not a type")
+
+
+def _argument(node: ast.expr) -> Any:
+    return node.value if isinstance(node, ast.Constant) else _evaluate(node)

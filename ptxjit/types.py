@@ -8,6 +8,8 @@ calls and kernel parameters all work leaf by leaf, so a new type needs no new IR
 from __future__ import annotations
 
 import enum
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -38,10 +40,7 @@ class Type:
 
     def __call__(self, *parameters: Any) -> Any:
         """`void(float32[:], int64)` is a signature."""
-        for parameter in parameters:
-            if not isinstance(parameter, Type):
-                raise ArgumentError(f"a signature is made of types, but {parameter!r} is not one")
-        return Signature(self, parameters)
+        return Signature(self, tuple(map(as_type, parameters)))
 
 
 class Element(Type):
@@ -58,6 +57,9 @@ class Element(Type):
     @cached_property
     def alignment(self) -> int:
         return self.dtype.alignment
+
+    # Without this, Python would iterate over a type through `__getitem__`.
+    __iter__ = None
 
     def __getitem__(self, axes: slice | tuple[slice, ...]) -> Array:
         """`float32[:, ::1]` is an array type; `::1` marks a contiguous last or first axis."""
@@ -93,7 +95,6 @@ class Number(Element):
         # The least and greatest values, for integral types.
         self.min = -(1 << (bits - 1)) if self.is_signed else 0
         self.max = (1 << (bits - self.is_signed)) - 1
-        NUMBERS[name] = self
 
     def __repr__(self) -> str:
         return self.name
@@ -103,12 +104,28 @@ class Number(Element):
 
     def __call__(self, *arguments: Any) -> Any:
         """A signature when given types, and a cast, as in a kernel, when given a number."""
-        if len(arguments) == 1 and not isinstance(arguments[0], Type):
-            value = arguments[0]
-            if self.is_integer and isinstance(value, int):
-                value = self.wrap(value)
-            return self.dtype.type(value)
+        match arguments:
+            case [value] if isinstance(value, int | float | complex | np.generic):
+                return self.dtype.type(self.nearest(value))
+            case [np.ndarray() as array]:
+                return array.astype(self.dtype)
         return super().__call__(*arguments)
+
+    def nearest(self, value: Any) -> Any:
+        """The Python number that a cast of `value` to this type gives in a kernel."""
+        value = value.item() if isinstance(value, np.generic) else value
+        if self is boolean:
+            return bool(value)
+        if self.is_complex:
+            return complex(self.component.nearest(value.real), self.component.nearest(value.imag))
+        if not isinstance(value, int | float):
+            raise ArgumentError(f"cannot cast {value!r} to {self}")
+        if self.is_float:
+            return _round_to_float(value, *_FLOAT_FORMATS[self.strong])
+        if isinstance(value, float):
+            wide = uint64 if self is uint64 else int64
+            value = 0 if math.isnan(value) else min(max(value, wide.min), wide.max)
+        return self.wrap(int(value))
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -138,31 +155,131 @@ class Number(Element):
 NUMBERS: dict[str, Number] = {}
 
 
+def _number(name: str, kind: str, bits: int, weak: bool = False) -> Number:
+    NUMBERS[name] = Number(name, kind, bits, weak)
+    return NUMBERS[name]
+
+
 def _number_named(name: str) -> Number:
     return NUMBERS[name]
 
 
-boolean = Number("bool", "b", 1)
-int8 = Number("int8", "i", 8)
-int16 = Number("int16", "i", 16)
-int32 = Number("int32", "i", 32)
-int64 = Number("int64", "i", 64)
-uint8 = Number("uint8", "u", 8)
-uint16 = Number("uint16", "u", 16)
-uint32 = Number("uint32", "u", 32)
-uint64 = Number("uint64", "u", 64)
-float16 = Number("float16", "f", 16)
-bfloat16 = Number("bfloat16", "f", 16)
-float32 = Number("float32", "f", 32)
-float64 = Number("float64", "f", 64)
-complex64 = Number("complex64", "c", 64)
-complex128 = Number("complex128", "c", 128)
-pyfloat = Number("float", "f", 64, weak=True)
-pycomplex = Number("complex", "c", 128, weak=True)
+boolean = _number("bool", "b", 1)
+int8 = _number("int8", "i", 8)
+int16 = _number("int16", "i", 16)
+int32 = _number("int32", "i", 32)
+int64 = _number("int64", "i", 64)
+uint8 = _number("uint8", "u", 8)
+uint16 = _number("uint16", "u", 16)
+uint32 = _number("uint32", "u", 32)
+uint64 = _number("uint64", "u", 64)
+float16 = _number("float16", "f", 16)
+bfloat16 = _number("bfloat16", "f", 16)
+float32 = _number("float32", "f", 32)
+float64 = _number("float64", "f", 64)
+complex64 = _number("complex64", "c", 64)
+complex128 = _number("complex128", "c", 128)
+pyfloat = _number("float", "f", 64, weak=True)
+pycomplex = _number("complex", "c", 128, weak=True)
+
+
+# The bits of precision, and the power of two at which each overflows.
+_FLOAT_FORMATS = {float16: (11, 16), bfloat16: (8, 128), float32: (24, 128), float64: (53, 1024)}
+
+
+def _round_to_float(value: float, precision: int, limit: int) -> float:
+    """Rounds once, to even. NumPy and ml_dtypes round twice on the way to some types."""
+    if isinstance(value, float) and (precision == 53 or value == 0 or not math.isfinite(value)):
+        return float(value)
+    if isinstance(value, int):
+        scale = max(abs(value).bit_length() - precision, 0)
+        whole, rest = divmod(abs(value), 1 << scale)
+        whole += 2 * rest + (whole & 1) > 1 << scale
+    else:
+        scale = max(math.frexp(value)[1], 3 - limit) - precision
+        whole = round(math.ldexp(abs(value), -scale))
+    size = math.inf if whole.bit_length() + scale > limit else math.ldexp(whole, scale)
+    return -size if value < 0 else size
+
+
+def precision(type: Number) -> int:
+    """The bits in the significand of a float type, the leading one included."""
+    return _FLOAT_FORMATS[type.strong][0]
 
 
 def integer_type(bits: int, signed: bool) -> Number:
     return NUMBERS[f"{'' if signed else 'u'}int{bits}"]
+
+
+@dataclass(frozen=True)
+class Time(Element):
+    """A datetime64 (`kind` "M") or a timedelta64 ("m"): an int64 count of `step` times `unit`."""
+
+    kind: str
+    unit: str = "generic"
+    step: int = 1
+
+    def __repr__(self) -> str:
+        return self.dtype.name
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        unit = "" if self.unit == "generic" else f"[{self.step}{self.unit}]"
+        return np.dtype(f"{self.kind}8{unit}")
+
+    @cached_property
+    def leaves(self) -> tuple[Machine, ...]:
+        return (int64,)
+
+
+@dataclass(frozen=True)
+class Enumeration(Type):
+    """A member of an `Enum` that is not an integer. Its one leaf is what `encode` gives."""
+
+    members: type[enum.Enum]
+
+    def __repr__(self) -> str:
+        return self.members.__name__
+
+    @cached_property
+    def leaves(self) -> tuple[Machine, ...]:
+        return (int64,)
+
+    def encode(self, member: enum.Enum) -> int:
+        """The bits of a flag, since flags combine, and otherwise the member's position."""
+        if isinstance(member, enum.Flag):
+            return int64.wrap(member.value)
+        return list(self.members).index(member)
+
+
+class IntegerEnumeration(Number):
+    """A member of an `IntEnum` or an `IntFlag`, which serves wherever its value would."""
+
+    def __init__(self, members: type[enum.Enum]) -> None:
+        values = [member.value for member in members.__members__.values()] or [0]
+        self._value_type = uint64 if max(values) > int64.max else int64
+        if not self._value_type.min <= min(values) <= max(values) <= self._value_type.max:
+            raise ArgumentError(f"the values of {members.__name__} do not fit in 64 bits")
+        super().__init__(members.__name__, self._value_type.kind, 64)
+        self.members = members
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return enum_type, (self.members,)
+
+    @property
+    def strong(self) -> Number:
+        return self._value_type
+
+
+_enum_types: dict[type[enum.Enum], Enumeration | IntegerEnumeration] = {}
+
+
+def enum_type(members: type[enum.Enum]) -> Enumeration | IntegerEnumeration:
+    """The type of the members of an enum class."""
+    if members not in _enum_types:
+        kind = IntegerEnumeration if issubclass(members, int) else Enumeration
+        _enum_types.setdefault(members, kind(members))
+    return _enum_types[members]
 
 
 @dataclass(frozen=True)
@@ -279,14 +396,64 @@ class Signature(NamedTuple):
         return f"{result}({', '.join(map(repr, self.args))})"
 
 
+TypeRule = Callable[[Any], Type | None]
+_type_rules: list[TypeRule] = []
+
+
+def type_rule(rule: TypeRule) -> TypeRule:
+    """Teach signatures, dtypes and casts one more way to name a type.
+
+    `rule` is given each structured `np.dtype`, and each object that is neither a dtype nor a type
+    of ours, such as another library's type object. It returns None for what it does not know.
+    """
+    _type_rules.append(rule)
+    return rule
+
+
+def recognised(written: Any) -> Type | None:
+    """`written` if it is a type, or else what a `type_rule` makes of it."""
+    if isinstance(written, Type):
+        return written
+    return next((found for rule in _type_rules if (found := rule(written)) is not None), None)
+
+
+def as_type(written: Any) -> Type:
+    """The type that `written` names in a signature: a type, None, an enum class or a dtype."""
+    if written is None:
+        return void
+    if isinstance(written, type) and issubclass(written, enum.Enum):
+        return enum_type(written)
+    if (found := recognised(written)) is not None:
+        return found
+    if not isinstance(written, type | np.dtype | str):
+        raise ArgumentError(f"a signature is made of types, but {written!r} is not one")
+    return from_dtype(written)
+
+
 def from_dtype(dtype: Any) -> Element:
     """The kernel type of a NumPy dtype, or of anything that `np.dtype` takes."""
-    if isinstance(dtype, Element):
-        return dtype.strong if isinstance(dtype, Number) else dtype
-    try:
-        dtype = np.dtype(dtype)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"{dtype!r} is not a dtype") from None
-    if dtype.name not in NUMBERS:
-        raise ArgumentError(f"kernels have no type for the dtype {dtype}")
-    return NUMBERS[dtype.name]
+    if not isinstance(dtype, np.dtype):
+        if isinstance(found := recognised(dtype), Element):
+            return found.strong if isinstance(found, Number) else found
+        if isinstance(dtype, str) and dtype == bfloat16.name:
+            return bfloat16
+        try:
+            dtype = np.dtype(dtype)
+        except (TypeError, ValueError, SyntaxError):
+            raise ArgumentError(f"{dtype!r} is not a dtype") from None
+    return _element_of(dtype)
+
+
+_plain_elements: dict[np.dtype[Any], Element] = {}  # Reading a dtype's name takes microseconds.
+
+
+def _element_of(dtype: np.dtype[Any]) -> Element:
+    if dtype.names is not None and isinstance(record := recognised(dtype), Element):
+        return record
+    if dtype.kind in "mM":
+        return Time(dtype.kind, *np.datetime_data(dtype))
+    if dtype not in _plain_elements:
+        if dtype.name not in NUMBERS:
+            raise ArgumentError(f"kernels have no type for the dtype {dtype}")
+        _plain_elements[dtype] = NUMBERS[dtype.name]
+    return _plain_elements[dtype]
