@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ptxjit.errors import ArgumentError, InvalidValueError
 
 # A device function that sets one of these keeps it; otherwise it takes its caller's.
@@ -40,6 +42,10 @@ class Options:
     max_registers: int | None = None
     launch_bounds: tuple[int, ...] = ()
     specialize: bool = True
+    inline: bool = True
+    lineinfo: bool = False
+    cache: bool = True
+    sanitize: bool = field(default_factory=lambda: environment_flag("PTXJIT_SANITIZE", False))
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
@@ -57,9 +63,17 @@ class Options:
 
 
 def _flag(name: str, value: Any) -> bool:
-    if value not in (True, False):
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (True, False):
         raise ArgumentError(f"`{name}` must be True or False, but it is {value!r}")
     return bool(value)
+
+
+def _inline(name: str, value: Any) -> bool:
+    if not isinstance(value, str):
+        return callable(value) or _flag(name, value)
+    if value not in ("always", "never"):
+        raise InvalidValueError(f'`{name}` is True, False, "always" or "never", not {value!r}')
+    return value == "always"
 
 
 def _count(name: str, value: Any) -> int:
@@ -80,4 +94,4 @@ def _launch_bounds(name: str, value: Any) -> tuple[int, ...]:
     return tuple(_count(name, bound) for bound in bounds)
 
 
-_CHECKS = {"max_registers": _count, "launch_bounds": _launch_bounds}
+_CHECKS = {"max_registers": _count, "launch_bounds": _launch_bounds, "inline": _inline}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, overload
 
-from ptxjit.compiler import type_function
+from ptxjit.compiler import Compiled, type_function
 from ptxjit.errors import ArgumentError, LaunchError, PtxjitWarning
 from ptxjit.frontend.calls import parameters_of, python_function
 from ptxjit.frontend.ir.printing import render
@@ -22,7 +22,7 @@ from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.backend import default_capability
 from ptxjit.runtime.launch import launch
 from ptxjit.runtime.launch_shape import LaunchShape
-from ptxjit.runtime.specialisation import Specialisation
+from ptxjit.runtime.specialisation import Launched, Specialisation
 from ptxjit.runtime.streams import as_stream
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Signature, Type
@@ -50,7 +50,7 @@ class Kernel:
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
         self._specialisations: dict[tuple[Type, ...], Specialisation] = {}
-        self._latest: Specialisation | None = None
+        self._latest: Launched | None = None
         self._recompiles = 0
         for signature in self.declared:
             self._bind(signature.args, {})
@@ -92,13 +92,11 @@ class Kernel:
 
         `cc` is the compute capability. It defaults to that of the GPU in use, or else to 9.0.
         """
-        target = GpuTarget.for_capability(default_capability() if cc is None else cc)
-        return self._inspected(args).compiled_for(target).code.decode()
+        return self._compiled(args, cc).code.decode()
 
     def inspect_llvm(self, *args: Any, cc: tuple[int, int] | None = None) -> str:
         """The optimised LLVM IR from which `inspect_ptx` of the same arguments comes."""
-        target = GpuTarget.for_capability(default_capability() if cc is None else cc)
-        return self._inspected(args).compiled_for(target).llvm_text()
+        return self._compiled(args, cc).llvm_text()
 
     def inspect_types(self, *args: Any) -> str:
         """The typed IR, with its source lines. The arguments are as for `inspect_ptx`."""
@@ -106,8 +104,7 @@ class Kernel:
 
     def _launch(self, shape: LaunchShape, stream: Any, /, *args: Any, **kwargs: Any) -> None:
         arguments = self._arguments(args, kwargs)
-        self._latest = specialisation = self._choose(arguments)
-        launch(specialisation, shape, as_stream(stream), arguments)
+        self._latest = launch(self._choose(arguments), shape, as_stream(stream), arguments)
 
     def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         values = self._bind(args, kwargs)
@@ -170,11 +167,17 @@ class Kernel:
                 stacklevel=5,
             )
 
+    def _compiled(self, args: Sequence[Any], cc: tuple[int, int] | None) -> Compiled:
+        target = GpuTarget.for_capability(default_capability() if cc is None else cc)
+        if not args and self._latest is not None:
+            return self._latest.compiled_for(target)
+        return self._inspected(args).compiled_for(target)
+
     def _inspected(self, args: Sequence[Any]) -> Specialisation:
         if len(args) == 1 and _is_signature(args[0]):
             args = parse_signature(args[0]).args
         if not args and self._latest is not None:
-            return self._latest
+            return self._latest.specialisation
         if not args and self.declared:
             return self._specialise(self.declared[-1])
         if not args and self.py_func.__code__.co_argcount:
@@ -222,6 +225,11 @@ def jit(func_or_sig: Any = None, **options: Any) -> Any:
         max_registers: The most registers that a thread may use.
         launch_bounds: The most threads in a block, or that and the fewest resident blocks.
         specialize: Compile variants for what is known at the launch. On by default.
+        inline: Accepted for Numba's sake. Calls are inlined whatever it says.
+        lineinfo: Put Python's line numbers in the PTX, for profilers.
+        cache: Keep compiled code on disk. On by default, unless `PTXJIT_CACHE=0`.
+        sanitize: Run on the CPU, and check for races and reads of unwritten memory.
+            On for every kernel with `PTXJIT_SANITIZE=1`.
     """
     Options.from_keywords(options)
     if callable(func_or_sig) and not isinstance(func_or_sig, Type):

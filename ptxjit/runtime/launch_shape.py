@@ -35,6 +35,11 @@ class LaunchShape(NamedTuple):
             raise LaunchError(f"the size of shared memory cannot be {shared_bytes}")
         return shape
 
+    def coarsened(self, factors: Dims) -> LaunchShape:
+        """The shape in which one block stands for `factors` of these."""
+        x, y, z = (-(-extent // by) for extent, by in zip(self.grid, factors, strict=True))
+        return self._replace(grid=(x, y, z))
+
     @property
     def blocks(self) -> int:
         return math.prod(self.grid)
