@@ -1,5 +1,6 @@
 """Public names: data."""
 
+from ptxjit.runtime.arguments import typeof as typeof
 from ptxjit.runtime.arrays import (
     DeviceArray as DeviceArray,
     device_array as device_array,

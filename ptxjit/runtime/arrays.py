@@ -21,6 +21,7 @@ class DeviceArray:
     """An array in device memory. Make one with `to_device` or `device_array`."""
 
     writable = True
+    launch_record: bytes | None = None  # What the native launch path has worked out about it.
 
     def __init__(
         self, memory: DeviceMemory, element: Element, shape: tuple[int, ...], order: Layout
