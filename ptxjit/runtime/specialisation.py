@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass
 
-from ptxjit.compiler import Compiled, compile_function
+from ptxjit.compiler import Compiled
 from ptxjit.frontend.facts import NO_FACTS, Facts, Launch
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.passes.effects import find_effects
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.runtime import mailbox
+from ptxjit.runtime.code_cache import compile_cached
 from ptxjit.runtime.device import Device, Program
 from ptxjit.runtime.variants import choose_facts
 
@@ -39,7 +40,7 @@ class Specialisation:
     def compiled_for(self, target: Target, facts: Facts = NO_FACTS) -> Compiled:
         with self._lock:
             if (target, facts) not in self._compiled:
-                compiled = compile_function(self.typed, target, self.options, facts=facts)
+                compiled = compile_cached(self.typed, target, self.options, facts)
                 self._compiled[target, facts] = compiled
             return self._compiled[target, facts]
 

@@ -1,0 +1,209 @@
+"""The disk cache: bytes under keys, shared by processes, and never needed.
+
+Every key also covers ptxjit's own source and the versions of Python, NumPy and llvmlite. An entry
+is a file that appears whole, by a rename, and starts with a checksum of its name and contents.
+Whatever goes wrong with the disk, a read is a miss and a write is dropped.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ptxjit.errors import InvalidValueError
+from ptxjit.options import environment_flag
+
+_DEFAULT_MEGABYTES = 256
+_BLOCK = 4096  # A file is counted in whole blocks, as a disk stores it.
+_CHECKSUM_BYTES = 32
+_OUR_FILE = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]{16}\.partial)")
+# Has one byte for each block that was written, so that a write can tell when the cache is full
+# without listing it. Appending needs no lock.
+_TALLY = "ptxjit.tally"
+_IMPORTED_AT = time.time_ns()
+
+
+class CacheInfo(NamedTuple):
+    """Where the disk cache is, and how full."""
+
+    directory: Path
+    enabled: bool
+    entries: int
+    nbytes: int
+    max_bytes: int
+
+
+def enabled() -> bool:
+    return environment_flag("PTXJIT_CACHE", True)
+
+
+def read(key: str) -> bytes | None:
+    """What was written under `key`, if it is still there and intact."""
+    if not enabled():
+        return None
+    try:
+        path = _path(key)
+        with open(path, "rb", opener=_open) as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            checksum, data = file.read(_CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(path, data):
+        return None
+    with suppress(OSError):
+        os.utime(path)  # The least recently used entries go first.
+    return data
+
+
+def write(key: str, data: bytes) -> None:
+    """Keep `data` under `key`, if the disk allows."""
+    if not enabled():
+        return
+    blocks, limit = _blocks(_CHECKSUM_BYTES + len(data)), _max_bytes() // _BLOCK
+    with suppress(OSError):
+        path = _path(key)
+        if blocks > limit or _source_has_changed():
+            return
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
+        try:
+            with open(partial, "xb", opener=_open) as file:
+                file.write(_checksum(path, data) + data)
+            os.replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+        # A new tally knows nothing of the entries that may be there already.
+        if not blocks < _add_to_tally(blocks) <= limit:
+            _trim(limit)
+
+
+def cache_info() -> CacheInfo:
+    """The place and the size of the disk cache."""
+    sizes = [_BLOCK * _blocks(status.st_size) for _, status in _files()]
+    return CacheInfo(_directory(), enabled(), len(sizes), sum(sizes), _max_bytes())
+
+
+def clear_cache() -> None:
+    """Empty the disk cache. Other files in its directory stay."""
+    for path in [str(_directory() / _TALLY), *(path for path, _ in _files())]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.unlink(path)
+
+
+def _directory() -> Path:
+    if chosen := os.environ.get("PTXJIT_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ptxjit")
+
+
+def _max_bytes() -> int:
+    text = os.environ.get("PTXJIT_CACHE_SIZE", "").strip() or str(_DEFAULT_MEGABYTES)
+    if not text.isdecimal():
+        raise InvalidValueError(f"PTXJIT_CACHE_SIZE must be a number of megabytes, not {text!r}")
+    return int(text) << 20
+
+
+def _path(key: str) -> Path:
+    digest = hashlib.sha256(_versions() + key.encode(errors="surrogatepass"))
+    return _directory() / f"{digest.hexdigest()}.entry"
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + data).digest()
+
+
+def _blocks(nbytes: int) -> int:
+    return -(-nbytes // _BLOCK)
+
+
+def _open(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries hold code that we run, so none is trusted that another user could have written."""
+    is_ours = stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid()
+    return is_ours and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _files() -> Iterator[tuple[str, os.stat_result]]:
+    """This user's entries, and what killed writers left behind."""
+    with suppress(OSError), os.scandir(_directory()) as listing:
+        for found in listing:
+            with suppress(FileNotFoundError):
+                if _OUR_FILE.fullmatch(found.name):
+                    status = found.stat(follow_symlinks=False)
+                    if status.st_uid == os.geteuid():
+                        yield found.path, status
+
+
+def _add_to_tally(blocks: int, restart: bool = False) -> int:
+    """Returns the total. Where no tally can be kept it is 0, and so every write looks."""
+    with suppress(OSError), open(_directory() / _TALLY, "ab", 0, opener=_open) as tally:
+        if restart:
+            tally.truncate(0)
+        tally.write(bytes(blocks))
+        return os.fstat(tally.fileno()).st_size
+    return 0
+
+
+def _trim(limit: int) -> None:
+    # Restarting first means that a write during the listing is counted twice, rather than never.
+    _add_to_tally(0, restart=True)
+    files = sorted(_files(), key=lambda file: file[1].st_mtime_ns, reverse=True)
+    total = sum(_blocks(status.st_size) for _, status in files)
+    # Making room for many writes keeps listings rare.
+    wanted = total if total <= limit else limit * 3 // 4
+    while total > wanted:
+        path, status = files.pop()
+        total -= _blocks(status.st_size)
+        with suppress(OSError):
+            os.unlink(path)
+    _add_to_tally(total)
+
+
+@functools.cache
+def _source_files() -> list[str]:
+    return sorted(
+        os.path.join(folder, name)
+        for folder, _, names in os.walk(os.path.dirname(__file__))
+        for name in names
+        if name.endswith(".py")
+    )
+
+
+def _source_has_changed() -> bool:
+    """After an upgrade or an edit, what this process runs is not what the files say."""
+    return any(
+        _IMPORTED_AT <= os.stat(path).st_ctime_ns <= time.time_ns() for path in _source_files()
+    )
+
+
+@functools.cache
+def _versions() -> bytes:
+    import llvmlite
+
+    if not _source_files() or _source_has_changed():
+        raise OSError("the version of ptxjit that is running cannot be told")
+    # One release of llvmlite is built against different LLVMs, and loading it to ask takes long.
+    with os.scandir(Path(llvmlite.__file__).with_name("binding")) as listing:
+        llvm = sorted(each.stat().st_size for each in listing if "libllvmlite" in each.name)
+    digest = hashlib.sha256(
+        f"{sys.version} {np.__version__} {llvmlite.__version__} {llvm}".encode()
+    )
+    for path in _source_files():
+        with open(path, "rb", 0) as file:
+            digest.update(file.read() + b"\0")
+    return digest.digest()
