@@ -1,13 +1,63 @@
-"""What a back end must provide. Addresses and streams are integers; stream 0 is the default."""
+"""What a back end must provide.
+
+Addresses, streams, events and graphs are integers. Stream 0 is CUDA's legacy default stream: its
+work waits for, and is waited for by, that of every blocking stream.
+
+Any thread may call any method. Those that give something back (`free*`, `destroy*`,
+`unregister_host`) never raise, so finalizers can call them.
+"""
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ptxjit.compiler import Compiled
-from ptxjit.lowering.target import Target
+from ptxjit.errors import LaunchError
 from ptxjit.runtime.launch_shape import LaunchShape
+
+if TYPE_CHECKING:
+    from ptxjit.frontend.passes.effects import Effects
+    from ptxjit.lowering.target import Target
+    from ptxjit.runtime.graphs import Graph
+    from ptxjit.runtime.streams import Stream
+
+
+class Loadable(Protocol):
+    """All that a device needs of a compiled kernel."""
+
+    @property
+    def code(self) -> bytes: ...
+    @property
+    def symbol(self) -> str: ...
+    @property
+    def effects(self) -> Effects: ...
+
+
+class MemoryInfo(NamedTuple):
+    """A device's memory, in bytes."""
+
+    free: int
+    total: int
+
+
+class Fence(Protocol):
+    def done(self) -> bool: ...
+    def wait(self) -> None: ...
+
+
+class ThreadState(threading.local):
+    """What each host thread has chosen."""
+
+    device: Device | None = None  # None for the first.
+    outer: tuple[tuple[Device | None, int], ...] = ()  # What each `with device:` goes back to.
+    graph: Graph | None = None  # The one that is being captured.
+    # What stream 0 stands for. While it is None, every launch takes the slow path.
+    stream: Stream | None = None
+
+
+local = ThreadState()
 
 
 class Program(ABC):
@@ -22,12 +72,101 @@ class Program(ABC):
         `mailbox` and `token` matter only to a kernel that reports; see `lowering.checks`.
         """
 
+    def native(self) -> tuple[int, int, int, int] | None:
+        """What native code needs to launch this itself, if a plain `cuLaunchKernel` will do.
+
+        That is the address of `cuLaunchKernel`, the `CUfunction`, the address of
+        `cuCtxGetCurrent`, and the `CUcontext` that must be current.
+        """
+        return None
+
+
+class Function(Program):
+    """A program with what the device knows about it."""
+
+    handle: int  # The CUfunction. It is 0 on the CPU.
+    max_threads: int  # In a block.
+    cooperative: bool  # Its blocks wait for one another, so all must be resident at once.
+
+    @abstractmethod
+    def attribute(self, name: str) -> int:
+        """`CU_FUNC_ATTRIBUTE_<name>`, such as NUM_REGS."""
+
+    @abstractmethod
+    def active_blocks(self, threads: int, shared_bytes: int) -> int:
+        """How many blocks of this size one multiprocessor holds at once."""
+
+    @abstractmethod
+    def best_block(self, shared_bytes: int, limit: int = 0) -> tuple[int, int]:
+        """The fewest blocks that fill the device, and the block size with the most occupancy."""
+
+    def check_resident(self, shape: LaunchShape, device: Device) -> None:
+        """Refuse a cooperative launch whose blocks would wait for some that cannot start."""
+        each = self.active_blocks(shape.threads, shape.shared_bytes)
+        most = each * device.attribute("MULTIPROCESSOR_COUNT")
+        if shape.blocks > most:
+            raise LaunchError(
+                f"this kernel synchronises its grid, so all its blocks must run at once, but "
+                f"{device.name} holds {most} blocks of {shape.threads} threads, not {shape.blocks}"
+            )
+
 
 class Device(ABC):
+    """A GPU, or the CPU in its place.
+
+    Besides `id`, `name`, `uuid` and `compute_capability`, it has each of CUDA's device attributes,
+    without the prefix: `device.MAX_THREADS_PER_BLOCK`, `device.MULTIPROCESSOR_COUNT`.
+    `with device:` makes it the thread's current device.
+    """
+
+    id: int
     name: str
+    uuid: str
     compute_capability: tuple[int, int]
     max_shared_bytes: int  # For one block, static and dynamic together.
     target: Target
+    supported = True
+
+    def __repr__(self) -> str:
+        return f"<ptxjit device {self.id}: {self.name}>"
+
+    def __enter__(self) -> Device:
+        local.outer += ((local.device, self.activate()),)
+        local.device, local.stream = self, None
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        local.device, previous = local.outer[-1]
+        local.outer, local.stream = local.outer[:-1], None
+        self.restore(previous)
+
+    if not TYPE_CHECKING:  # Which keeps misspelt names an error for the type checker.
+
+        def __getattr__(self, name):
+            if not name.isupper():
+                raise AttributeError(f"a device has no attribute {name!r}")
+            return self.attribute(name)
+
+    @property
+    @abstractmethod
+    def context(self) -> int:
+        """The `CUcontext`, which is opened if need be. It is 0 on the CPU."""
+
+    @abstractmethod
+    def attribute(self, name: str) -> int:
+        """`CU_DEVICE_ATTRIBUTE_<name>`. Raises `AttributeError` if there is none."""
+
+    @abstractmethod
+    def load(self, compiled: Loadable) -> Function: ...
+
+    def activate(self) -> int:
+        """Make this the thread's device for other libraries too. Returns what `restore` takes."""
+        return 0
+
+    def restore(self, previous: int) -> None:  # noqa: B027
+        """Undo `activate`."""
+
+    # Memory
 
     @abstractmethod
     def allocate(self, nbytes: int) -> int:
@@ -35,28 +174,127 @@ class Device(ABC):
 
     @abstractmethod
     def free(self, address: int) -> None:
-        """Release device memory once queued work is done with it. May run in any thread."""
+        """Release device memory once all queued work is done: by the next `wait(None)`."""
 
     @abstractmethod
-    def allocate_host(self, nbytes: int) -> int:
-        """Host memory that kernels can use at the same address."""
+    def allocate_host(self, nbytes: int, write_combined: bool = False) -> int:
+        """Pinned host memory, which kernels on every device can use at the same address."""
 
     @abstractmethod
-    def free_host(self, address: int) -> None: ...
+    def free_host(self, address: int) -> None:
+        """Release pinned memory, once all queued work is done."""
+
+    @abstractmethod
+    def allocate_managed(self, nbytes: int, attach_global: bool = True) -> int:
+        """Unified memory, for the host and kernels at the same address."""
+
+    @abstractmethod
+    def free_managed(self, address: int) -> None:
+        """Release unified memory, once all queued work is done."""
+
+    @abstractmethod
+    def register_host(self, address: int, nbytes: int) -> int:
+        """Pin and map the caller's memory. Returns the address at which kernels find it."""
+
+    @abstractmethod
+    def unregister_host(self, address: int) -> None:
+        """Wait for all queued work, and unpin."""
+
+    @abstractmethod
+    def memory_info(self) -> MemoryInfo: ...
+
+    # Queued work. Host memory must live, and a source stay unchanged, until the work is done.
 
     @abstractmethod
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
-        """Queue a copy in any direction. Host memory must live until the stream is waited for."""
+        """Queue a copy in any direction."""
 
     @abstractmethod
-    def load(self, compiled: Compiled) -> Program: ...
+    def copy_from_peer(
+        self, destination: int, peer: Device, source: int, nbytes: int, stream: int
+    ) -> None:
+        """Queue a copy from the device `peer` to this one, on a stream of this one."""
 
     @abstractmethod
-    def create_stream(self) -> int: ...
+    def memset(self, address: int, value: int, itemsize: int, count: int, stream: int) -> None:
+        """Queue the setting of `count` aligned items, of 1, 2 or 4 bytes, to the bits `value`."""
+
+    # Streams and events
 
     @abstractmethod
-    def destroy_stream(self, stream: int) -> None: ...
+    def create_stream(self, blocking: bool = True, priority: int = 0) -> int: ...
+
+    @abstractmethod
+    def destroy_stream(self, stream: int) -> None:
+        """What is queued on it still runs."""
 
     @abstractmethod
     def wait(self, stream: int | None) -> None:
         """Block until a stream's work is done, or with None, all the device's work."""
+
+    @abstractmethod
+    def fence(self) -> Fence | None:
+        """Marks what is queued on every stream. None during a capture, which it would spoil."""
+
+    @abstractmethod
+    def stream_done(self, stream: int) -> bool: ...
+
+    @abstractmethod
+    def create_event(self, timing: bool = False, sleeping: bool = False) -> int:
+        """With `sleeping`, a thread that waits for it sleeps, and does not spin."""
+
+    @abstractmethod
+    def destroy_event(self, event: int) -> None: ...
+
+    @abstractmethod
+    def record_event(self, event: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def event_done(self, event: int) -> bool:
+        """True too if it was never recorded."""
+
+    @abstractmethod
+    def wait_event(self, event: int) -> None: ...
+
+    @abstractmethod
+    def stream_wait_event(self, stream: int, event: int) -> None:
+        """Later work on `stream` waits for the event's latest record. It may be any device's."""
+
+    @abstractmethod
+    def elapsed_ms(self, start: int, end: int) -> float: ...
+
+    def order_after(self, stream: int, earlier: int, owner: Device | None = None) -> None:
+        """Later work on `stream` waits for what `earlier` holds now. That may be `owner`'s."""
+        owner = owner or self
+        if owner is self and stream == earlier:
+            return
+        event = owner.create_event()
+        try:
+            owner.record_event(event, earlier)
+            self.stream_wait_event(stream, event)
+        finally:
+            owner.destroy_event(event)
+
+    # Graphs
+
+    @abstractmethod
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on `stream` is being recorded, by us or by another library."""
+
+    @abstractmethod
+    def may_be_capturing(self) -> bool:
+        """Whether a capture is known to be open. Waiting for the whole device would spoil it."""
+
+    @abstractmethod
+    def begin_capture(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def end_capture(self, stream: int) -> int:
+        """The graph, ready to launch."""
+
+    @abstractmethod
+    def launch_graph(self, graph: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def destroy_graph(self, graph: int) -> None:
+        """Launches that are queued still run."""

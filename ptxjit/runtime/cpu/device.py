@@ -3,59 +3,197 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
+import os
+import uuid
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from ptxjit.compiler import Compiled
-from ptxjit.errors import OutOfMemoryError
+from ptxjit.errors import InvalidValueError, OutOfMemoryError
+from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
 from ptxjit.lowering.cpu import CpuTarget
+from ptxjit.runtime import forking
 from ptxjit.runtime.cpu.program import CpuProgram, aligned_bytes
-from ptxjit.runtime.device import Device, Program
+from ptxjit.runtime.cpu.queues import QueuedDevice
+from ptxjit.runtime.device import Device, Function, Loadable, MemoryInfo
+from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
+
+_BRIEF_BYTES = 1 << 20
+_MOST_DEVICES = 64
+
+# It stands in for an H100, so that a program picks the launch shapes that it would on a GPU.
+_ATTRIBUTES = {
+    "COMPUTE_CAPABILITY_MAJOR": 9,
+    "COMPUTE_CAPABILITY_MINOR": 0,
+    "WARP_SIZE": 32,
+    "MAX_THREADS_PER_BLOCK": MAX_THREADS_PER_BLOCK,
+    **{f"MAX_BLOCK_DIM_{axis}": most for axis, most in zip("XYZ", MAX_BLOCK, strict=True)},
+    **{f"MAX_GRID_DIM_{axis}": most for axis, most in zip("XYZ", MAX_GRID, strict=True)},
+    "MULTIPROCESSOR_COUNT": 132,
+    "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
+    "MAX_BLOCKS_PER_MULTIPROCESSOR": 32,
+    "MAX_REGISTERS_PER_BLOCK": 65536,
+    "MAX_REGISTERS_PER_MULTIPROCESSOR": 65536,
+    "MAX_SHARED_MEMORY_PER_BLOCK": 48 * 1024,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 * 1024,
+    "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": 228 * 1024,
+    "RESERVED_SHARED_MEMORY_PER_BLOCK": 1024,
+    "TOTAL_CONSTANT_MEMORY": 65536,
+    "L2_CACHE_SIZE": 50 << 20,
+    **dict.fromkeys(["CAN_MAP_HOST_MEMORY", "UNIFIED_ADDRESSING", "HOST_REGISTER_SUPPORTED"], 1),
+    **dict.fromkeys(["MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"], 1),
+    **dict.fromkeys(["CONCURRENT_KERNELS", "COOPERATIVE_LAUNCH"], 1),
+    **dict.fromkeys(["INTEGRATED", "KERNEL_EXEC_TIMEOUT", "COMPUTE_MODE", "ECC_ENABLED"], 0),
+    **dict.fromkeys(["PCI_BUS_ID", "PCI_DEVICE_ID", "PCI_DOMAIN_ID"], 0),
+}
+
+_registered: dict[int, int] = {}  # Sizes by address. As under CUDA, it holds for every device.
 
 
-class CpuDevice(Device):
-    """Work is done by the time that it has been queued, so there is nothing to wait for."""
+def cpu_devices() -> list[Device]:
+    text = os.environ.get("PTXJIT_CPU_DEVICES", "").strip() or "1"
+    if not (text.isdecimal() and 1 <= int(text) <= _MOST_DEVICES):
+        raise InvalidValueError(
+            f"PTXJIT_CPU_DEVICES must be from 1 to {_MOST_DEVICES}, but it is {text!r}"
+        )
+    return [CpuDevice(ordinal) for ordinal in range(int(text))]
 
+
+class CpuDevice(QueuedDevice):
     name = "CPU"
-    # It stands in for an H100.
     compute_capability = 9, 0
-    max_shared_bytes = 227 * 1024
+    max_shared_bytes = _ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
     target = CpuTarget()
 
-    def __init__(self) -> None:
+    def __init__(self, ordinal: int = 0) -> None:
+        super().__init__()
+        self.id = ordinal
+        self.uuid = f"CPU-{uuid.UUID(int=ordinal)}"
         self._allocations: dict[int, NDArray[Any]] = {}
-        self._stream_handles = itertools.count(16)
+        self._device_bytes: dict[int, int] = {}
+
+    @property
+    def context(self) -> int:
+        return 0
+
+    def attribute(self, name: str) -> int:
+        if name not in _ATTRIBUTES:
+            raise AttributeError(f"the CPU back end has no device attribute {name}")
+        return _ATTRIBUTES[name]
+
+    def load(self, compiled: Loadable) -> Function:
+        forking.check()
+        return CpuFunction(self, compiled)
 
     def allocate(self, nbytes: int) -> int:
+        address = self.allocate_host(nbytes)
+        self._device_bytes[address] = nbytes
+        return address
+
+    def free(self, address: int) -> None:
+        del self._device_bytes[address]
+        self.free_host(address)
+
+    def allocate_host(self, nbytes: int, write_combined: bool = False) -> int:
+        forking.check()
+        free, total = self.memory_info() if nbytes > _BRIEF_BYTES else (0, nbytes)
         try:
+            if nbytes > total:  # The system may promise it, and kill the process that uses it.
+                raise MemoryError
             memory = aligned_bytes(nbytes)
-        except (MemoryError, ValueError):
-            raise OutOfMemoryError(f"cannot allocate {nbytes} bytes on the CPU") from None
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"cannot allocate {nbytes} bytes on the CPU, which has {free} free of {total}"
+            ) from None
         self._allocations[memory.ctypes.data] = memory
         return int(memory.ctypes.data)
 
-    def free(self, address: int) -> None:
-        del self._allocations[address]
-
-    def allocate_host(self, nbytes: int) -> int:
-        return self.allocate(nbytes)
-
     def free_host(self, address: int) -> None:
-        self.free(address)
+        memory = self._allocations.pop(address)
+        for task in self.unfinished(None):
+            task.keep(memory)
+
+    def allocate_managed(self, nbytes: int, attach_global: bool = True) -> int:
+        return self.allocate_host(nbytes)
+
+    def free_managed(self, address: int) -> None:
+        self.free_host(address)
+
+    def register_host(self, address: int, nbytes: int) -> int:
+        for start, size in list(_registered.items()):
+            if start < address + nbytes and address < start + size:
+                raise InvalidValueError("this memory, or a part of it, is pinned already")
+        _registered[address] = nbytes
+        return address
+
+    def unregister_host(self, address: int) -> None:
+        for task in [] if forking.forked else self.unfinished(None):
+            task.wait()
+        del _registered[address]
+
+    def memory_info(self) -> MemoryInfo:
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return MemoryInfo(max(total - sum(self._device_bytes.copy().values()), 0), total)
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
-        ctypes.memmove(destination, source, nbytes)
+        work = partial(ctypes.memmove, destination, source, nbytes)
+        self.enqueue(stream, work, brief=nbytes <= _BRIEF_BYTES)
 
-    def load(self, compiled: Compiled) -> Program:
-        return CpuProgram(compiled)
+    def copy_from_peer(
+        self, destination: int, peer: Device, source: int, nbytes: int, stream: int
+    ) -> None:
+        self.copy(destination, source, nbytes, stream)
 
-    def create_stream(self) -> int:
-        return next(self._stream_handles)
+    def memset(self, address: int, value: int, itemsize: int, count: int, stream: int) -> None:
+        memory = (ctypes.c_char * (itemsize * count)).from_address(address)
+        items = np.frombuffer(memory, f"u{itemsize}")
+        self.enqueue(stream, partial(items.fill, value), brief=items.nbytes <= _BRIEF_BYTES)
 
-    def destroy_stream(self, stream: int) -> None:
-        pass
 
-    def wait(self, stream: int | None) -> None:
-        pass
+class CpuFunction(Function):
+    handle = 0
+    max_threads = MAX_THREADS_PER_BLOCK
+    cooperative = False
+
+    def __init__(self, device: CpuDevice, compiled: Any) -> None:
+        self._device = device
+        self._program = CpuProgram(compiled)
+        self._static_shared_bytes: int = compiled.effects.static_shared_bytes
+
+    def launch(
+        self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int
+    ) -> None:
+        if self.cooperative:
+            self.check_resident(shape, self._device)
+        work = partial(self._program.launch, shape, tuple(words), stream, mailbox, token)
+        self._device.enqueue(stream, work)
+
+    def attribute(self, name: str) -> int:
+        known = {
+            "MAX_THREADS_PER_BLOCK": self.max_threads,
+            "SHARED_SIZE_BYTES": self._static_shared_bytes,
+        }
+        if name not in known:
+            raise InvalidValueError(f"a kernel has {name} only on a GPU")
+        return known[name]
+
+    def active_blocks(self, threads: int, shared_bytes: int) -> int:
+        shared_bytes += self._static_shared_bytes + _ATTRIBUTES["RESERVED_SHARED_MEMORY_PER_BLOCK"]
+        return min(
+            _ATTRIBUTES["MAX_BLOCKS_PER_MULTIPROCESSOR"],
+            _ATTRIBUTES["MAX_THREADS_PER_MULTIPROCESSOR"] // (threads + -threads % 32),
+            _ATTRIBUTES["MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"] // shared_bytes,
+        )
+
+    def best_block(self, shared_bytes: int, limit: int = 0) -> tuple[int, int]:
+        limit = min(limit or self.max_threads, self.max_threads)
+        # As in CUDA, the largest block wins a tie.
+        threads = max(
+            [limit, *range(limit // 32 * 32, 0, -32)],
+            key=lambda each: each * self.active_blocks(each, shared_bytes),
+        )
+        blocks = self.active_blocks(threads, shared_bytes) * _ATTRIBUTES["MULTIPROCESSOR_COUNT"]
+        return blocks, threads

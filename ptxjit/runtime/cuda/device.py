@@ -1,84 +1,275 @@
-"""A GPU, used through its primary context so that PyTorch and CuPy share it."""
+"""A GPU."""
 
 from __future__ import annotations
 
+import uuid
+import weakref
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from ptxjit.compiler import Compiled
-from ptxjit.errors import DriverError, OutOfMemoryError, SetupError
+from ptxjit.errors import (
+    DriverError,
+    InvalidValueError,
+    OutOfMemoryError,
+    PtxjitError,
+    SetupError,
+)
 from ptxjit.lowering.gpu import GpuTarget
 from ptxjit.runtime.cuda import driver
+from ptxjit.runtime.cuda.context import PrimaryContext
 from ptxjit.runtime.cuda.driver import api
-from ptxjit.runtime.cuda.program import CudaProgram
-from ptxjit.runtime.device import Device, Program
+from ptxjit.runtime.cuda.program import CudaFunction, CudaModule
+from ptxjit.runtime.device import Device, Fence, Function, Loadable, MemoryInfo
+
+_NOT_READY = int(api.CUresult.CUDA_ERROR_NOT_READY)
+_ALREADY_REGISTERED = int(api.CUresult.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
+_MEMSETS = {1: api.cuMemsetD8Async, 2: api.cuMemsetD16Async, 4: api.cuMemsetD32Async}
+_MOST_BYTES = 2**48  # The driver calls much larger sizes invalid, or overflows on them.
+_CONTEXT_EVENTS = 12050  # The first version with cuCtxRecordEvent.
+
+
+def find_gpus() -> list[Device]:
+    """Every visible GPU. None has a context until it is used."""
+    driver.initialise()
+    found = [CudaDevice(ordinal) for ordinal in range(driver.call(api.cuDeviceGetCount))]
+    if not any(device.supported for device in found):
+        raise found[0].too_old() if found else SetupError("no GPU is visible")
+    return list(found)
 
 
 class CudaDevice(Device):
     def __init__(self, ordinal: int) -> None:
-        driver.initialise()
-        try:
-            self.handle = driver.call(api.cuDeviceGet, ordinal)
-            self.context = driver.call(api.cuDevicePrimaryCtxRetain, self.handle)
-        except (DriverError, OutOfMemoryError) as error:
-            raise SetupError(f"GPU {ordinal} cannot be opened ({error})") from error
-        self.name = driver.call(api.cuDeviceGetName, 256, self.handle).split(b"\0")[0].decode()
+        self.id = ordinal
+        self._handle = driver.call(api.cuDeviceGet, ordinal)
+        self._attributes: dict[str, int] = {}
+        self._sizes: dict[int, int] = {}
+        self.name = driver.call(api.cuDeviceGetName, 256, self._handle).split(b"\0")[0].decode()
+        self.uuid = f"GPU-{uuid.UUID(bytes=driver.call(api.cuDeviceGetUuid, self._handle).bytes)}"
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        if major < 7:
-            raise SetupError(f"{self.name} has compute capability {major}.{minor}, below 7.0")
         self.compute_capability = major, minor
+        self.supported = major >= 7
         self.max_shared_bytes = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self.target = GpuTarget.for_capability(self.compute_capability)
+        self.target = GpuTarget.for_capability(max(self.compute_capability, (7, 0)))
+
+    def too_old(self) -> SetupError:
+        major, minor = self.compute_capability
+        return SetupError(f"{self.name} has compute capability {major}.{minor}, below 7.0")
+
+    @cached_property
+    def primary(self) -> PrimaryContext:
+        if not self.supported:
+            raise self.too_old()
+        try:
+            opened = PrimaryContext(self.id)
+        except (DriverError, OutOfMemoryError) as error:
+            raise SetupError(f"GPU {self.id} cannot be opened: {error}") from error
+        return vars(self).setdefault("primary", opened)  # type: ignore[no-any-return]
+
+    @property
+    def context(self) -> int:
+        return self.primary.handle
 
     def attribute(self, name: str) -> int:
-        which = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(driver.call(api.cuDeviceGetAttribute, which, self.handle))
+        if name not in self._attributes:
+            which = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None)
+            if which is None:
+                raise AttributeError(f"CUDA has no device attribute {name}")
+            self._attributes[name] = int(driver.call(api.cuDeviceGetAttribute, which, self._handle))
+        return self._attributes[name]
 
-    def call(self, function: Any, *args: Any) -> Any:
-        """Call the driver in this device's context, which any thread may have changed or lack."""
-        driver.call(api.cuCtxSetCurrent, self.context)
-        return driver.call(function, *args)
+    def load(self, compiled: Loadable) -> Function:
+        module = CudaModule(self, compiled.code)
+        return CudaFunction(module, compiled.symbol, reports=compiled.effects.reports)
 
-    def release(self, function: Any, handle: Any) -> None:
-        """Give a resource back once queued work is done with it."""
-        # This runs in finalizers. After a fault every call fails, and the next wait reports it.
-        with suppress(DriverError):
-            self.call(api.cuCtxSynchronize)
-            self.call(function, handle)
+    def activate(self) -> int:
+        return self.primary.make_current()
+
+    def restore(self, previous: int) -> None:
+        driver.call(api.cuCtxSetCurrent, previous)
+
+    # Memory
 
     def allocate(self, nbytes: int) -> int:
         try:
-            return int(self.call(api.cuMemAlloc, min(nbytes, 2**62)))
+            return self._allocate(api.cuMemAlloc, nbytes)
         except OutOfMemoryError:
-            free, total = self.call(api.cuMemGetInfo)
-            raise OutOfMemoryError(
-                f"cannot allocate {nbytes} bytes on {self.name}, which has {free} free of {total}"
-            ) from None
+            raise self._no_room(nbytes) from None
+
+    def _allocate(self, function: Any, nbytes: int, *flags: int) -> int:
+        if nbytes > _MOST_BYTES:
+            raise OutOfMemoryError(f"cannot allocate {nbytes} bytes")
+        self.primary.bound_retired()
+        address = int(self.primary.call_relaxed(function, max(nbytes, 1), *flags))
+        self._sizes[address] = nbytes
+        return address
+
+    def _no_room(self, nbytes: int) -> OutOfMemoryError:
+        free, total = self.memory_info()
+        return OutOfMemoryError(
+            f"cannot allocate {nbytes} bytes on {self.name}, which has {free} free of {total}"
+        )
 
     def free(self, address: int) -> None:
-        self.release(api.cuMemFree, address)
+        self.primary.retire(api.cuMemFree, address, self._sizes.pop(address))
 
-    def allocate_host(self, nbytes: int) -> int:
-        return int(self.call(api.cuMemHostAlloc, nbytes, api.CU_MEMHOSTALLOC_DEVICEMAP))
+    def allocate_host(self, nbytes: int, write_combined: bool = False) -> int:
+        flags = api.CU_MEMHOSTALLOC_DEVICEMAP | api.CU_MEMHOSTALLOC_PORTABLE
+        flags |= api.CU_MEMHOSTALLOC_WRITECOMBINED * write_combined
+        try:
+            return self._allocate(api.cuMemHostAlloc, nbytes, flags)
+        except OutOfMemoryError:
+            raise OutOfMemoryError(f"cannot pin {nbytes} bytes of host memory") from None
 
     def free_host(self, address: int) -> None:
-        self.release(api.cuMemFreeHost, address)
+        self.primary.retire(api.cuMemFreeHost, address, self._sizes.pop(address))
+
+    def allocate_managed(self, nbytes: int, attach_global: bool = True) -> int:
+        attach = api.CUmemAttach_flags
+        flags = attach.CU_MEM_ATTACH_GLOBAL if attach_global else attach.CU_MEM_ATTACH_HOST
+        return self._allocate(api.cuMemAllocManaged, nbytes, int(flags))
+
+    def free_managed(self, address: int) -> None:
+        self.free(address)
+
+    def register_host(self, address: int, nbytes: int) -> int:
+        flags = api.CU_MEMHOSTREGISTER_DEVICEMAP | api.CU_MEMHOSTREGISTER_PORTABLE
+        try:
+            self.primary.call_relaxed(api.cuMemHostRegister, address, nbytes, flags)
+        except DriverError as error:
+            if error.code == _ALREADY_REGISTERED:
+                raise InvalidValueError("this memory, or a part of it, is pinned already") from None
+            raise
+        try:
+            return int(self.primary.call(api.cuMemHostGetDevicePointer, address, 0))
+        except DriverError:
+            self.primary.call_quietly(api.cuMemHostUnregister, address)
+            raise
+
+    def unregister_host(self, address: int) -> None:
+        with suppress(PtxjitError):
+            self.primary.synchronize()
+        self.primary.call_quietly(api.cuMemHostUnregister, address)
+
+    def memory_info(self) -> MemoryInfo:
+        return MemoryInfo(*self.primary.call_relaxed(api.cuMemGetInfo))
+
+    # Queued work
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
-        self.call(api.cuMemcpyAsync, destination, source, nbytes, stream)
+        self.primary.call(api.cuMemcpyAsync, destination, source, nbytes, stream)
 
-    def load(self, compiled: Compiled) -> Program:
-        return CudaProgram(self, compiled)
+    def copy_from_peer(
+        self, destination: int, peer: Device, source: int, nbytes: int, stream: int
+    ) -> None:
+        self.primary.call(
+            api.cuMemcpyPeerAsync, destination, self.context, source, peer.context, nbytes, stream
+        )
 
-    def create_stream(self) -> int:
-        return int(self.call(api.cuStreamCreate, 0))
+    def memset(self, address: int, value: int, itemsize: int, count: int, stream: int) -> None:
+        self.primary.call(_MEMSETS[itemsize], address, value, count, stream)
+
+    # Streams and events
+
+    def create_stream(self, blocking: bool = True, priority: int = 0) -> int:
+        flags = 0 if blocking else int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        return int(self.primary.call_relaxed(api.cuStreamCreateWithPriority, flags, priority))
 
     def destroy_stream(self, stream: int) -> None:
-        with suppress(DriverError):
-            self.call(api.cuStreamDestroy, stream)
+        self.primary.call_quietly(api.cuStreamDestroy, stream)
 
     def wait(self, stream: int | None) -> None:
         if stream is None:
-            self.call(api.cuCtxSynchronize)
+            self.primary.synchronize()
         else:
-            self.call(api.cuStreamSynchronize, stream)
+            self.primary.call_relaxed(api.cuStreamSynchronize, stream)
+
+    def fence(self) -> Fence | None:
+        if self.may_be_capturing():
+            return None
+        fence = _Fence(self)
+        if min(driver.version(), api.CUDA_VERSION) >= _CONTEXT_EVENTS:
+            self.primary.call(api.cuCtxRecordEvent, self.context, fence.event)
+        else:
+            self.wait(None)
+        return fence
+
+    def stream_done(self, stream: int) -> bool:
+        return self._is_ready(api.cuStreamQuery, stream)
+
+    def _is_ready(self, query: Any, handle: int) -> bool:
+        try:
+            self.primary.call_relaxed(query, handle)
+        except DriverError as error:
+            if error.code != _NOT_READY:
+                raise
+            return False
+        return True
+
+    def create_event(self, timing: bool = False, sleeping: bool = False) -> int:
+        flags = 0 if timing else int(api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        flags |= int(api.CUevent_flags.CU_EVENT_BLOCKING_SYNC) * sleeping
+        return int(self.primary.call(api.cuEventCreate, flags))
+
+    def destroy_event(self, event: int) -> None:
+        with suppress(PtxjitError):
+            self.primary.call(api.cuEventDestroy, event)
+
+    def record_event(self, event: int, stream: int) -> None:
+        self.primary.call(api.cuEventRecord, event, stream)
+
+    def event_done(self, event: int) -> bool:
+        return self._is_ready(api.cuEventQuery, event)
+
+    def wait_event(self, event: int) -> None:
+        self.primary.call_relaxed(api.cuEventSynchronize, event)
+
+    def stream_wait_event(self, stream: int, event: int) -> None:
+        self.primary.call(api.cuStreamWaitEvent, stream, event, 0)
+
+    def elapsed_ms(self, start: int, end: int) -> float:
+        return float(self.primary.call_relaxed(api.cuEventElapsedTime, start, end))
+
+    # Graphs
+
+    def is_capturing(self, stream: int) -> bool:
+        # The legacy stream cannot be captured.
+        return stream > 1 and bool(self.primary.call(api.cuStreamIsCapturing, stream))
+
+    def may_be_capturing(self) -> bool:
+        return self.primary.may_be_capturing()
+
+    def begin_capture(self, stream: int) -> None:
+        # In a stricter mode, an allocation by any library, or by a finalizer, would spoil it.
+        mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        self.primary.call(api.cuStreamBeginCapture, stream, mode)
+        self.primary.captures.add(stream)
+
+    def end_capture(self, stream: int) -> int:
+        try:
+            recorded = self.primary.call(api.cuStreamEndCapture, stream)
+        finally:
+            self.primary.captures.discard(stream)
+        try:
+            return int(self.primary.call_relaxed(api.cuGraphInstantiate, recorded, 0))
+        finally:
+            self.primary.call_quietly(api.cuGraphDestroy, recorded)
+
+    def launch_graph(self, graph: int, stream: int) -> None:
+        self.primary.call(api.cuGraphLaunch, graph, stream)
+
+    def destroy_graph(self, graph: int) -> None:
+        self.primary.call_quietly(api.cuGraphExecDestroy, graph)
+
+
+class _Fence:
+    def __init__(self, device: CudaDevice) -> None:
+        self._device = device
+        self.event = device.create_event()
+        weakref.finalize(self, device.destroy_event, self.event).atexit = False
+
+    def done(self) -> bool:
+        return self._device.event_done(self.event)
+
+    def wait(self) -> None:
+        self._device.wait_event(self.event)

@@ -2,38 +2,101 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ptxjit.errors import DriverError, OutOfMemoryError, SetupError
+from ptxjit.runtime.forking import ForkedError
 
 try:
     from cuda.bindings import driver as api
 except ImportError as error:
-    raise SetupError("the `cuda-python` package is not installed") from error
+    raise SetupError(
+        f"the `cuda-bindings` package cannot be imported ({error}); run `pip install cuda-python`"
+    ) from error
 
-__all__ = ["api", "call", "initialise"]
+__all__ = ["api", "call", "entry_point", "error_for", "initialise", "version"]
+
+_STICKY = (
+    "A kernel faulted, perhaps one that was launched well before this call, and CUDA cannot "
+    "recover: restart the process. To find the line, use `@jit(debug=True)` or PTXJIT_BACKEND=cpu."
+)
+_CAPTURE = "A graph is being captured, and this needs work to have run. Move it out of the capture."
+_UPDATE = "Update the NVIDIA driver."
+_MISMATCH = "The driver's library and its kernel module differ; reboot, or reinstall the driver."
+_REMEDIES = {
+    **dict.fromkeys([700, 702, 710, 714, 715, 716, 717, 718, 719], _STICKY),
+    **dict.fromkeys([900, 901, 906, 907], _CAPTURE),
+    34: "The libcuda that was loaded is the toolkit's stub; take it off LD_LIBRARY_PATH.",
+    36: _UPDATE,
+    46: "Another process holds the GPU in exclusive mode.",
+    100: "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and give a container `--gpus all`.",
+    209: "It was built for another architecture; rebuild it, or load PTX.",
+    222: "The PTX is newer than the driver. Update the driver, or build with an older toolkit.",
+    803: _MISMATCH,
+    804: _MISMATCH,
+}
 
 
 def call(function: Any, *args: Any) -> Any:
     """What a driver function gives besides its status: None, one value or a tuple."""
-    status, *results = function(*args)
-    if status:
-        raise error_for(status, function.__name__)
-    return tuple(results) if len(results) > 1 else results[0] if results else None
+    try:
+        results = function(*args)
+    except RuntimeError as error:  # The bindings raise this for a function that the driver lacks.
+        raise SetupError(f"{function.__name__} cannot be called ({error}). {_UPDATE}") from error
+    if results[0]:
+        raise error_for(results[0], function.__name__)
+    return None if len(results) == 1 else results[1] if len(results) == 2 else results[1:]
 
 
 def error_for(status: Any, action: str) -> Exception:
-    _, description = api.cuGetErrorString(status)
-    message = f"{action} failed with {status.name}: {(description or b'').decode()}"
-    if status == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+    """The exception for a `CUresult`, with the remedy where one is known."""
+    code = int(status)
+    try:
+        known = api.CUresult(code)
+    except ValueError:
+        return DriverError(f"{action} failed with CUDA error {code}", code)
+    message = f"{action} failed with {known.name}"
+    if known == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         return OutOfMemoryError(message)
-    return DriverError(message, int(status))
+    return DriverError(f"{message}. {_REMEDIES[code]}" if code in _REMEDIES else message, code)
 
 
 def initialise() -> None:
+    """Start the driver, or raise a `SetupError` that says what to do."""
     try:
         [status] = api.cuInit(0)
     except Exception as error:  # Which class that is varies between versions of the bindings.
-        raise SetupError("no NVIDIA driver was found") from error
+        raise SetupError(
+            "no NVIDIA driver was found; install one, and check that `nvidia-smi` works"
+        ) from error
+    if status == api.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        raise ForkedError  # The parent used CUDA through another library.
     if status:
-        raise SetupError(f"no GPU is usable ({error_for(status, 'cuInit')})")
+        raise SetupError(f"no GPU is usable: {error_for(status, 'cuInit')}".rstrip("."))
+    check_versions(version(), api.CUDA_VERSION)
+
+
+@functools.cache
+def version() -> int:
+    return int(call(api.cuDriverGetVersion))
+
+
+@functools.cache
+def entry_point(name: str) -> int:
+    """The address of one of the driver's C functions, as CUDA 12.0 declares it."""
+    address, _ = call(api.cuGetProcAddress, name.encode(), 12000, 0)
+    return int(address)
+
+
+def check_versions(driver: int, bindings: int) -> None:
+    """Versions are 1000 * major + 10 * minor. Bindings need a driver of their major version."""
+    if driver // 1000 >= bindings // 1000:
+        return
+    remedy = "update the driver"
+    if driver >= 12000:
+        remedy += f', or run `pip install "cuda-python=={driver // 1000}.*"`'
+    raise SetupError(
+        f"the NVIDIA driver supports CUDA {driver // 1000}.{driver % 1000 // 10}, but "
+        f"`cuda-bindings` needs {bindings // 1000}.0 or later; {remedy}"
+    )

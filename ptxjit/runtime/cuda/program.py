@@ -1,16 +1,15 @@
-"""Loads PTX through the driver, and launches it."""
+"""Loads PTX and cubins through the driver, and launches their functions."""
 
 from __future__ import annotations
 
 import weakref
 from array import array
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ptxjit.compiler import Compiled
 from ptxjit.errors import DriverError, LaunchError
-from ptxjit.runtime.cuda.driver import api
-from ptxjit.runtime.device import Program
+from ptxjit.runtime.cuda.driver import api, entry_point
+from ptxjit.runtime.device import Function
 from ptxjit.runtime.launch_shape import LaunchShape
 
 if TYPE_CHECKING:
@@ -19,54 +18,90 @@ if TYPE_CHECKING:
 _LOG_BYTES = 16384
 
 
-def load_module(device: CudaDevice, image: bytes) -> Any:
-    log = bytearray(_LOG_BYTES)
-    options = [
-        api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
-        api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-    ]
-    try:
-        return device.call(api.cuModuleLoadDataEx, image + b"\0", 2, options, [log, _LOG_BYTES])
-    except DriverError as error:
-        text = log.split(b"\0")[0].decode(errors="replace")
-        raise DriverError(f"{error}\n{text}".rstrip(), error.code) from None
+class CudaModule:
+    """It is unloaded after the last reference goes, once queued work is done."""
 
-
-class CudaProgram(Program):
-    def __init__(self, device: CudaDevice, compiled: Compiled) -> None:
+    def __init__(self, device: CudaDevice, image: bytes) -> None:
         self.device = device
-        self.reports = compiled.effects.reports
-        module = load_module(device, compiled.code)
-        weakref.finalize(self, device.release, api.cuModuleUnload, module).atexit = False
-        self.function = device.call(api.cuModuleGetFunction, module, compiled.symbol.encode())
+        log = bytearray(_LOG_BYTES)
+        options = [
+            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+            api.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ]
+        device.primary.bound_retired()
+        try:
+            loaded = device.primary.call_relaxed(
+                api.cuModuleLoadDataEx, image + b"\0", 2, options, [log, _LOG_BYTES]
+            )
+        except DriverError as error:
+            text = log.split(b"\0")[0].decode(errors="replace")
+            raise DriverError(f"{error}\n{text}".rstrip(), error.code) from None
+        self.handle = int(loaded)
+        weakref.finalize(self, device.primary.retire, api.cuModuleUnload, loaded).atexit = False
+
+
+class CudaFunction(Function):
+    def __init__(
+        self, module: CudaModule, symbol: str, reports: bool = False, cooperative: bool = False
+    ) -> None:
+        self.module = module
+        self.reports = reports
+        self.cooperative = cooperative
+        self._primary = module.device.primary
+        self._function = self._primary.call_relaxed(
+            api.cuModuleGetFunction, module.handle, symbol.encode()
+        )
+        self.handle = int(self._function)
         self.max_threads = self.attribute("MAX_THREADS_PER_BLOCK")
         # Without this, a launch is limited to 48 KB.
-        device.call(
+        self._primary.call_relaxed(
             api.cuFuncSetAttribute,
-            self.function,
+            self._function,
             api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            device.max_shared_bytes - self.attribute("SHARED_SIZE_BYTES"),
+            module.device.max_shared_bytes - self.attribute("SHARED_SIZE_BYTES"),
         )
 
     def attribute(self, name: str) -> int:
         which = getattr(api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
-        return int(self.device.call(api.cuFuncGetAttribute, which, self.function))
+        return int(self._primary.call(api.cuFuncGetAttribute, which, self._function))
+
+    def active_blocks(self, threads: int, shared_bytes: int) -> int:
+        occupancy = api.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        return int(self._primary.call(occupancy, self._function, threads, shared_bytes))
+
+    def best_block(self, shared_bytes: int, limit: int = 0) -> tuple[int, int]:
+        blocks, threads = self._primary.call(
+            api.cuOccupancyMaxPotentialBlockSize, self._function, 0, shared_bytes, limit
+        )
+        return blocks, threads
+
+    def native(self) -> tuple[int, int, int, int] | None:
+        launch, get_context = entry_point("cuLaunchKernel"), entry_point("cuCtxGetCurrent")
+        if self.cooperative or not (launch and get_context):
+            return None
+        return launch, self.handle, get_context, self._primary.handle
 
     def launch(
         self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int
     ) -> None:
+        # The driver takes a pointer to each parameter. A narrow one is the low end of its word.
+        values = array("Q", [*words, mailbox, token] if self.reports else words)
+        start = values.buffer_info()[0]
+        self.launch_at(shape, range(start, start + 8 * len(values), 8), stream)
+
+    def launch_at(self, shape: LaunchShape, addresses: Sequence[int], stream: int) -> None:
+        """Launch with the parameters at these host addresses. They are read at once."""
         if shape.threads > self.max_threads:
             raise LaunchError(
                 f"with {self.attribute('NUM_REGS')} registers a thread, a block of this kernel has "
                 f"at most {self.max_threads} threads, not {shape.threads}; "
                 "use a smaller block, or the `launch_bounds` option"
             )
-        # The driver takes a pointer to each parameter. A narrow one is the low end of its word.
-        values = array("Q", [*words, mailbox, token] if self.reports else words)
-        start = values.buffer_info()[0]
-        pointers = array("Q", range(start, start + 8 * len(values), 8))
-        self.device.call(
-            api.cuLaunchKernel,
-            *(self.function, *shape.grid, *shape.block, shape.shared_bytes, stream),
-            *(pointers.buffer_info()[0] if values else 0, 0),
-        )
+        pointers = array("Q", addresses)
+        parameters = pointers.buffer_info()[0] if pointers else 0
+        launch = self._function, *shape.grid, *shape.block, shape.shared_bytes, stream, parameters
+        if self.cooperative:
+            self.check_resident(shape, self.module.device)
+            self._primary.call(api.cuLaunchCooperativeKernel, *launch)
+        else:
+            self._primary.call(api.cuLaunchKernel, *launch, 0)

@@ -1,0 +1,215 @@
+"""CUDA's streams, events and graphs on the CPU, with the same rules of order.
+
+Each stream has a thread. A task first waits for those on other streams that it must follow, which
+were all queued before it, so there is no cycle.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ptxjit.errors import InvalidValueError
+from ptxjit.runtime import forking
+from ptxjit.runtime.device import Device, Fence
+from ptxjit.runtime.workers import Task, Worker
+
+Work = Callable[[], object]
+
+_handles = itertools.count(16)  # Small numbers mean default streams to CUDA.
+
+
+class _Queue:
+    def __init__(self, blocking: bool) -> None:
+        self.blocking = blocking
+        self.worker = Worker("ptxjit stream")
+        self.last: Task | None = None
+        self.error: BaseException | None = None
+        self.recording: list[Work] | None = None
+        self.destroyed = False
+
+    def raise_error(self) -> None:
+        error, self.error = self.error, None
+        if error is not None:
+            raise error
+
+
+@dataclass
+class _Mark:
+    """One recording of an event."""
+
+    queue: _Queue
+    recording: list[Work] | None
+    task: Task | None = None
+    seconds: float = 0.0
+    failed: bool = False
+
+    def reach(self) -> None:
+        self.seconds = time.perf_counter()
+        self.failed = self.queue.error is not None
+
+
+_events: dict[int, _Mark | None] = {}  # One device's stream may wait for another's event.
+
+
+@dataclass
+class _Fence:
+    tasks: list[Task]
+
+    def done(self) -> bool:
+        return all(task.done() for task in self.tasks)
+
+    def wait(self) -> None:
+        for task in self.tasks:
+            task.wait()
+
+
+class QueuedDevice(Device):
+    """The part of the CPU device that orders work."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._queues = {0: _Queue(blocking=True)}
+        self._graphs: dict[int, list[Work]] = {}
+
+    def enqueue(
+        self, stream: int, work: Work, after: Sequence[Task] = (), brief: bool = False
+    ) -> Task | None:
+        """`brief` work, which costs less than waking a thread, runs here if it need not wait."""
+        queue = self._queue(stream)
+        if queue.recording is not None:
+            queue.recording.append(work)
+            return None
+
+        def run() -> None:
+            for task in earlier:
+                task.wait()
+            try:
+                work()
+            except BaseException as error:
+                if brief and isinstance(error, KeyboardInterrupt):
+                    raise
+                queue.error = queue.error or error
+
+        with self._lock:
+            earlier = [*self.unfinished(stream), *(task for task in after if not task.done())]
+            queue.last = queued = Task(run)
+            if earlier or not brief:
+                queue.worker.submit(queued)
+                return queued
+        queued.run()
+        return queued
+
+    def unfinished(self, stream: int | None) -> list[Task]:
+        """What new work on `stream` must follow; with None, the last task of every stream."""
+        if stream is None:
+            queues = list(self._queues.values())
+        elif stream == 0:
+            queues = [queue for queue in list(self._queues.values()) if queue.blocking]
+        else:
+            queue = self._queue(stream)
+            queues = [queue, self._queues[0]] if queue.blocking else [queue]
+        return [task for queue in queues if (task := queue.last) and not task.done()]
+
+    def _queue(self, stream: int) -> _Queue:
+        forking.check()
+        if stream not in self._queues:
+            raise InvalidValueError(
+                f"{stream:#x} is not a stream of {self}; a GPU's streams need the CUDA back end"
+            )
+        return self._queues[stream]
+
+    def create_stream(self, blocking: bool = True, priority: int = 0) -> int:
+        forking.check()
+        with self._lock:
+            spare = (
+                handle
+                for handle, queue in list(self._queues.items())
+                if queue.destroyed and not queue.error and (not queue.last or queue.last.done())
+            )
+            handle = next(spare, None) or next(_handles)
+            self._queues[handle] = _Queue(blocking)
+        return handle
+
+    def destroy_stream(self, stream: int) -> None:
+        self._queues[stream].destroyed = True
+
+    def wait(self, stream: int | None) -> None:
+        forking.check()
+        _Fence(self.unfinished(stream)).wait()
+        for queue in list(self._queues.values()) if stream is None else [self._queues[stream]]:
+            queue.raise_error()
+
+    def fence(self) -> Fence | None:
+        return None if self.may_be_capturing() else _Fence(self.unfinished(None))
+
+    def stream_done(self, stream: int) -> bool:
+        return not self.unfinished(stream)
+
+    def create_event(self, timing: bool = False, sleeping: bool = False) -> int:
+        event = next(_handles)
+        _events[event] = None
+        return event
+
+    def destroy_event(self, event: int) -> None:
+        del _events[event]
+
+    def record_event(self, event: int, stream: int) -> None:
+        queue = self._queue(stream)
+        mark = _Mark(queue, queue.recording)
+        if mark.recording is None:
+            mark.task = self.enqueue(stream, mark.reach, brief=True)
+        _events[event] = mark
+
+    def event_done(self, event: int) -> bool:
+        mark = _events[event]
+        return mark is None or mark.task is None or mark.task.done()
+
+    def wait_event(self, event: int) -> None:
+        if (mark := _events[event]) and mark.task:
+            mark.task.wait()
+            if mark.failed:
+                mark.queue.raise_error()
+
+    def stream_wait_event(self, stream: int, event: int) -> None:
+        if (mark := _events[event]) is None:
+            return
+        if mark.task is None:
+            # The order in which work is recorded is one that respects every dependency.
+            self._queue(stream).recording = mark.recording
+        elif not mark.task.done():
+            self.enqueue(stream, lambda: None, after=[mark.task])
+
+    def elapsed_ms(self, start: int, end: int) -> float:
+        first, last = _events[start], _events[end]
+        assert first and last
+        return 1000 * (last.seconds - first.seconds)
+
+    def is_capturing(self, stream: int) -> bool:
+        return self._queue(stream).recording is not None
+
+    def may_be_capturing(self) -> bool:
+        return any(queue.recording is not None for queue in list(self._queues.values()))
+
+    def begin_capture(self, stream: int) -> None:
+        self._queue(stream).recording = []
+
+    def end_capture(self, stream: int) -> int:
+        recording = self._queue(stream).recording
+        assert recording is not None
+        for queue in list(self._queues.values()):
+            if queue.recording is recording:
+                queue.recording = None
+        graph = next(_handles)
+        self._graphs[graph] = recording
+        return graph
+
+    def launch_graph(self, graph: int, stream: int) -> None:
+        recording = self._graphs[graph]
+        self.enqueue(stream, lambda: [work() for work in recording])
+
+    def destroy_graph(self, graph: int) -> None:
+        del self._graphs[graph]

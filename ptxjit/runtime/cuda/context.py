@@ -1,0 +1,102 @@
+"""Calls into a GPU's primary context, which PyTorch and CuPy share.
+
+To those libraries the thread's current context is the current device, and they change it as they
+please. So each call checks it, and leaves another library's choice as it was.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from ptxjit.errors import PtxjitError
+from ptxjit.runtime import forking
+from ptxjit.runtime.cuda import driver
+from ptxjit.runtime.cuda.driver import api
+
+_RELAXED = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+# Giving most resources back stalls the whole device, so they gather until it is waited for anyway,
+# or until there are this many.
+_MOST_RETIRED = 256
+_MOST_RETIRED_BYTES = 256 << 20
+
+
+class PrimaryContext:
+    def __init__(self, ordinal: int) -> None:
+        self._ordinal = ordinal
+        self._context = driver.call(
+            api.cuDevicePrimaryCtxRetain, driver.call(api.cuDeviceGet, ordinal)
+        )
+        self.handle = int(self._context)
+        self.captures: set[int] = set()  # The streams on which we have begun one.
+        self._retired: deque[tuple[Any, Any, int]] = deque()
+
+    def call(self, function: Any, *args: Any) -> Any:
+        forking.check()
+        current = int(driver.call(api.cuCtxGetCurrent))
+        if current == self.handle:
+            return driver.call(function, *args)
+        if not current and not self._ordinal:
+            # No context means device 0 to the other libraries too, so this one can stay.
+            driver.call(api.cuCtxSetCurrent, self._context)
+            return driver.call(function, *args)
+        driver.call(api.cuCtxPushCurrent, self._context)
+        try:
+            return driver.call(function, *args)
+        finally:
+            api.cuCtxPopCurrent()
+
+    def make_current(self) -> int:
+        """Returns the context that was current, or 0."""
+        forking.check()
+        previous = int(driver.call(api.cuCtxGetCurrent))
+        driver.call(api.cuCtxSetCurrent, self._context)
+        return previous
+
+    def call_relaxed(self, function: Any, *args: Any) -> Any:
+        """For calls that CUDA would otherwise let spoil a capture, though on another stream."""
+        mode = self.call(api.cuThreadExchangeStreamCaptureMode, _RELAXED)
+        try:
+            return self.call(function, *args)
+        finally:
+            api.cuThreadExchangeStreamCaptureMode(mode)
+
+    def call_quietly(self, function: Any, *args: Any) -> None:
+        """For finalizers. After a fault every call fails, and the next wait reports that."""
+        with suppress(PtxjitError):
+            self.call_relaxed(function, *args)
+
+    def retire(self, release: Any, resource: Any, nbytes: int = 0) -> None:
+        """Call `release(resource)` later, when all that is queued now is done."""
+        self._retired.append((release, resource, nbytes))
+
+    def synchronize(self) -> None:
+        due = []
+        with suppress(IndexError):
+            for _ in range(len(self._retired)):
+                due.append(self._retired.popleft())
+        try:
+            self.call(api.cuCtxSynchronize)
+        except BaseException:
+            self._retired.extend(due)
+            raise
+        for release, resource, _ in due:
+            self.call_quietly(release, resource)
+
+    def bound_retired(self) -> None:
+        """Call this before making something that will be retired."""
+        retired = self._retired.copy()
+        too_much = sum(nbytes for _, _, nbytes in retired) > _MOST_RETIRED_BYTES
+        if (too_much or len(retired) > _MOST_RETIRED) and not self.may_be_capturing():
+            self.synchronize()
+
+    def may_be_capturing(self) -> bool:
+        """Waiting for the device spoils every capture, and CUDA has no way to ask for one."""
+        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        return bool(
+            self.captures
+            or (torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+            or (cupy and cupy.cuda.get_current_stream().is_capturing())
+        )
