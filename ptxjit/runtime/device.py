@@ -84,6 +84,7 @@ class Program(ABC):
 class Function(Program):
     """A program with what the device knows about it."""
 
+    device: Device
     handle: int  # The CUfunction. It is 0 on the CPU.
     max_threads: int  # In a block.
     cooperative: bool  # Its blocks wait for one another, so all must be resident at once.
@@ -100,14 +101,18 @@ class Function(Program):
     def best_block(self, shared_bytes: int, limit: int = 0) -> tuple[int, int]:
         """The fewest blocks that fill the device, and the block size with the most occupancy."""
 
-    def check_resident(self, shape: LaunchShape, device: Device) -> None:
-        """Refuse a cooperative launch whose blocks would wait for some that cannot start."""
-        each = self.active_blocks(shape.threads, shape.shared_bytes)
-        most = each * device.attribute("MULTIPROCESSOR_COUNT")
-        if shape.blocks > most:
+    def resident_blocks(self, threads: int, shared_bytes: int) -> int:
+        """How many blocks of this size the whole device holds at once."""
+        multiprocessors = self.device.attribute("MULTIPROCESSOR_COUNT")
+        return self.active_blocks(threads, shared_bytes) * multiprocessors
+
+    def check_cooperative(self, shape: LaunchShape) -> None:
+        """Refuse a launch whose blocks would wait for some that cannot start."""
+        if shape.blocks > (most := self.resident_blocks(shape.threads, shape.shared_bytes)):
             raise LaunchError(
-                f"this kernel synchronises its grid, so all its blocks must run at once, but "
-                f"{device.name} holds {most} blocks of {shape.threads} threads, not {shape.blocks}"
+                "a kernel that calls `this_grid().sync()` needs all its blocks resident at once: "
+                f"at most {most} blocks of {shape.threads} threads, not {shape.blocks}; "
+                "see `max_cooperative_grid_blocks`"
             )
 
 
@@ -199,6 +204,13 @@ class Device(ABC):
     @abstractmethod
     def unregister_host(self, address: int) -> None:
         """Wait for all queued work, and unpin."""
+
+    @abstractmethod
+    def owner_of(self, address: int) -> int | None:
+        """The `id` of the device that has this memory: our own for pinned or managed memory.
+
+        None if kernels cannot reach it.
+        """
 
     @abstractmethod
     def memory_info(self) -> MemoryInfo: ...

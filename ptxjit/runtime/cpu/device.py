@@ -134,6 +134,9 @@ class CpuDevice(QueuedDevice):
             task.wait()
         del _registered[address]
 
+    def owner_of(self, address: int) -> int | None:
+        return self.id
+
     def memory_info(self) -> MemoryInfo:
         total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return MemoryInfo(max(total - sum(self._device_bytes.copy().values()), 0), total)
@@ -154,12 +157,13 @@ class CpuDevice(QueuedDevice):
 
 
 class CpuFunction(Function):
+    device: CpuDevice
     handle = 0
     max_threads = MAX_THREADS_PER_BLOCK
-    cooperative = False
 
     def __init__(self, device: CpuDevice, compiled: Any) -> None:
-        self._device = device
+        self.device = device
+        self.cooperative = getattr(compiled.effects, "cooperative", False)
         self._program = CpuProgram(compiled)
         self._static_shared_bytes: int = compiled.effects.static_shared_bytes
 
@@ -167,9 +171,9 @@ class CpuFunction(Function):
         self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int
     ) -> None:
         if self.cooperative:
-            self.check_resident(shape, self._device)
+            self.check_cooperative(shape)
         work = partial(self._program.launch, shape, tuple(words), stream, mailbox, token)
-        self._device.enqueue(stream, work)
+        self.device.enqueue(stream, work)
 
     def attribute(self, name: str) -> int:
         known = {

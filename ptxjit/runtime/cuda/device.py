@@ -80,7 +80,10 @@ class CudaDevice(Device):
 
     def load(self, compiled: Loadable) -> Function:
         module = CudaModule(self, compiled.code)
-        return CudaFunction(module, compiled.symbol, reports=compiled.effects.reports)
+        effects = compiled.effects
+        return CudaFunction(
+            module, compiled.symbol, effects.reports, getattr(effects, "cooperative", False)
+        )
 
     def activate(self) -> int:
         return self.primary.make_current()
@@ -150,6 +153,18 @@ class CudaDevice(Device):
         with suppress(PtxjitError):
             self.primary.synchronize()
         self.primary.call_quietly(api.cuMemHostUnregister, address)
+
+    def owner_of(self, address: int) -> int | None:
+        # Unlike its singular, this answers 0 for an unknown address, and does not fail.
+        asked = [
+            getattr(api.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+            for name in ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL")
+        ]
+        kind, managed, ordinal = self.primary.call(api.cuPointerGetAttributes, 3, asked, address)
+        if not int(kind):
+            return None
+        on_host = int(kind) == int(api.CUmemorytype.CU_MEMORYTYPE_HOST)
+        return self.id if on_host or managed else int(ordinal)
 
     def memory_info(self) -> MemoryInfo:
         return MemoryInfo(*self.primary.call_relaxed(api.cuMemGetInfo))

@@ -45,6 +45,7 @@ class CudaFunction(Function):
         self, module: CudaModule, symbol: str, reports: bool = False, cooperative: bool = False
     ) -> None:
         self.module = module
+        self.device = module.device
         self.reports = reports
         self.cooperative = cooperative
         self._primary = module.device.primary
@@ -101,7 +102,7 @@ class CudaFunction(Function):
         parameters = pointers.buffer_info()[0] if pointers else 0
         launch = self._function, *shape.grid, *shape.block, shape.shared_bytes, stream, parameters
         if self.cooperative:
-            self.check_resident(shape, self.module.device)
+            self.check_cooperative(shape)
             self._primary.call(api.cuLaunchCooperativeKernel, *launch)
         else:
             self._primary.call(api.cuLaunchKernel, *launch, 0)
