@@ -1,3 +1,4 @@
 """Public names: arrays."""
 
-from ptxjit.intrinsics import shared as shared
+import ptxjit.records  # noqa: F401  (Teaches `from_dtype` the structured dtypes.)
+from ptxjit.intrinsics import local as local, shared as shared

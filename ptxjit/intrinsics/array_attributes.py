@@ -3,6 +3,7 @@
 from ptxjit.errors import TypingError
 from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
 from ptxjit.frontend.overloads import Attribute, overload
 from ptxjit.frontend.values import Value, scalar, static, tuple_of
 from ptxjit.intrinsics.declare import AnyArray
@@ -38,3 +39,14 @@ def _(emit: Emitter, array: AnyArray) -> Value:
     if array.type.ndim == 0:
         raise TypingError(f"{array.describe('this array')} has no axes, and so no `len()`")
     return scalar(arrays.extents(array)[0])
+
+
+@overload(Attribute("itemsize"))
+def _(emit: Emitter, array: AnyArray) -> Value:
+    return emit.constant(array.type.element.itemsize)
+
+
+@overload(Attribute("nbytes"))
+def _(emit: Emitter, array: AnyArray) -> Value:
+    size = arrays.size(emit, array)
+    return scalar(emit.binary(ops.MUL, size, array.type.element.itemsize, ops.EXACT))

@@ -1,0 +1,39 @@
+"""What the ways of declaring memory in a kernel have in common."""
+
+from dataclasses import dataclass, field
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.values import Value
+from ptxjit.types import Element
+
+WIDEST_ACCESS = 16
+_MAX_ALIGNMENT = 4096
+
+
+@dataclass(frozen=True)
+class Site:
+    """One declaration of an array. `name` is the variable that the user assigns it to, if any."""
+
+    call: object = field(repr=False)
+    name: str | None
+    element: Element
+    shape: tuple[int, ...] | None  # None where it is decided at run time.
+
+
+def site_here(emit: Emitter, element: Element, shape: tuple[int, ...] | None) -> Site:
+    following = getattr(emit.site, "successors", ())
+    name = following[0].arg if following and following[0].op == "store" else None
+    return Site((emit.call_stack[-1], emit.site), name, element, shape)
+
+
+def chosen_alignment(alignment: Value | None, element: Element) -> int:
+    """At least what the user asks for, and enough for the widest load."""
+    asked = None if alignment is None else alignment.constant
+    if alignment is not None and asked is not None:
+        if type(asked) is not int or not 0 < asked <= _MAX_ALIGNMENT or asked & (asked - 1):
+            raise TypingError(
+                f"`alignment` must be a constant power of two, at most {_MAX_ALIGNMENT}",
+                at=alignment.span,
+            )
+    return max(asked or 1, element.alignment, WIDEST_ACCESS)
