@@ -1,6 +1,7 @@
 """What the ways of declaring memory in a kernel have in common."""
 
-from dataclasses import dataclass, field
+import weakref
+from dataclasses import dataclass
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.emitter import Emitter
@@ -15,16 +16,21 @@ _MAX_ALIGNMENT = 4096
 class Site:
     """One declaration of an array. `name` is the variable that the user assigns it to, if any."""
 
-    call: object = field(repr=False)
+    number: int  # Of the call in the source. Unlike the call itself, it suits the disk cache.
     name: str | None
     element: Element
     shape: tuple[int, ...] | None  # None where it is decided at run time.
 
 
+_numbers: weakref.WeakKeyDictionary[Emitter, dict[object, int]] = weakref.WeakKeyDictionary()
+
+
 def site_here(emit: Emitter, element: Element, shape: tuple[int, ...] | None) -> Site:
     following = getattr(emit.site, "successors", ())
     name = following[0].arg if following and following[0].op == "store" else None
-    return Site((emit.call_stack[-1], emit.site), name, element, shape)
+    numbers = _numbers.setdefault(emit, {})
+    number = numbers.setdefault((emit.call_stack[-1], emit.site), len(numbers))
+    return Site(number, name, element, shape)
 
 
 def chosen_alignment(alignment: Value | None, element: Element) -> int:

@@ -163,5 +163,7 @@ def _(emit: Emitter, array: AnyArray, *args: Value) -> Value:
         found = emit.call(operator.getitem, holder, args[0] if len(args) == 1 else tuple_of(args))
     if not isinstance(found.type, Element):
         raise TypingError(f"`item()` takes one index, or one for each of {array.type.ndim} axes")
-    python_class = {"i": int, "u": int, "f": float, "c": complex}.get(getattr(found.type, "kind", ""))
+    python_class = {"i": int, "u": int, "f": float, "c": complex}.get(
+        getattr(found.type, "kind", "")
+    )
     return found if python_class is None else emit.call(python_class, found)

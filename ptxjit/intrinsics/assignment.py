@@ -17,7 +17,14 @@ from ptxjit.frontend.values import NONE, Value
 from ptxjit.intrinsics import local
 from ptxjit.intrinsics.declare import AnyArray
 from ptxjit.intrinsics.elements import store
-from ptxjit.intrinsics.indexing import Index, element_address, index_items, item, picks_element, view
+from ptxjit.intrinsics.indexing import (
+    Index,
+    element_address,
+    index_items,
+    item,
+    picks_element,
+    view,
+)
 from ptxjit.intrinsics.overlap import in_safe_order, may_overlap, same_view
 from ptxjit.intrinsics.shapes import all_of, equal, for_each_position, require
 from ptxjit.records import held_type

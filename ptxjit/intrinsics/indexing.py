@@ -106,7 +106,11 @@ def _spelt_out(emit: Emitter, array: Value, items: Sequence[Value]) -> list[Valu
     if named > array.type.ndim:
         raise _wrong_count(array, named)
     at = gaps[0] if gaps else len(items)
-    return [*items[:at], *[emit.constant(slice(None))] * (array.type.ndim - named), *items[at + 1 :]]
+    return [
+        *items[:at],
+        *[emit.constant(slice(None))] * (array.type.ndim - named),
+        *items[at + 1 :],
+    ]
 
 
 def _stays_contiguous(array: Value, picks: Sequence[Selection]) -> bool:

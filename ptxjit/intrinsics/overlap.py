@@ -55,7 +55,10 @@ def in_safe_order(emit: Emitter, target: Value, sources: Sequence[Value]) -> lis
     """
     operands = [target, *sources]
     strides = zip(*(arrays.byte_strides(emit, each) for each in operands), strict=True)
-    axes = [_Axis(extent, list(each)) for extent, each in zip(arrays.extents(target), strides, strict=True)]
+    axes = [
+        _Axis(extent, list(each))
+        for extent, each in zip(arrays.extents(target), strides, strict=True)
+    ]
     if target.type.layout != "C":
         _sort_by_stride(emit, axes)
     upward = downward = const(boolean, False)
@@ -81,9 +84,7 @@ def in_safe_order(emit: Emitter, target: Value, sources: Sequence[Value]) -> lis
             "the source and the destination of this assignment share memory, and one is not just "
             "the other shifted; copy the source to another array first",
         )
-    flips = [
-        emit.binary(ops.XOR, downward, emit.compare(axis.strides[0], "<", 0)) for axis in axes
-    ]
+    flips = [emit.binary(ops.XOR, downward, emit.compare(axis.strides[0], "<", 0)) for axis in axes]
     return [_flipped(emit, each, number, axes, flips) for number, each in enumerate(operands)]
 
 

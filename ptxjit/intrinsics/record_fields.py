@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from ptxjit.errors import TypingError
-from ptxjit.frontend import arrays
+from ptxjit.frontend import arrays, protocols
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.overloads import Accepts, overload
@@ -16,7 +16,6 @@ from ptxjit.intrinsics.declare import static_instance, typed
 from ptxjit.intrinsics.elements import loads, stores
 from ptxjit.intrinsics.indexing import item
 from ptxjit.intrinsics.reshaping import field_view
-from ptxjit.frontend import protocols
 from ptxjit.records import Record
 from ptxjit.types import Array, Number, Tuple
 
@@ -29,7 +28,9 @@ AnyRecord = Annotated[Value, typed("a record", Record)]
 RecordArray = Annotated[Value, Accepts("an array of records", _is_record_array)]
 Name = Annotated[Value, static_instance("a field's name", str)]
 # As for `np.recarray`, an attribute of every array hides a field of the same name.
-FreeName = Annotated[Value, Accepts("a field's name", lambda v: not hasattr(np.ndarray, v.constant))]
+FreeName = Annotated[
+    Value, Accepts("a field's name", lambda v: not hasattr(np.ndarray, v.constant))
+]
 
 
 @loads(Record)

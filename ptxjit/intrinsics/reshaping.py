@@ -10,7 +10,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
-from ptxjit.frontend.ir.nodes import CONST, Node, const
+from ptxjit.frontend.ir.nodes import Node, const
 from ptxjit.frontend.overloads import Accepts, Attribute, Method, overload
 from ptxjit.frontend.values import Value
 from ptxjit.intrinsics.declare import AnyArray, ConstantInt, DType, element_type
@@ -85,7 +85,9 @@ def _(emit: Emitter, array: AnyArray, *shape: Value, order: Order | None = None)
     if not shape:
         raise TypingError("`reshape()` needs a shape")
     layout = _require_contiguous(emit, array, order, "reshape")
-    asked = [extent_node(emit, each) for each in (index_items(shape[0]) if len(shape) == 1 else shape)]
+    asked = [
+        extent_node(emit, each) for each in (index_items(shape[0]) if len(shape) == 1 else shape)
+    ]
     size = arrays.size(emit, array)
     # The product of the extents that are given, and how many are left to us.
     known, unknowns = const(int64, 1), const(int64, 0)
@@ -107,7 +109,9 @@ def _(emit: Emitter, array: AnyArray, *shape: Value, order: Order | None = None)
         emit.select(equal(emit, unknowns, 0), equal(emit, known, size), divides),
         *("cannot reshape array of size ", size, " into shape ", *arrays.shape_message(asked)),
     )
-    extents = [emit.select(*each) for each in zip(is_unknown, [share] * len(asked), asked, strict=True)]
+    extents = [
+        emit.select(*each) for each in zip(is_unknown, [share] * len(asked), asked, strict=True)
+    ]
     return arrays.array_value(array.type.element, layout, arrays.pointer(array), extents)
 
 
