@@ -31,6 +31,7 @@ class Op:
     communicates: bool = False  # With other threads: barriers, fences, atomics, warp operations.
     waits: bool = False  # For other threads, so the CPU back end must be able to suspend it.
     reports: bool = False  # To the host, through the mailbox.
+    opaque: bool = False  # May depend on which thread runs it, or on memory, without showing it.
     # Given a new node, returns an existing one that equals it, or None.
     fold: Callable[[Node], Node | None] | None = None
 

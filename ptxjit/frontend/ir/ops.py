@@ -62,6 +62,8 @@ STORE = Op("store", writes=True)  # (pointer, value); attr: its alignment
 
 REGISTER = Op("register")  # attr: a PTX special register, such as "tid.x"
 SHARED = Op("shared")  # attr: an Allocation
+ARCHITECTURE = Op("architecture")  # An int32 that each compile makes constant: 90, or 0 on a CPU.
+GRID_SYNC = Op("grid_sync", communicates=True, waits=True)
 
 # (condition, values...); attr: a Failure. If the condition is false, the thread reports and exits.
 CHECK = Op("check", reports=True)

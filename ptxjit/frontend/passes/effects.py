@@ -19,6 +19,7 @@ class Effects:
     communicates: bool
     waits: bool
     reports: bool
+    cooperative: bool  # Its blocks wait for one another, so all must be resident at once.
     static_shared_bytes: int
 
 
@@ -67,6 +68,7 @@ def find_effects(function: Function) -> Effects:
         communicates=any(node.op.communicates for node in nodes),
         waits=any(node.op.waits for node in nodes),
         reports=any(node.op.reports for node in nodes),
+        cooperative=any(node.op is ops.GRID_SYNC for node in nodes),
         static_shared_bytes=shared_layout(function)[1],
     )
 
