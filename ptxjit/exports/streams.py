@@ -8,6 +8,12 @@ from ptxjit.runtime.backend import (
     list_devices as list_devices,
     select_device as select_device,
 )
+from ptxjit.runtime.contexts import (
+    Context as Context,
+    close as close,
+    current_context as current_context,
+    detect as detect,
+)
 from ptxjit.runtime.device import Device as Device
 from ptxjit.runtime.events import (
     Event as Event,

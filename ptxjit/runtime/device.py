@@ -157,6 +157,17 @@ class Device(ABC):
     def context(self) -> int:
         """The `CUcontext`, which is opened if need be. It is 0 on the CPU."""
 
+    @property
+    def in_use(self) -> bool:
+        """Whether we have opened its context."""
+        return True
+
+    def reset(self) -> None:
+        """Wait for all work, and give back all memory that no array uses."""
+        from ptxjit.runtime.contexts import Context  # Which is built on this class.
+
+        Context(self).reset()
+
     @abstractmethod
     def attribute(self, name: str) -> int:
         """`CU_DEVICE_ATTRIBUTE_<name>`. Raises `AttributeError` if there is none."""

@@ -70,6 +70,10 @@ class CudaDevice(Device):
     def context(self) -> int:
         return self.primary.handle
 
+    @property
+    def in_use(self) -> bool:
+        return "primary" in vars(self)
+
     def attribute(self, name: str) -> int:
         if name not in self._attributes:
             which = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}", None)

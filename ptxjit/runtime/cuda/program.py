@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ptxjit.errors import DriverError, LaunchError
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from ptxjit.runtime.cuda.device import CudaDevice
 
 _LOG_BYTES = 16384
+
+# Nothing tells us when another library has replayed its graph for the last time.
+_in_foreign_graphs: set[CudaModule] = set()
 
 
 class CudaModule:
@@ -38,6 +42,28 @@ class CudaModule:
             raise DriverError(f"{error}\n{text}".rstrip(), error.code) from None
         self.handle = int(loaded)
         weakref.finalize(self, device.primary.retire, api.cuModuleUnload, loaded).atexit = False
+
+    def parameter_sizes(self) -> dict[str, list[int]]:
+        """By the symbol of each kernel. This needs CUDA 12.4."""
+        call = self.device.primary.call_relaxed
+        count = call(api.cuModuleGetFunctionCount, self.handle)
+        found: dict[str, list[int]] = {}
+        for listed in call(api.cuModuleEnumerateFunctions, count, self.handle) if count else []:
+            symbol = call(api.cuFuncGetName, listed)
+            function = call(api.cuModuleGetFunction, self.handle, symbol)  # Which loads it.
+            sizes = found[symbol.decode()] = []
+            # Only the error for one too many tells how many there are.
+            with suppress(DriverError):
+                while True:
+                    sizes.append(call(api.cuFuncGetParamInfo, function, len(sizes))[1])
+        return found
+
+    def variable(self, symbol: str) -> tuple[int, int]:
+        """The address and size of a `__device__` or `__constant__` variable."""
+        address, nbytes = self.device.primary.call_relaxed(
+            api.cuModuleGetGlobal, self.handle, symbol.encode()
+        )
+        return int(address), nbytes
 
 
 class CudaFunction(Function):
@@ -98,6 +124,8 @@ class CudaFunction(Function):
                 f"at most {self.max_threads} threads, not {shape.threads}; "
                 "use a smaller block, or the `launch_bounds` option"
             )
+        if stream not in self._primary.captures and self.device.is_capturing(stream):
+            _in_foreign_graphs.add(self.module)
         pointers = array("Q", addresses)
         parameters = pointers.buffer_info()[0] if pointers else 0
         launch = self._function, *shape.grid, *shape.block, shape.shared_bytes, stream, parameters

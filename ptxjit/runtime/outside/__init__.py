@@ -1,0 +1,1 @@
+"""Kernels that other compilers built: PTX, cubins and fatbins."""
