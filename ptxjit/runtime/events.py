@@ -6,10 +6,10 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.runtime import host_tasks
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.device import Device
-from ptxjit.runtime.streams import CaptureError, Stream, find_stream, wait_for_host
-from ptxjit.runtime.workers import Task, Worker
+from ptxjit.runtime.streams import CaptureError, Stream, find_stream
 
 if TYPE_CHECKING:
     from ptxjit.runtime.graphs import Graph
@@ -26,7 +26,7 @@ class Event:
         self._stream: Stream | None = None
         self._captured = False
         self._graph: Graph | None = None
-        self._host_tasks: dict[Worker, Task] = {}
+        self._host_tasks: host_tasks.Pending = {}
 
     def __repr__(self) -> str:
         return f"<ptxjit event {self.handle:#x} on device {self.device.id}>"
@@ -41,19 +41,18 @@ class Event:
             raise InvalidValueError(f"an event of {self.device} cannot be recorded on {queue}")
         self.device.record_event(self.handle, queue.handle)
         self._stream, self._captured, self._graph = queue, queue.capturing, queue.graph
-        self._host_tasks = queue.host_tasks()
+        self._host_tasks = queue.host_tasks.pending()
 
     def query(self) -> bool:
         """Whether the work before the mark is done. With no mark, it is."""
         self._refuse_captured()
-        on_host = all(task.done() for task in self._host_tasks.values())
-        return on_host and self.device.event_done(self.handle)
+        return host_tasks.are_done(self._host_tasks) and self.device.event_done(self.handle)
 
     def synchronize(self) -> None:
         """Wait for the work before the mark, and raise its stream's first failure."""
         self._refuse_captured()
         self.device.wait_event(self.handle)
-        wait_for_host(self._host_tasks.values())
+        host_tasks.wait(self._host_tasks)
         if self._stream is not None and (error := self._stream.failures.take()) is not None:
             raise error
 

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import defaultdict, deque
+from typing import TYPE_CHECKING
 
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.mailbox import Mailbox
+
+if TYPE_CHECKING:
+    from ptxjit.runtime.graphs import Graph
 
 _lock = threading.RLock()
 
@@ -18,7 +23,7 @@ class Failures:
         self._device = device
         self._mailbox: Mailbox | None = None
         self._errors: deque[BaseException] = deque()
-        self._watched: set[Failures] = set()
+        self._watched: dict[Failures, weakref.ref[Graph]] = {}
 
     def mailbox_address(self) -> int:
         if self._mailbox is None:
@@ -26,10 +31,16 @@ class Failures:
                 self._mailbox = self._mailbox or Mailbox(self._device)
         return self._mailbox.address
 
-    def watch(self, graph: Failures) -> None:
-        """Count the failures of a graph that is launched on this stream as the stream's."""
-        if graph._mailbox is not None:
-            self._watched.add(graph)
+    def watch(self, graph: Graph, stream: int) -> None:
+        """Count the failures of a graph that is about to be launched here as the stream's."""
+        if graph.failures._mailbox is None or graph.failures in self._watched:
+            return
+        gone = [failures for failures, owner in self._watched.copy().items() if owner() is None]
+        if gone and self._device.stream_done(stream):
+            self.peek()
+            for failures in gone:
+                self._watched.pop(failures, None)
+        self._watched[graph.failures] = weakref.ref(graph)
 
     def post(self, error: BaseException) -> None:
         """It takes no lock, so a finalizer may call it."""

@@ -38,7 +38,7 @@ class Graph:
         queue.refuse_capture("the launch of a graph")
         if queue.device is not self.device:
             raise InvalidValueError(f"the graph is for {self.device}, not for {queue.device}")
-        queue.failures.watch(self.failures)
+        queue.failures.watch(self, queue.handle)
         self.device.launch_graph(self.handle, queue.handle)
 
     # The rest is for the runtime.

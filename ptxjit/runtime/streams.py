@@ -1,26 +1,18 @@
-"""Streams, and waiting for them. A kernel's failure is raised by the next wait.
-
-The host's part of a stream (callbacks, futures, results that go to NumPy arrays) runs on a Python
-thread that waits for an event. CUDA's own host functions would not do: they stall the stream until
-they get the GIL, which a thread that waits for that stream may hold, they may not call CUDA, and
-after a fault they never run.
-"""
+"""Streams, and waiting for them. A kernel's failure is raised by the next wait."""
 
 from __future__ import annotations
 
 import operator
-import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ptxjit.errors import ArgumentError, InvalidValueError
-from ptxjit.runtime import failures
+from ptxjit.runtime import failures, host_tasks
 from ptxjit.runtime.backend import get_current_device, gpus
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.mailbox import Mailbox
-from ptxjit.runtime.workers import Task, Worker
 
 if TYPE_CHECKING:
     from ptxjit.runtime.futures import Future
@@ -28,11 +20,8 @@ if TYPE_CHECKING:
 
 _LEGACY, _PER_THREAD = 1, 2  # CUDA's handles for the default streams.
 
-_lock = threading.RLock()
 _owned: weakref.WeakValueDictionary[tuple[Device, int], Stream] = weakref.WeakValueDictionary()
 _wrapped: dict[tuple[Device, int], Stream] = {}
-_last_host_tasks: dict[Worker, tuple[Device, Task]] = {}
-_in_host_task = threading.local()
 
 
 class CaptureError(InvalidValueError, RuntimeError):
@@ -55,8 +44,7 @@ class Stream:
         self.graph: Graph | None = None  # What we are capturing from it.
         self.direct = True  # A launch needs no more than the call of the driver.
         self.failures = failures.failures_of(device, handle)
-        self._worker = Worker("ptxjit callbacks")
-        self._host_tasks: dict[Worker, Task] = {}  # The last of each worker that a wait includes.
+        self.host_tasks = host_tasks.HostTasks(device, handle, blocking, self.failures.post)
 
     def __repr__(self) -> str:
         what = f"stream {self.handle:#x}" if self.handle else "default stream"
@@ -74,16 +62,18 @@ class Stream:
     def synchronize(self) -> None:
         """Wait for all that is queued, callbacks included, and raise the first failure."""
         self.refuse_capture("waiting for a stream")
-        tasks = self.host_tasks()
+        tasks = self.host_tasks.pending()
         self.device.wait(self.handle)
-        wait_for_host(tasks.values())
+        host_tasks.wait(tasks)
         if (error := self.failures.take()) is not None:
             raise error
 
     def query(self) -> bool:
         """Whether all that is queued is done."""
         self.refuse_capture("asking whether a stream is done")
-        return not self.host_tasks() and self.device.stream_done(self.handle)
+        return host_tasks.are_done(self.host_tasks.pending()) and self.device.stream_done(
+            self.handle
+        )
 
     @contextmanager
     def auto_synchronize(self) -> Iterator[Stream]:
@@ -94,7 +84,7 @@ class Stream:
             # Its buffers may be about to go. A failure stays for the next wait.
             if not self.capturing:
                 self.device.wait(self.handle)
-                wait_for_host(self.host_tasks().values())
+                host_tasks.wait(self.host_tasks.pending())
             raise
         self.synchronize()
 
@@ -103,7 +93,7 @@ class Stream:
         earlier = find_stream(other)
         if earlier is not self and self.may_follow(earlier.capturing, earlier.graph):
             self.device.order_after(self.handle, earlier.handle, earlier.device)
-            self.follow(earlier.graph, earlier.host_tasks())
+            self.follow(earlier.graph, earlier.host_tasks.pending())
 
     def add_callback(self, callback: Callable[[Stream, int, Any], object], arg: Any = None) -> None:
         """Call `callback(stream, status, arg)` on another thread when what is queued now is done.
@@ -119,7 +109,8 @@ class Stream:
                 self.failures.post(fault)
             callback(self, 0 if fault is None else getattr(fault, "code", 999), arg)
 
-        self._after_queued_work("a callback", call)
+        self.refuse_capture("a callback")
+        self.host_tasks.submit(call)
 
     def async_done(self) -> Future[Stream]:
         """A future, which can be awaited, of this stream when what is queued now is done."""
@@ -155,51 +146,9 @@ class Stream:
                     self.failures.post(error)
                 future.set_exception(error)
 
-        self._after_queued_work("a future", settle)
+        self.refuse_capture("a future")
+        self.host_tasks.submit(settle)
         return future
-
-    def _after_queued_work(self, what: str, act: Callable[[BaseException | None], None]) -> None:
-        """Call `act` with the device's fault, or None."""
-        self.refuse_capture(what)
-        device = self.device
-        event = device.create_event(sleeping=True)
-
-        def work() -> None:
-            _in_host_task.flag = True
-            # This picks the callback's device. The stream's is the one that it would expect.
-            local.device, local.stream = device, None
-            try:
-                fault = _fault_before(device, event)
-                for other in earlier:
-                    other.wait()
-                act(fault)
-            except BaseException as error:
-                self.failures.post(error)
-            finally:
-                _in_host_task.flag = False
-                device.destroy_event(event)
-
-        with _lock:
-            try:
-                device.record_event(event, self.handle)
-            except BaseException:
-                device.destroy_event(event)
-                raise
-            earlier = list(self.host_tasks().values())
-            self._host_tasks[self._worker] = task = Task(work)
-            for worker, (_, last) in _last_host_tasks.copy().items():
-                if last.done():
-                    del _last_host_tasks[worker]
-            _last_host_tasks[self._worker] = device, task
-            self._worker.submit(task)
-
-    def host_tasks(self) -> dict[Worker, Task]:
-        """The host's work that a wait for this stream must include."""
-        if not self._host_tasks:
-            return {}
-        with _lock:
-            self._host_tasks = {k: task for k, task in self._host_tasks.items() if not task.done()}
-            return self._host_tasks.copy()
 
     def may_follow(self, captured: bool, graph: Graph | None) -> bool:
         """Whether to wait for a point on another stream, which may be in a capture."""
@@ -208,15 +157,11 @@ class Stream:
         # What ran before a capture began is done by then, and is no part of the graph.
         return captured or not self.capturing
 
-    def follow(self, graph: Graph | None, tasks: dict[Worker, Task]) -> None:
+    def follow(self, graph: Graph | None, pending: host_tasks.Pending) -> None:
         """Note that the device was told to wait for a point on another stream."""
         if graph is not None:
             graph.include(self)
-        with _lock:
-            for worker, task in tasks.items():
-                known = self._host_tasks.get(worker)
-                if known is None or known.number < task.number:
-                    self._host_tasks[worker] = task
+        self.host_tasks.inherit(pending)
 
     def mailbox_address(self) -> int:
         """Where kernels on this stream report. It changes only during a capture of ours."""
@@ -244,14 +189,6 @@ class Stream:
             self.graph.keep(objects)
 
 
-def _fault_before(device: Device, event: int) -> BaseException | None:
-    try:
-        device.wait_event(event)
-    except Exception as error:
-        return error.with_traceback(None)
-    return None
-
-
 def _fulfil(future: Future[Any], finish: Callable[[], Any] | None) -> BaseException | None:
     try:
         result = None if finish is None else finish()
@@ -259,13 +196,6 @@ def _fulfil(future: Future[Any], finish: Callable[[], Any] | None) -> BaseExcept
         return error
     future.set_result(result)
     return None
-
-
-def wait_for_host(tasks: Iterable[Task]) -> None:
-    # A callback that waited for callbacks could be waiting for itself.
-    if not getattr(_in_host_task, "flag", False):
-        for task in tasks:
-            task.wait()
 
 
 def stream(priority: int = 0) -> Stream:
@@ -303,8 +233,8 @@ def legacy_default_stream() -> Stream:
 def per_thread_default_stream() -> Stream:
     """A stream of this thread's own on the current device, the same at each call."""
     device = get_current_device()
-    own = vars(local).setdefault("own_streams", {})
-    return own.get(device) or own.setdefault(device, new_stream(device, blocking=True))  # type: ignore[no-any-return]
+    own: dict[Device, Stream] = vars(local).setdefault("own_streams", {})
+    return own.get(device) or own.setdefault(device, new_stream(device, blocking=True))
 
 
 def external_stream(ptr: Any) -> Stream:
@@ -383,8 +313,8 @@ def synchronize_device(device: Device) -> None:
             "the device cannot be waited for while a graph is being captured on it; "
             "wait before or after the capture, or in another thread, for one stream"
         )
-    tasks = [task for owner, task in _last_host_tasks.copy().values() if owner is device]
+    tasks = host_tasks.pending_on(device)
     device.wait(None)
-    wait_for_host(tasks)
+    host_tasks.wait(tasks)
     if (error := failures.take_first_failure(device)) is not None:
         raise error

@@ -163,7 +163,7 @@ class CpuFunction(Function):
 
     def __init__(self, device: CpuDevice, compiled: Any) -> None:
         self.device = device
-        self.cooperative = getattr(compiled.effects, "cooperative", False)
+        self.cooperative = compiled.effects.cooperative
         self._program = CpuProgram(compiled)
         self._static_shared_bytes: int = compiled.effects.static_shared_bytes
 

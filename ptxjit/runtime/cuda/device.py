@@ -85,9 +85,7 @@ class CudaDevice(Device):
     def load(self, compiled: Loadable) -> Function:
         module = CudaModule(self, compiled.code)
         effects = compiled.effects
-        return CudaFunction(
-            module, compiled.symbol, effects.reports, getattr(effects, "cooperative", False)
-        )
+        return CudaFunction(module, compiled.symbol, effects.reports, effects.cooperative)
 
     def activate(self) -> int:
         return self.primary.make_current()

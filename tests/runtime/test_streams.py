@@ -1,0 +1,319 @@
+"""Streams, events, callbacks and futures. Order is tested by holding streams up, never by time."""
+
+import asyncio
+import concurrent.futures
+import ctypes
+import pickle
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from support import BACKEND
+
+import ptxjit
+
+
+@ptxjit.jit
+def append_digit(number, digit):
+    number[0] = number[0] * 10 + digit
+
+
+@ptxjit.jit
+def require(ok):
+    if not ok:
+        raise ValueError("not ok")
+
+
+@pytest.fixture
+def number():
+    """It is 0. Loading and allocating may wait for the device, so they are done first."""
+    array = ptxjit.to_device(np.zeros(1, np.int64))
+    for digit in range(4):
+        append_digit[1, 1](array, digit)
+    array.copy_to_device(np.zeros(1, np.int64))
+    ptxjit.synchronize()
+    return array
+
+
+@contextmanager
+def held_up(stream):
+    """Nothing on `stream` runs until the block ends, or for 20 seconds."""
+    device = stream.device
+    if BACKEND == "cpu":
+        gate = threading.Event()
+        device.enqueue(stream.handle, gate.wait)
+        release = gate.set
+    else:
+        from cuda.bindings import driver
+
+        flag = ctypes.c_uint32.from_address(device.allocate_host(4))
+        flag.value = 0
+        device.primary.call(driver.cuStreamWaitValue32, stream.handle, ctypes.addressof(flag), 1, 0)
+
+        def release():
+            flag.value = 1
+
+    rescue = threading.Timer(20, release)
+    rescue.start()
+    try:
+        yield
+    finally:
+        release()
+        rescue.cancel()
+
+
+def test_a_launch_returns_before_it_runs(number):
+    stream = ptxjit.stream()
+    with held_up(stream):
+        for digit in 1, 2, 3:
+            append_digit[1, 1, stream](number, digit)
+        assert not stream.query()
+    stream.synchronize()
+    assert stream.query()
+    assert number.copy_to_host()[0] == 123
+
+
+def test_the_default_stream_is_ordered_with_the_others(number):
+    first, last = ptxjit.stream(), ptxjit.stream()
+    with held_up(first):
+        append_digit[1, 1, first](number, 1)
+        append_digit[1, 1](number, 2)
+        append_digit[1, 1, last](number, 3)
+        assert not last.query()
+    assert number.copy_to_host()[0] == 123
+
+
+@pytest.mark.cpu  # A GPU may put two streams in one hardware queue.
+def test_streams_do_not_wait_for_each_other(number):
+    slow, quick = ptxjit.stream(), ptxjit.stream()
+    with held_up(slow):
+        append_digit[1, 1, slow](number, 1)
+        append_digit[1, 1, quick](number, 2)
+        quick.synchronize()
+        assert not slow.query()
+    assert number.copy_to_host()[0] == 21
+
+
+@pytest.mark.parametrize("by_event", [False, True])
+def test_one_stream_waits_for_another(number, by_event):
+    first, second, event = ptxjit.stream(), ptxjit.stream(), ptxjit.event(timing=False)
+    with held_up(first):
+        append_digit[1, 1, first](number, 1)
+        event.record(first)
+        event.wait(second) if by_event else second.wait_for(first)
+        append_digit[1, 1, second](number, 2)
+        assert not event.query() and not second.query()
+    second.synchronize()
+    assert event.query()
+    assert number.copy_to_host()[0] == 12
+
+
+def test_work_outlives_its_stream(number):
+    stream = ptxjit.stream()
+    with held_up(stream):
+        append_digit[1, 1, stream](number, 3)
+    require[1, 1, stream](False)
+    del stream
+    with pytest.raises(ValueError, match="not ok"):
+        ptxjit.synchronize()
+    assert number.copy_to_host()[0] == 3
+
+
+def test_events_measure_time(number):
+    start, middle, end = ptxjit.event(), ptxjit.event(), ptxjit.event()
+    for event in start, middle, end:
+        append_digit[1, 1](number, 1)
+        event.record()
+    whole = ptxjit.event_elapsed_time(start, end)
+    assert whole > 0
+    assert start.elapsed_time(middle) + middle.elapsed_time(end) == pytest.approx(whole, abs=0.1)
+
+
+def test_events_without_a_time_are_refused():
+    recorded, untimed, unrecorded = ptxjit.event(), ptxjit.event(timing=False), ptxjit.event()
+    recorded.record()
+    untimed.record()
+    assert unrecorded.query()
+    unrecorded.wait()
+    unrecorded.synchronize()
+    for other, words in (untimed, "timing=False"), (unrecorded, "recorded"), (1, "an event"):
+        with pytest.raises(ptxjit.PtxjitError, match=words):
+            ptxjit.event_elapsed_time(recorded, other)
+
+
+@pytest.mark.parametrize("wait", ["stream", "event", "device", "block"])
+def test_every_wait_raises_a_failure_once(wait):
+    stream, event = ptxjit.stream(), ptxjit.event()
+    with pytest.raises(ValueError, match="not ok"), stream.auto_synchronize():
+        require[1, 1, stream](False)
+        event.record(stream)
+        if wait != "block":
+            {"stream": stream, "event": event, "device": ptxjit}[wait].synchronize()
+            pytest.fail("the wait did not raise")
+    ptxjit.synchronize()
+
+
+def test_a_failure_stays_on_its_stream():
+    good, bad = ptxjit.stream(), ptxjit.stream()
+    require[1, 1, bad](False)
+    bad.wait_for(good)
+    good.wait_for(bad)
+    good.synchronize()
+    with pytest.raises(ValueError, match="not ok"):
+        bad.synchronize()
+
+
+def test_callbacks_run_in_order_after_the_work_and_may_use_the_device(number):
+    stream, seen = ptxjit.stream(), []
+
+    def read(stream, status, label):
+        seen.append((stream, status, label, number.copy_to_host()[0], threading.current_thread()))
+        stream.async_done().result(timeout=20)
+        ptxjit.synchronize()
+
+    with held_up(stream):
+        append_digit[1, 1, stream](number, 2)
+        stream.add_callback(read, "first")
+        stream.add_callback(read, "second")
+        assert not seen
+    stream.synchronize()
+    assert [each[:4] for each in seen] == [(stream, 0, "first", 2), (stream, 0, "second", 2)]
+    assert seen[0][4] is not threading.current_thread()
+
+
+@pytest.mark.parametrize("wait", ["stream", "event", "device", "follower", "default"])
+def test_every_wait_includes_callbacks(wait):
+    stream, follower, event = ptxjit.stream(), ptxjit.stream(), ptxjit.event()
+    waiter = {
+        "stream": stream,
+        "event": event,
+        "device": ptxjit,
+        "follower": follower,
+        "default": ptxjit.default_stream(),
+    }[wait]
+    gate, seen = threading.Event(), []
+    stream.add_callback(lambda *_: seen.append(gate.wait(20)))
+    event.record(stream)
+    event.wait(follower)
+    assert waiter is ptxjit or not waiter.query()
+    threading.Timer(0.02, gate.set).start()
+    waiter.synchronize()
+    assert seen == [True]
+
+
+def test_a_callbacks_error_is_raised_by_the_next_wait():
+    stream, seen = ptxjit.stream(), []
+    stream.add_callback(lambda *_: 1 / 0)
+    stream.add_callback(lambda *_: seen.append(True))
+    with pytest.raises(ZeroDivisionError):
+        stream.synchronize()
+    assert seen
+
+
+def test_a_streams_future_is_a_standard_one_and_can_be_awaited(number):
+    stream = ptxjit.stream()
+    with held_up(stream):
+        future = stream.async_done()
+        assert isinstance(future, concurrent.futures.Future)
+        assert not future.cancel()
+        with pytest.raises(TimeoutError):
+            future.result(timeout=0.01)
+    assert concurrent.futures.wait([future]).done == {future}
+
+    async def both():
+        return await asyncio.gather(future, stream.async_done())
+
+    assert asyncio.run(both()) == [stream, stream]
+
+
+def test_a_future_takes_the_failure_before_it():
+    stream = ptxjit.stream()
+    require[1, 1, stream](False)
+
+    async def wait():
+        await stream.async_done()
+
+    with pytest.raises(ValueError, match="not ok"):
+        asyncio.run(wait())
+    stream.synchronize()
+
+
+def test_the_failure_of_a_dropped_future_is_not_lost():
+    stream = ptxjit.stream()
+    require[1, 1, stream](False)
+    stream.async_done()
+    with pytest.raises(ValueError, match="not ok"):
+        stream.synchronize()
+
+
+def test_handles_and_stream_objects_of_other_libraries(number):
+    stream = ptxjit.stream(priority=-1)
+
+    class Foreign:
+        def __cuda_stream__(self):
+            return 0, stream.handle
+
+    assert ptxjit.external_stream(int(stream)) is stream
+    assert ptxjit.external_stream(Foreign()) is stream
+    assert ptxjit.external_stream(1) is ptxjit.default_stream()
+    append_digit[1, 1, Foreign()](number, 1)
+    assert number.copy_to_host()[0] == 1
+
+
+def test_each_thread_has_a_per_thread_stream():
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        theirs = pool.submit(ptxjit.per_thread_default_stream).result()
+    assert ptxjit.per_thread_default_stream() is ptxjit.per_thread_default_stream() is not theirs
+
+
+def test_what_is_no_stream_is_refused(number):
+    for bad in 7, "stream", 0.0, False:
+        with pytest.raises(TypeError, match="expected a stream"):
+            append_digit[1, 1, bad](number, 1)
+    for bad in -1, 7, 2**64:
+        with pytest.raises(ValueError, match="not the handle"):
+            ptxjit.external_stream(bad)
+    with pytest.raises(TypeError, match="callable"):
+        ptxjit.stream().add_callback(None)
+    with pytest.raises(TypeError, match="its process"):
+        pickle.dumps(ptxjit.stream())
+
+
+def test_many_threads_compile_and_launch_at_once():
+    @ptxjit.jit
+    def count(total, step):
+        total[0] += step
+
+    def work(index):
+        stream = ptxjit.stream() if index % 2 else ptxjit.default_stream()
+        total = ptxjit.to_device(np.zeros(1, [np.int32, np.float64][index // 4]), stream)
+        barrier.wait()
+        for _ in range(100):
+            count[1, 1, stream](total, index)
+        stream.async_done().result()
+        return total.copy_to_host()[0]
+
+    barrier = threading.Barrier(8, timeout=60)
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(8))) == [100 * index for index in range(8)]
+
+
+@pytest.mark.gpu
+def test_streams_of_pytorch_and_cupy(number):
+    torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
+    from cuda.bindings import driver
+
+    raw = ptxjit.stream()
+    for theirs, handle in [
+        (side := torch.cuda.Stream(), side.cuda_stream),
+        (other := cupy.cuda.Stream(non_blocking=True), other.ptr),
+        (driver.CUstream(raw.handle), raw.handle),
+        (torch.cuda.default_stream(), 0),
+        (cupy.cuda.Stream.null, 0),
+    ]:
+        ours = ptxjit.external_stream(theirs)
+        assert ours.handle == handle
+        append_digit[1, 1, theirs](number, 1)
+        ours.async_done().result()
+    assert number.copy_to_host()[0] == 11111
