@@ -1,41 +1,208 @@
-"""Indivisible updates of one element of a global or shared array. Each returns the old value."""
+"""Indivisible accesses to one element of a global or shared array.
+
+Each update returns the value before it. None orders other memory: that takes a `threadfence`.
+"""
 
 from typing import Any
 
-from ptxjit import types
 from ptxjit.errors import TypingError
 from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.ir.nodes import Node, Op
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node, const
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value, scalar
-from ptxjit.intrinsics.declare import AnyArray, Real, intrinsic
+from ptxjit.intrinsics.declare import AnyArray, AnyNumber, Real, intrinsic
 from ptxjit.intrinsics.indexing import element_address, index_items
-from ptxjit.lowering.code import Code, Operand
-from ptxjit.lowering.target import lowers
-
-ATOMIC = Op("atomic", reads=True, writes=True, communicates=True)  # attr: LLVM's `atomicrmw` op
-
-_ADDABLE = (types.int32, types.int64, types.uint32, types.uint64, types.float32, types.float64)
+from ptxjit.lowering.atomics import ATOMIC, ATOMIC_LOAD, ATOMIC_STORE, COMPARE_AND_SWAP
+from ptxjit.types import Number, Space, boolean, int64, integer_type
 
 
 @intrinsic
 def add(ary: Any, idx: Any, val: Any) -> Any:
-    """`ary[idx] += val`, indivisibly. Returns the value before."""
+    """`ary[idx] += val`. The two parts of a complex number are added one after the other.
+
+    On float32 in global memory the hardware takes subnormal numbers for zero.
+    """
 
 
-@overload(add)
-def _(emit: Emitter, ary: AnyArray, idx: Value, val: Real) -> Value:
-    element = ary.type.element
-    if element not in _ADDABLE:
-        raise TypingError(f"`atomic.add()` cannot take an array of {element}", ary.span)
-    address = element_address(emit, ary, index_items(idx))
-    operation = "fadd" if element.is_float else "add"
-    return scalar(
-        emit.op(ATOMIC, element, address, emit.convert(val, element).node, attr=operation)
-    )
+@intrinsic
+def sub(ary: Any, idx: Any, val: Any) -> Any:
+    """`ary[idx] -= val`, which is `add` of `-val`."""
 
 
-@lowers(ATOMIC)
-def _(code: Code, node: Node, address: Operand, value: Operand) -> Operand:
-    scope = code.target.device_scope
-    return code.value(value.type, f"atomicrmw {node.attr} {address}, {value} {scope} monotonic")
+@intrinsic
+def and_(ary: Any, idx: Any, val: Any) -> Any:
+    """`ary[idx] &= val`."""
+
+
+@intrinsic
+def or_(ary: Any, idx: Any, val: Any) -> Any:
+    """`ary[idx] |= val`."""
+
+
+@intrinsic
+def xor(ary: Any, idx: Any, val: Any) -> Any:
+    """`ary[idx] ^= val`."""
+
+
+@intrinsic
+def inc(ary: Any, idx: Any, val: Any) -> Any:
+    """`ary[idx] = 0 if ary[idx] >= val else ary[idx] + 1`, on unsigned integers."""
+
+
+@intrinsic
+def dec(ary: Any, idx: Any, val: Any) -> Any:
+    """`ary[idx] = ary[idx] - 1 if 0 < ary[idx] <= val else val`, on unsigned integers."""
+
+
+@intrinsic
+def exch(ary: Any, idx: Any, val: Any) -> Any:
+    """`ary[idx] = val`."""
+
+
+@intrinsic
+def min(ary: Any, idx: Any, val: Any) -> Any:
+    """Store `val` if it is less than `ary[idx]`. A NaN neither replaces nor is replaced."""
+
+
+@intrinsic
+def max(ary: Any, idx: Any, val: Any) -> Any:
+    """Store `val` if it is greater than `ary[idx]`. A NaN neither replaces nor is replaced."""
+
+
+@intrinsic
+def nanmin(ary: Any, idx: Any, val: Any) -> Any:
+    """As `min`, but any number replaces a NaN in the array."""
+
+
+@intrinsic
+def nanmax(ary: Any, idx: Any, val: Any) -> Any:
+    """As `max`, but any number replaces a NaN in the array."""
+
+
+@intrinsic
+def cas(ary: Any, idx: Any, old: Any, val: Any) -> Any:
+    """Store `val` if `ary[idx]` has the bits of `old`."""
+
+
+@intrinsic
+def compare_and_swap(ary: Any, old: Any, val: Any) -> Any:
+    """`cas` on the first element of an array."""
+
+
+@intrinsic
+def load(ary: Any, idx: Any) -> Any:
+    """`ary[idx]`, read afresh, where other threads may be changing it."""
+
+
+@intrinsic
+def store(ary: Any, idx: Any, val: Any) -> None:
+    """`ary[idx] = val`, where other threads may be reading or changing it."""
+
+
+_KINDS = {
+    "u": "unsigned integers",
+    "biu": "integers",
+    "iufc": "numbers",
+    "biuf": "real numbers",
+}
+
+
+def _element(emit: Emitter, function: Any, ary: Value, idx: Value, kinds: str) -> Node:
+    """The address of `ary[idx]`, if `function` can work on it."""
+    name, element = f"`atomic.{function.__name__}()`", ary.type.element
+    if not (isinstance(element, Number) and element.kind in kinds):
+        raise TypingError(
+            f"{name} needs an array of {_KINDS[kinds]}, but {ary.describe()} holds {element}",
+            at=ary.span,
+        )
+    if ary.type.space in (Space.LOCAL, Space.CONSTANT):
+        raise TypingError(
+            f"{name} needs a global or shared array, "
+            f"but {ary.describe()} is in {ary.type.space.value} memory",
+            at=ary.span,
+        )
+    return element_address(emit, ary, index_items(idx))
+
+
+def _stored_type(ary: Value) -> Any:
+    return integer_type(8, signed=False) if ary.type.element is boolean else ary.type.element
+
+
+def _operand(emit: Emitter, ary: Value, value: Value) -> Node:
+    return emit.cast(emit.convert(value, ary.type.element).node, _stored_type(ary))
+
+
+def _result(emit: Emitter, ary: Value, old: Node) -> Value:
+    return scalar(emit.cast(old, ary.type.element))
+
+
+def _define_update(function: Any, kinds: str, operation: str, on_floats: str = "") -> None:
+    @overload(function)
+    def _(emit: Emitter, ary: AnyArray, idx: Value, val: Real) -> Value:
+        address = _element(emit, function, ary, idx, kinds)
+        operand = _operand(emit, ary, val)
+        attr = on_floats if operand.type.is_float else operation
+        return _result(emit, ary, emit.op(ATOMIC, operand.type, address, operand, attr=attr))
+
+
+_define_update(and_, "biu", "and")
+_define_update(or_, "biu", "or")
+_define_update(xor, "biu", "xor")
+_define_update(inc, "u", "uinc_wrap")
+_define_update(dec, "u", "udec_wrap")
+_define_update(exch, "biuf", "xchg", "xchg")
+_define_update(min, "biuf", "min", "min")
+_define_update(max, "biuf", "max", "max")
+_define_update(nanmin, "biuf", "min", "nanmin")
+_define_update(nanmax, "biuf", "max", "nanmax")
+
+
+def _define_sum(function: Any) -> None:
+    @overload(function)
+    def _(emit: Emitter, ary: AnyArray, idx: Value, val: AnyNumber) -> Value:
+        address = _element(emit, function, ary, idx, "iufc")
+        olds = []
+        for index, part in enumerate(emit.convert(val, ary.type.element).parts):
+            type = part.type
+            if function is sub:
+                part = (
+                    emit.op(ops.NEG, type, part) if type.is_float else emit.binary(ops.SUB, 0, part)
+                )
+            if index:
+                one = const(int64, 1)
+                address = emit.op(ops.ADDRESS, address.type, address, one, one, attr=type.itemsize)
+            olds.append(emit.op(ATOMIC, type, address, part, attr="add"))
+        return Value(ary.type.element, olds)
+
+
+_define_sum(add)
+_define_sum(sub)
+
+
+def _swap(emit: Emitter, function: Any, ary: Value, idx: Value, old: Value, val: Value) -> Value:
+    address = _element(emit, function, ary, idx, "biuf")
+    operands = _operand(emit, ary, old), _operand(emit, ary, val)
+    return _result(emit, ary, emit.op(COMPARE_AND_SWAP, _stored_type(ary), address, *operands))
+
+
+@overload(cas)
+def _(emit: Emitter, ary: AnyArray, idx: Value, old: Real, val: Real) -> Value:
+    return _swap(emit, cas, ary, idx, old, val)
+
+
+@overload(compare_and_swap)
+def _(emit: Emitter, ary: AnyArray, old: Real, val: Real) -> Value:
+    return _swap(emit, compare_and_swap, ary, emit.constant((0,) * ary.type.ndim), old, val)
+
+
+@overload(load)
+def _(emit: Emitter, ary: AnyArray, idx: Value) -> Value:
+    address = _element(emit, load, ary, idx, "biuf")
+    return _result(emit, ary, emit.op(ATOMIC_LOAD, _stored_type(ary), address))
+
+
+@overload(store)
+def _(emit: Emitter, ary: AnyArray, idx: Value, val: Real) -> None:
+    address = _element(emit, store, ary, idx, "biuf")
+    emit.op(ATOMIC_STORE, None, address, _operand(emit, ary, val))

@@ -1,14 +1,21 @@
-"""Barriers across a block."""
+"""Barriers across a block, and fences."""
+
+from typing import Any
 
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import Node, Op
 from ptxjit.frontend.overloads import overload
-from ptxjit.intrinsics.declare import intrinsic
+from ptxjit.frontend.values import Value, scalar
+from ptxjit.intrinsics.declare import Integer, Real, intrinsic
 from ptxjit.lowering import coroutines
-from ptxjit.lowering.code import Code, literal
+from ptxjit.lowering.code import Code, Operand, literal
 from ptxjit.lowering.target import lowers
+from ptxjit.types import int32, uint32
 
 BARRIER = Op("barrier", communicates=True, waits=True)
+COUNTING_BARRIER = Op("counting_barrier", communicates=True, waits=True)  # (predicate)
+FENCE = Op("fence", communicates=True)  # attr: the level of PTX's `membar`
+SLEEP = Op("sleep", communicates=True)  # (nanoseconds)
 
 
 @intrinsic
@@ -31,4 +38,107 @@ def _(code: Code, node: Node) -> None:
 
 @lowers(BARRIER, "cpu")
 def _(code: Code, node: Node) -> None:
-    coroutines.suspend(code, coroutines.AT_BARRIER)
+    coroutines.suspend(code, node, coroutines.AT_BARRIER)
+
+
+@intrinsic
+def syncthreads_count(predicate: Any) -> Any:
+    """`syncthreads()`, which also returns how many of the threads have a true `predicate`."""
+
+
+@intrinsic
+def syncthreads_and(predicate: Any) -> Any:
+    """`syncthreads()`, which also returns 1 if every thread has a true `predicate`, or else 0."""
+
+
+@intrinsic
+def syncthreads_or(predicate: Any) -> Any:
+    """`syncthreads()`, which also returns 1 if any thread has a true `predicate`, or else 0."""
+
+
+def _count(emit: Emitter, predicate: Node) -> Node:
+    return emit.op(COUNTING_BARRIER, int32, predicate, range=(0, 1024))
+
+
+@overload(syncthreads_count)
+def _(emit: Emitter, predicate: Real) -> Value:
+    return scalar(_count(emit, emit.truth(predicate)))
+
+
+@overload(syncthreads_and)
+def _(emit: Emitter, predicate: Real) -> Value:
+    dissenters = _count(emit, emit.invert(emit.truth(predicate)))
+    return scalar(emit.cast(emit.compare(dissenters, "==", 0), int32))
+
+
+@overload(syncthreads_or)
+def _(emit: Emitter, predicate: Real) -> Value:
+    return scalar(emit.cast(emit.compare(_count(emit, emit.truth(predicate)), "!=", 0), int32))
+
+
+@lowers(COUNTING_BARRIER, "cuda")
+def _(code: Code, node: Node, predicate: Operand) -> Operand:
+    name = "llvm.nvvm.barrier.cta.red.popc.aligned.all"
+    return code.call(name, "i32", literal("i32", 0), predicate)
+
+
+@lowers(COUNTING_BARRIER, "cpu")
+def _(code: Code, node: Node, predicate: Operand) -> Operand:
+    count = coroutines.suspend(code, node, coroutines.AT_COUNT, {coroutines.VALUE: predicate})
+    return code.cast("trunc", count, "i32")
+
+
+@intrinsic
+def threadfence() -> None:
+    """Every thread of the device sees this thread's earlier accesses before its later ones."""
+
+
+@intrinsic
+def threadfence_block() -> None:
+    """As `threadfence`, for the threads of this block alone."""
+
+
+@intrinsic
+def threadfence_system() -> None:
+    """As `threadfence`, for the host and other devices too."""
+
+
+def _define_fence(function: Any, level: str) -> None:
+    @overload(function)
+    def _(emit: Emitter) -> None:
+        emit.op(FENCE, None, attr=level)
+
+
+_define_fence(threadfence_block, "cta")
+_define_fence(threadfence, "gl")
+_define_fence(threadfence_system, "sys")
+
+
+@lowers(FENCE, "cuda")
+def _(code: Code, node: Node) -> None:
+    code.call(f"llvm.nvvm.membar.{node.attr}", "void")
+
+
+@lowers(FENCE, "cpu")
+def _(code: Code, node: Node) -> None:
+    # One host thread runs the whole of a block.
+    code.do('fence syncscope("singlethread") seq_cst' if node.attr == "cta" else "fence seq_cst")
+
+
+@intrinsic
+def nanosleep(ns: int) -> None:
+    """Pause this thread for up to twice `ns` nanoseconds, and at most about a millisecond.
+
+    The pause may be nothing, as it is on the CPU back end.
+    """
+
+
+@overload(nanosleep)
+def _(emit: Emitter, ns: Integer) -> None:
+    emit.op(SLEEP, None, emit.cast(ns.node, uint32))
+
+
+@lowers(SLEEP)
+def _(code: Code, node: Node, nanoseconds: Operand) -> None:
+    if code.target.name == "cuda":
+        code.call("llvm.nvvm.nanosleep", "void", nanoseconds)

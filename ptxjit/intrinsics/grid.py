@@ -6,6 +6,7 @@ from typing import Any, cast
 from ptxjit.errors import TypingError
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import Interval, Node
 from ptxjit.frontend.overloads import constant_of, overload
 from ptxjit.frontend.values import Value, scalar, tuple_of
@@ -27,7 +28,11 @@ class Register:
 
 @constant_of(Register)
 def read(emit: Emitter, register: Register) -> Value:
-    return scalar(emit.op(ops.REGISTER, int32, attr=register.name, range=register.range))
+    return scalar(_register(emit, register))
+
+
+def _register(build: Builder, register: Register) -> Node:
+    return build.op(ops.REGISTER, int32, attr=register.name, range=register.range)
 
 
 class Dim3:
@@ -76,6 +81,14 @@ def gridsize(ndim: int) -> Any:
 @overload(gridsize)
 def _(emit: Emitter, ndim: ConstantInt) -> Value:
     return _one_or_tuple(_in_threads(emit, gridDim, ndim))
+
+
+def thread_rank(build: Builder) -> Node:
+    """This thread's position in its block, counting x fastest, as an int32."""
+    x, y, z = (_register(build, each) for each in threadIdx.registers)
+    width, height, _ = (_register(build, each) for each in blockDim.registers)
+    row = build.binary(ops.ADD, build.binary(ops.MUL, z, height), y)
+    return build.binary(ops.ADD, build.binary(ops.MUL, row, width), x)
 
 
 def _axes(emit: Emitter, dim: Dim3, ndim: Value) -> list[Node]:

@@ -10,12 +10,13 @@ from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value, scalar
 from ptxjit.intrinsics.declare import DType, Integer, Real, element_type, intrinsic
 from ptxjit.intrinsics.indexing import index_items
-from ptxjit.lowering.code import Code, Operand, join
+from ptxjit.lowering.code import Code, Operand, join, literal
 from ptxjit.lowering.target import lowers
 from ptxjit.types import Pointer, Space, int64
 
 _POINTER = Pointer(Space.GLOBAL)
 CALL_ADDRESS = Op("call_address", reads=True, writes=True)
+LOWEST_BIT = Op("lowest_bit")
 
 
 @intrinsic
@@ -46,3 +47,18 @@ def _(emit: Emitter, address: Integer, *args: Real) -> Value:
 @lowers(CALL_ADDRESS, "cpu")
 def _(code: Code, node: Node, function: Operand, *args: Operand) -> Operand:
     return code.value("i64", f"call i64 {function.ref}({join(args)})")
+
+
+@intrinsic
+def lowest_bit(word: int) -> Any:
+    """The position of the lowest bit that is set in an int64, or 64."""
+
+
+@overload(lowest_bit)
+def _(emit: Emitter, word: Integer) -> Value:
+    return scalar(emit.op(LOWEST_BIT, int64, emit.cast(word.node, int64), range=(0, 64)))
+
+
+@lowers(LOWEST_BIT, "cpu")
+def _(code: Code, node: Node, word: Operand) -> Operand:
+    return code.call("llvm.cttz.i64", "i64", word, literal("i1", 0))

@@ -6,20 +6,31 @@ The scheduler sets `STATE` to `DONE` before it runs a thread, so a thread that e
 
 from __future__ import annotations
 
+from ptxjit.frontend.ir.nodes import Node
 from ptxjit.lowering.code import Code, Module, Operand, literal
 
-# The words of a thread's record.
-STATE, RESULT = 0, 1
-THREAD_WORDS = 2
+# The words of a thread's record. `SITE` numbers the waiting nodes in the order of the function,
+# `SOURCE` is the lane that a shuffle reads, and `PROGRESS` is set by whatever might end a wait.
+STATE, SITE, MASK, VALUE, SOURCE, RESULT, PROGRESS = range(7)
+THREAD_WORDS = 8
 
-# Its states.
-DONE, AT_BARRIER = 0, 1
+# Its states. Each is a bit, so that an integer can hold a set of them.
+DONE = 0
+NEW, READY, SPINNING, AT_BARRIER, AT_COUNT, AT_GRID = 1, 2, 4, 8, 16, 32
+AT_SYNCWARP, AT_SHUFFLE, AT_BALLOT, AT_MATCH, AT_ACTIVEMASK = 64, 128, 256, 512, 1024
+AT_MASKED = AT_SYNCWARP | AT_SHUFFLE | AT_BALLOT | AT_MATCH
+# Multiples of this are added to tell apart operations of one state, which never meet.
+VARIANT = 2048
 
 FRAME_ALIGNMENT = 128
 THREAD, FRAME = Operand("ptr", "%thread"), Operand("ptr", "%frame")
 EXIT = "exit"  # The label at which a thread leaves, for now or for good.
 
 _NULL, _NO_TOKEN, _FALSE = literal("ptr", "null"), literal("token", "none"), literal("i1", 0)
+
+
+def is_coroutine(code: Code) -> bool:
+    return "thread" in code.context
 
 
 def begin(code: Code) -> None:
@@ -35,12 +46,22 @@ def begin(code: Code) -> None:
     code.store_word(THREAD, RESULT, code.call("llvm.coro.begin", "ptr", token, FRAME))
 
 
-def suspend(code: Code, state: int) -> None:
+def suspend(code: Code, node: Node, state: int, words: dict[int, Operand] | None = None) -> Operand:
+    """Fill in the record, wait for the scheduler, and return the `RESULT` that it leaves."""
     code.store_word(THREAD, STATE, literal("i64", state))
+    code.store_word(THREAD, SITE, literal("i64", code.module.number(node)))
+    for word, value in (words or {}).items():
+        code.store_word(THREAD, word, code.cast("zext", value, "i64"))
     outcome = code.call("llvm.coro.suspend", "i8", _NO_TOKEN, _FALSE)
     resumed = code.fresh("resumed")
     code.do(f"switch {outcome}, label %{EXIT} [i8 0, label %{resumed}]")
     code.start(resumed)
+    return code.load_word(THREAD, RESULT)
+
+
+def note_progress(code: Code, happened: Operand) -> None:
+    before = code.load_word(THREAD, PROGRESS)
+    code.store_word(THREAD, PROGRESS, code.binary("or", before, code.cast("zext", happened, "i64")))
 
 
 def end(code: Code) -> None:

@@ -23,7 +23,8 @@ from ptxjit.options import Options
 from ptxjit.types import Space
 
 # The words of the launch record. The leaves of the kernel's arguments follow, a word each.
-GRID, BLOCK, DYNAMIC_SHARED, MAILBOX, TOKEN, ARGUMENTS = 0, 3, 6, 7, 8, 9
+# The host sets `STOP` to end the launch early.
+GRID, BLOCK, DYNAMIC_SHARED, MAILBOX, TOKEN, STOP, ARGUMENTS = 0, 3, 6, 7, 8, 9, 10
 
 _LAUNCH, _SHARED = Operand("ptr", "%launch"), Operand("ptr", "%shared")
 _LAUNCH_REGISTERS = {
@@ -104,8 +105,8 @@ def _define_thread(
     code.context = {name: Operand(type, f"%{name}") for name, type in _CONTEXT.items()}
     parameters = [*arguments, *code.context.values()]
     if waits:
-        code.context["thread"] = coroutines.THREAD
-        parameters += [coroutines.THREAD, coroutines.FRAME]
+        code.context |= {"thread": coroutines.THREAD, "rank": Operand("i32", "%rank")}
+        parameters += [coroutines.THREAD, coroutines.FRAME, code.context["rank"]]
         coroutines.begin(code)
     body.lower_body(code, function, arguments, lambda code, _: code.target.exit_thread(code))
     code.start(coroutines.EXIT)
@@ -161,9 +162,10 @@ def _define_start(module: Module, arguments: Sequence[Operand]) -> None:
     block, thread = literal("i64", "%block_index"), literal("i64", "%thread_index")
     values = _read_launch(code, arguments)
     _split_index(code, "ctaid", block)
-    _split_index(code, "tid", code.cast("trunc", thread, "i32"))
+    rank = code.cast("trunc", thread, "i32")
+    _split_index(code, "tid", rank)
     records = [coroutines.THREAD, coroutines.FRAME]
-    code.call("thread", "ptr", *values, *(code.context[name] for name in _CONTEXT), *records)
+    code.call("thread", "ptr", *values, *(code.context[name] for name in _CONTEXT), *records, rank)
     code.do("ret void")
     code.finish(
         "start", f"void @start({join([_LAUNCH, _SHARED, *records, block, thread])}) nounwind"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.compiler import Compiled
+from ptxjit.errors import PtxjitError
 from ptxjit.lowering import coroutines
 from ptxjit.runtime.cpu import scheduler
 from ptxjit.runtime.cpu.loader import Library, native
@@ -45,7 +46,9 @@ class CpuProgram(Program):
     def launch(
         self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int
     ) -> None:
-        record = array("Q", [*shape.grid, *shape.block, shape.shared_bytes, mailbox, token, *words])
+        record = array(
+            "Q", [*shape.grid, *shape.block, shape.shared_bytes, mailbox, token, 0, *words]
+        )
         step = -(-shape.blocks // (CORES * _CHUNKS_PER_CORE))
         chunks = iter(range(0, shape.blocks, step))
         work = functools.partial(self._work, shape, record, chunks, step)
@@ -65,19 +68,32 @@ class CpuProgram(Program):
     ) -> None:
         launch = record.buffer_info()[0]
         shared = aligned_bytes(self.effects.static_shared_bytes + shape.shared_bytes)
-        run: Callable[..., int]
         if self.effects.waits:
             records = np.empty((shape.threads, coroutines.THREAD_WORDS), np.int64)
             self.library.function("start", 6)(launch, 0, records.ctypes.data, 0, 0, 0)
             frame_bytes = int(records[0, coroutines.RESULT])
             frame_bytes += -frame_bytes % coroutines.FRAME_ALIGNMENT
             frames = aligned_bytes(frame_bytes * shape.threads)
-            run = functools.partial(
-                native(scheduler.run_blocks),
-                *(self.library.address("start"), self.library.address("resume")),
-                *(records.ctypes.data, frames.ctypes.data, frame_bytes, shape.threads),
+            slot = array(
+                "q",
+                [
+                    self.library.address("start"),
+                    self.library.address("resume"),
+                    launch,
+                    shared.ctypes.data,
+                    records.ctypes.data,
+                    frames.ctypes.data,
+                    frame_bytes,
+                    shape.threads,
+                    0,
+                    0,
+                ],
             )
-        else:
-            run = self.library.function("run", 4)
+            for first in chunks:
+                end = min(first + step, shape.blocks)
+                if native(scheduler.run_blocks)(slot.buffer_info()[0], first, end, coroutines.NEW):
+                    raise PtxjitError("the threads of a block wait for one another for ever")
+            return
+        run = self.library.function("run", 4)
         for first in chunks:
             run(launch, shared.ctypes.data, first, min(first + step, shape.blocks))
