@@ -1,4 +1,4 @@
-"""The warp operations of the IR. On the CPU a lane posts its operands, and the scheduler answers."""
+"""The warp operations of the IR. On the CPU, lanes post operands and the scheduler answers."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ def _(code: Code, node: Node, mask: Operand, word: Operand, operand: Operand) ->
 @lowers(SHUFFLE, "cpu")
 def _(code: Code, node: Node, mask: Operand, word: Operand, operand: Operand) -> Operand:
     state = coroutines.AT_SHUFFLE + VARIANT * _MODES.index(node.attr[0])
-    words = {MASK: mask, VALUE: word, SOURCE: _source_lane(code, *node.attr, operand)}
+    words = {MASK: mask, VALUE: word, SOURCE: _source_lane(code, node.attr[0], node.attr[1], operand)}
     return code.cast("trunc", suspend(code, node, state, words), word.type)
 
 

@@ -87,18 +87,18 @@ def test_compare_and_swap_has_one_winner(dtype):
 
 def test_contended_updates_lose_nothing():
     @ptxjit.jit
-    def summarise(x, extremes, total, small):
+    def summarise(x, extremes, total, small, step):
         i = ptxjit.grid(1)
         atomic.min(extremes, 0, x[i])
         atomic.nanmax(extremes, 1, x[i])
-        atomic.sub(total, (), complex(1, i % 3))
+        atomic.sub(total, (), step[0])
         atomic.add(small, i % 3, 1)
 
     x = np.random.default_rng(0).normal(size=3000).astype(np.float32)
     x[::7] = np.nan
     extremes, total = np.array([np.inf, np.nan], np.float32), np.zeros((), np.complex64)
     small = np.zeros(3, np.uint8)
-    summarise[30, 100](x, extremes, total, small)
+    summarise[30, 100](x, extremes, total, small, np.array([1 + 1j]))
     assert extremes.tolist() == [np.nanmin(x), np.nanmax(x)]
     assert total == -3000 - 3000j
     assert small.tolist() == [1000 % 256] * 3
