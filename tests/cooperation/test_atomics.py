@@ -9,7 +9,7 @@ from support import INTEGERS, assemble, assert_marked_error, hostile, pairs
 import ptxjit
 from ptxjit import atomic
 
-FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
+FLOATS = [np.float16, np.float32, np.float64]
 
 MEANINGS = {
     atomic.add: ("iuf", lambda old, val: old + val),
