@@ -82,7 +82,11 @@ def _(code: Code, node: Node, mask: Operand, word: Operand, operand: Operand) ->
 @lowers(SHUFFLE, "cpu")
 def _(code: Code, node: Node, mask: Operand, word: Operand, operand: Operand) -> Operand:
     state = coroutines.AT_SHUFFLE + VARIANT * _MODES.index(node.attr[0])
-    words = {MASK: mask, VALUE: word, SOURCE: _source_lane(code, node.attr[0], node.attr[1], operand)}
+    words = {
+        MASK: mask,
+        VALUE: word,
+        SOURCE: _source_lane(code, node.attr[0], node.attr[1], operand),
+    }
     return code.cast("trunc", suspend(code, node, state, words), word.type)
 
 
