@@ -9,6 +9,7 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.values import Value
+from ptxjit.intrinsics.tables import known_content
 from ptxjit.records import held_type
 from ptxjit.types import Element, boolean, uint8
 
@@ -41,10 +42,12 @@ def stores(kind: type[Element]) -> Callable[[F], F]:
 def load(emit: Emitter, element: Element, address: Node) -> Value:
     if type(element) in _loaders:
         return _loaders[type(element)](emit, element, address)
-    parts = [
-        emit.cast(emit.op(ops.LOAD, _in_memory(leaf), place, attr=alignment), leaf)
-        for leaf, place, alignment in _leaf_places(emit, element, address)
-    ]
+    parts = []
+    for leaf, place, alignment in _leaf_places(emit, element, address):
+        type_in_memory = _in_memory(leaf)
+        known = known_content(place, type_in_memory)
+        loaded = known or emit.op(ops.LOAD, type_in_memory, place, attr=alignment)
+        parts.append(emit.cast(loaded, leaf))
     return Value(held_type(element), parts)
 
 
