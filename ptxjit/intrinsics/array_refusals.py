@@ -15,7 +15,10 @@ from ptxjit.types import Array
 
 NotArray = Annotated[Value, Accepts("a number", lambda value: not isinstance(value.type, Array))]
 
-_BINARY = "add sub mul truediv floordiv mod pow matmul imatmul lshift rshift and_ or_ xor lt le eq ne gt ge"
+_BINARY = (
+    "add sub mul truediv floordiv mod pow matmul imatmul lshift rshift and_ or_ xor "
+    "lt le eq ne gt ge"
+)
 _IN_PLACE = "iadd isub imul itruediv ifloordiv imod ipow ilshift irshift iand ior ixor"
 _MAKERS = (
     "zeros ones empty full zeros_like ones_like empty_like full_like array arange linspace eye "

@@ -50,6 +50,15 @@ class Resident:
     def __repr__(self) -> str:
         return hex(self.address)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Resident) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[int, int, bool]:
+        return id(self.owner), self.address, self.writable
+
 
 # For each snapshot, by the id of the host array. Holding the array keeps its id taken.
 _seen: weakref.WeakKeyDictionary[Snapshot, dict[int, tuple[object, Table]]]

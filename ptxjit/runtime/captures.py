@@ -32,7 +32,7 @@ _heaps_in_use: set[Device] = set()
 
 @constant_of(DeviceArray)
 def _device_array(emit: Emitter, array: DeviceArray) -> Value:
-    resident = Resident(array, array.address, array.device, array.writable)
+    resident = Resident(array, array.address, array.memory.device, array.writable)
     pointer = emit.op(CAPTURED, Pointer(Space.GLOBAL), attr=resident)
     extents, strides = ([const(int64, n) for n in each] for each in (array.shape, array.strides))
     return arrays.array_value(array.element, array.layout, pointer, extents, strides)
