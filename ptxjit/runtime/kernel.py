@@ -1,4 +1,4 @@
-"""`jit`, and the dispatcher that it returns."""
+"""The dispatcher that `jit` returns: from arguments to a specialisation, and on to a launch."""
 
 from __future__ import annotations
 
@@ -6,26 +6,34 @@ import functools
 import inspect
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from types import FunctionType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ptxjit.compiler import Compiled, type_function
 from ptxjit.errors import ArgumentError, LaunchError, PtxjitWarning
-from ptxjit.frontend.calls import parameters_of, python_function
+from ptxjit.frontend.calls import parameters_of
 from ptxjit.frontend.ir.printing import render
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.translate import parameter_names
 from ptxjit.lowering.gpu import GpuTarget
-from ptxjit.options import PER_FUNCTION, Options
+from ptxjit.options import Options
 from ptxjit.runtime.arguments import Arguments
-from ptxjit.runtime.backend import default_capability
-from ptxjit.runtime.launch import launch
+from ptxjit.runtime.backend import default_capability, get_current_device
+from ptxjit.runtime.device import Device, Function
+from ptxjit.runtime.launch import launch, spawn
 from ptxjit.runtime.launch_shape import LaunchShape
+from ptxjit.runtime.launcher import ForAll, Launcher
 from ptxjit.runtime.specialisation import Launched, Specialisation
-from ptxjit.runtime.streams import as_stream
+from ptxjit.runtime.streams import Stream, as_stream
 from ptxjit.signatures import parse_signature
-from ptxjit.types import Signature, Type
+from ptxjit.types import Number, Signature, Tuple, Type
+
+if TYPE_CHECKING:
+    from ptxjit.runtime.fast.plans import Planned, Repeated
+    from ptxjit.runtime.futures import Future
 
 _RECOMPILES_BEFORE_WARNING = 5
 
@@ -34,61 +42,104 @@ class Kernel:
     """A function under `jit`. Launch it as `kernel[grid, block, stream, shared_bytes](*args)`."""
 
     __name__: str
+    __qualname__: str
 
     def __init__(
-        self, function: FunctionType, signatures: Sequence[Signature], keywords: dict[str, Any]
+        self,
+        function: FunctionType,
+        signatures: Sequence[Signature],
+        options: Options,
+        overrides: Mapping[str, Any],
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.py_func = function
-        self.options = Options.from_keywords(keywords)
-        self.overrides = {
-            name: getattr(self.options, name)
-            for name in PER_FUNCTION
-            if keywords.get(name) is not None
-        }
+        self.options = options
+        self.overrides = overrides  # The options that it keeps when another function calls it.
         self.declared = list(signatures)
+        self._parameters = parameters_of(function)
+        self._names = functools.cache(functools.partial(parameter_names, function))
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
         self._specialisations: dict[tuple[Type, ...], Specialisation] = {}
-        self._latest: Launched | None = None
+        self._retired: list[Function] = []
         self._recompiles = 0
-        for signature in self.declared:
-            self._bind(signature.args, {})
-            if not self.options.device:
-                self._specialise(signature)
+        self._best_blocks: dict[tuple[Device, int], int] = {}
+        # The fast path reads the first of these, and sets the second.
+        self._plans: tuple[Planned, ...] | None = None if options.device else ()
+        self._last: Launched | Repeated | None = None
 
     def __repr__(self) -> str:
         return f"<ptxjit {'device function' if self.options.device else 'kernel'} {self.__name__}>"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """A device function runs as plain Python on the host."""
-        if self.options.device:
-            return self.py_func(*args, **kwargs)
-        name = self.__name__
-        raise LaunchError(
-            f"`{name}` is a kernel, and needs a launch shape: {name}[grid, block](...)"
-        )
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from ptxjit.runtime.pickling import reduce_kernel
 
-    def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
-        if self.options.device:
-            raise LaunchError(f"`{self.__name__}` is a device function, which cannot be launched")
+        return reduce_kernel(self)
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A device function runs as plain Python on the host, with any casts that it declares."""
+        if not self.options.device:
+            name = self.__name__
+            raise LaunchError(
+                f"`{name}` is a kernel, and needs a launch shape: {name}[grid, block](...)"
+            )
+        if not self.declared:
+            return self.py_func(*args, **kwargs)
+        values = self._bind(args, kwargs)
+        signature = self._closest_declared(self._arguments(values))
+        values = list(map(_cast, values, signature.args))
+        first = len(values) - self.py_func.__code__.co_kwonlyargcount
+        keywords = dict(zip(self._names(len(values))[first:], values[first:], strict=True))
+        return _cast(self.py_func(*values[:first], **keywords), signature.return_type)
+
+    def __getitem__(self, configuration: tuple[Any, ...]) -> Launcher:
+        """`kernel[grid, block]`, which may go on with a stream and the bytes of shared memory."""
+        self._refuse_device_function()
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
             raise LaunchError(
                 f"a launch is `{self.__name__}[grid, block]`, which may go on with a stream "
                 f"and the bytes of shared memory, but this is [{configuration!r}]"
             )
-        grid, block, stream, shared_bytes, *_ = *configuration, 0, 0
-        return functools.partial(
-            self._launch, LaunchShape.checked(grid, block, shared_bytes), stream
-        )
+        return Launcher(self, configuration)
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> ForAll:
+        """A launch of at least `ntasks` threads along x, or of none if that is 0.
+
+        Blocks have `tpb` threads, or as many as keep the device fullest. The last block may have
+        threads to spare, so the kernel must check its index.
+        """
+        self._refuse_device_function()
+        return ForAll(self, ntasks, tpb, stream, sharedmem)
 
     @property
     def signatures(self) -> list[tuple[Type, ...]]:
         """The argument types of each specialisation, oldest first."""
         return list(self._specialisations)
 
+    def specialize(self, *args: Any) -> Kernel:
+        """A kernel that is declared for these types, or for those of these example arguments."""
+        signature = Signature(None, self._inspected(args).declared)
+        kernel = Kernel(self.py_func, [signature], self.options, self.overrides)
+        kernel._type_declared()
+        return kernel
+
+    def max_cooperative_grid_blocks(self, blockdim: Any, dynsmemsize: int = 0) -> int:
+        """The most blocks that a launch may have if they wait for one another.
+
+        It is for the types of the latest launch, or the last that were declared.
+        """
+        shape = LaunchShape.checked(1, blockdim, dynsmemsize)
+        program = self._inspected(()).load(get_current_device()).program
+        return program.resident_blocks(shape.threads, shape.shared_bytes)
+
     def inspect_ptx(self, *args: Any, cc: tuple[int, int] | None = None) -> str:
-        """The PTX for these example arguments or types, or with none, for the latest launch.
+        """The PTX of the latest launch, or given example arguments or types, for any like them.
 
         `cc` is the compute capability. It defaults to that of the GPU in use, or else to 9.0.
         """
@@ -102,23 +153,68 @@ class Kernel:
         """The typed IR, with its source lines. The arguments are as for `inspect_ptx`."""
         return render(self._inspected(args).typed)
 
-    def _launch(self, shape: LaunchShape, stream: Any, /, *args: Any, **kwargs: Any) -> None:
-        arguments = self._arguments(args, kwargs)
-        self._latest = launch(self._choose(arguments), shape, as_stream(stream), arguments)
+    @property
+    def _latest(self) -> Launched | None:
+        last = self._last
+        return last if last is None or isinstance(last, Launched) else last.launched()
 
-    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    def _launch(
+        self,
+        launcher: Launcher,
+        shape: LaunchShape,
+        stream: Stream | None,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
         values = self._bind(args, kwargs)
-        return Arguments(
-            values, parameter_names(self.py_func, len(values)), self.options.weak_floats
+        if kwargs and not self.py_func.__code__.co_kwonlyargcount:
+            return launcher(*values)  # The fast path takes no keywords.
+        arguments = self._arguments(values)
+        repeats = self._last is not None
+        self._last = launched = launch(self._choose(arguments), shape, as_stream(stream), arguments)
+        needs_python = (
+            kwargs or arguments.host_arrays or self.options.debug or self.options.sanitize
         )
+        if repeats and not needs_python:
+            self._plan(launched, values, len(args))
+
+    def _spawn(
+        self, shape: LaunchShape, stream: Stream | None, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Future[None]:
+        arguments = self._arguments(self._bind(args, kwargs))
+        self._last, future = spawn(self._choose(arguments), shape, as_stream(stream), arguments)
+        return future
+
+    def _plan(self, launched: Launched, values: Sequence[Any], given: int) -> None:
+        """Let the fast path make launches like this one."""
+        from ptxjit.runtime.fast.install import install
+        from ptxjit.runtime.fast.plans import with_plan
+
+        if (installed := install(Kernel, Launcher)) is None:
+            return
+        with self._lock:
+            # Another thread may have taken a new snapshot since this launch began.
+            if launched.specialisation in self._specialisations.values():
+                watched = None if self.declared else self._snapshot
+                plans = self._plans or ()
+                self._plans = with_plan(plans, installed, launched, values, given, watched)
+
+    def _refuse_device_function(self) -> None:
+        if self.options.device:
+            raise LaunchError(f"`{self.__name__}` is a device function, which cannot be launched")
+
+    def _arguments(self, values: Sequence[Any]) -> Arguments:
+        return Arguments(values, self._names(len(values)), self.options.weak_floats)
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """Every argument in the order of the parameters, defaults included."""
-        parameters = parameters_of(self.py_func)
+        parameters = self._parameters.parameters
+        if not kwargs and len(args) == len(parameters) == self.py_func.__code__.co_argcount:
+            return list(args)
         try:
-            bound = parameters.bind(*args, **kwargs)
+            bound = self._parameters.bind(*args, **kwargs)
         except TypeError as error:
-            wanted = f"{self.__name__}({', '.join(parameters.parameters)})"
+            wanted = f"{self.__name__}({', '.join(parameters)})"
             count = len(args) + len(kwargs)
             raise ArgumentError(
                 f"`{wanted}` was given {count} argument{'s' * (count != 1)}: {error}"
@@ -126,9 +222,19 @@ class Kernel:
         bound.apply_defaults()
         return [*bound.args, *bound.kwargs.values()]
 
+    def _type_declared(self) -> None:
+        """Finds faults, and fixes the globals, where the kernel is defined."""
+        for signature in self.declared:
+            self._bind(signature.args, {})
+            if not self.options.device:
+                self._specialise(signature)
+
     def _choose(self, arguments: Arguments) -> Specialisation:
-        if not self.declared:
-            return self._specialise(Signature(None, arguments.types))
+        if self.declared:
+            return self._specialise(self._closest_declared(arguments))
+        return self._specialise(Signature(None, arguments.types))
+
+    def _closest_declared(self, arguments: Arguments) -> Signature:
         fitting = [each for each in self.declared if arguments.fit(each.args)]
         if not fitting:
             raise ArgumentError(
@@ -140,22 +246,28 @@ class Kernel:
             pairs = zip(signature.args, arguments.types, strict=True)
             return sum(declared.leaves != given.leaves for declared, given in pairs)
 
-        return self._specialise(min(fitting, key=conversions))
+        return min(fitting, key=conversions)
 
     def _specialise(self, signature: Signature) -> Specialisation:
         with self._lock:
             if not self.declared and (name := self._snapshot.rebound()):
                 self._start_afresh(name)
-            if signature.args not in self._specialisations:
+            found = self._specialisations.get(signature.args)
+            if found is None:
                 is_kernel = not self.options.device
                 typed = type_function(
                     self.py_func, signature, self.options, self._snapshot, is_kernel
                 )
-                self._specialisations[signature.args] = Specialisation(typed, self.options)
-            return self._specialisations[signature.args]
+                found = Specialisation(signature.args, typed, self.options)
+                self._specialisations[signature.args] = found
+            return found
 
     def _start_afresh(self, rebound: str) -> None:
         self._recompiles += bool(self._specialisations)
+        for specialisation in self._specialisations.values():
+            # Another library's graph may replay them, without our knowing.
+            self._retired += specialisation.programs()
+        self._plans = self._plans and ()
         self._snapshot = Snapshot()
         self._specialisations = {}
         if self._recompiles == _RECOMPILES_BEFORE_WARNING:
@@ -164,27 +276,28 @@ class Kernel:
                 f"`{self.__name__}` keeps being recompiled, most recently because {rebound} "
                 "was rebound; pass what changes as an argument",
                 PtxjitWarning,
-                stacklevel=5,
+                stacklevel=_frames_to_user(),
             )
 
     def _compiled(self, args: Sequence[Any], cc: tuple[int, int] | None) -> Compiled:
         target = GpuTarget.for_capability(default_capability() if cc is None else cc)
-        if not args and self._latest is not None:
-            return self._latest.compiled_for(target)
+        if not args and (latest := self._latest) is not None:
+            return latest.compiled_for(target)
         return self._inspected(args).compiled_for(target)
 
     def _inspected(self, args: Sequence[Any]) -> Specialisation:
         if len(args) == 1 and _is_signature(args[0]):
             args = parse_signature(args[0]).args
-        if not args and self._latest is not None:
-            return self._latest.specialisation
+        if not args and self._last is not None:
+            return self._last.specialisation
         if not args and self.declared:
             return self._specialise(self.declared[-1])
         if not args and self.py_func.__code__.co_argcount:
             raise ArgumentError(
                 f"`{self.__name__}` has not been launched; give example arguments or their types"
             )
-        examples = self._arguments([None if isinstance(arg, Type) else arg for arg in args], {})
+        values = self._bind([None if isinstance(arg, Type) else arg for arg in args], {})
+        examples = self._arguments(values)
         if not any(isinstance(arg, Type) for arg in args):
             return self._choose(examples)
         types = [
@@ -201,63 +314,18 @@ def _is_signature(value: Any) -> bool:
     return of_types or isinstance(value, str | Signature)
 
 
-@overload
-def jit(
-    func_or_sig: Signature | str | Sequence[Any] | None = None, **options: Any
-) -> Callable[[Callable[..., Any]], Kernel]: ...
-@overload
-def jit(func_or_sig: Callable[..., Any], **options: Any) -> Kernel: ...
-def jit(func_or_sig: Any = None, **options: Any) -> Any:
-    """Make a Python function a kernel, or with `device=True`, a function for kernels to call.
-
-    It is compiled for each set of argument types at the first launch with them. Given a signature
-    or a list of signatures instead of a function, this returns a decorator, and the kernel takes
-    those types alone.
-
-    Options:
-        device: For kernels to call, and not to be launched.
-        fastmath: Allow float arithmetic to be reordered and approximated.
-        fma: Fuse `a * b + c` into one rounding. On by default.
-        weak_floats: Python floats yield to float32, as in NumPy 2. On by default.
-        boundscheck: Check indices. By default the CPU back end does and the GPU does not.
-        debug: Check indices and integer division, and wait for each launch.
-        opt: Optimise. On by default.
-        max_registers: The most registers that a thread may use.
-        launch_bounds: The most threads in a block, or that and the fewest resident blocks.
-        specialize: Compile variants for what is known at the launch. On by default.
-        inline: Accepted for Numba's sake. Calls are inlined whatever it says.
-        lineinfo: Put Python's line numbers in the PTX, for profilers.
-        cache: Keep compiled code on disk. On by default, unless `PTXJIT_CACHE=0`.
-        sanitize: Run on the CPU, and check for races and reads of unwritten memory.
-            On for every kernel with `PTXJIT_SANITIZE=1`.
-    """
-    Options.from_keywords(options)
-    if callable(func_or_sig) and not isinstance(func_or_sig, Type):
-        return _make_kernel(func_or_sig, [], options)
-    written = func_or_sig if isinstance(func_or_sig, list) else [func_or_sig]
-    signatures = [parse_signature(each) for each in written if each is not None]
-    return lambda function: _make_kernel(function, signatures, options)
+def _cast(value: Any, declared: Type | None) -> Any:
+    """Integers come back as Python's, since a kernel does not compute in the narrow types."""
+    if type(declared) is Tuple:
+        return tuple(map(_cast, value, declared.members))
+    if type(declared) is not Number:
+        return value
+    cast = declared(value.item() if isinstance(value, np.integer) else value)
+    return cast.item() if declared.is_integral and isinstance(cast, np.generic) else cast
 
 
-def _make_kernel(function: Any, signatures: list[Signature], options: dict[str, Any]) -> Kernel:
-    found = None if inspect.ismethod(function) else python_function(function)
-    if found is None:
-        raise ArgumentError(f"jit needs a function written in Python, but got {function!r}")
-    return Kernel(found, signatures, options)
-
-
-def compile_ptx(
-    pyfunc: Callable[..., Any], sig: Any, cc: tuple[int, int] | None = None, **options: Any
-) -> tuple[str, Type]:
-    """The PTX of `pyfunc` for a signature, and its return type. Needs no GPU.
-
-    `options` are those of `jit`. With `device=True` the PTX has a `.func` instead of an `.entry`.
-    """
-    signature = parse_signature(sig)
-    inherited = vars(pyfunc.options) if isinstance(pyfunc, Kernel) else {}
-    kernel = _make_kernel(
-        pyfunc, [signature], {k: v for k, v in inherited.items() if v != ()} | options
-    )
-    return_type = kernel._specialise(signature).typed.signature.return_type
-    assert return_type is not None
-    return kernel.inspect_ptx(cc=cc), getattr(return_type, "strong", return_type)
+def _frames_to_user() -> int:
+    frame, count = inspect.currentframe(), 0
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith("ptxjit."):
+        frame, count = frame.f_back, count + 1
+    return count

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ptxjit.errors import InvalidValueError, LaunchError
 from ptxjit.frontend.facts import Launch
-from ptxjit.runtime import layouts
 from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.launch_shape import LaunchShape
@@ -12,49 +13,74 @@ from ptxjit.runtime.specialisation import Launched, Specialisation
 from ptxjit.runtime.streams import Stream
 from ptxjit.runtime.transfers import HostArray
 
+if TYPE_CHECKING:
+    from ptxjit.runtime.futures import Future
+
 
 def launch(
     kernel: Specialisation, shape: LaunchShape, stream: Stream, arguments: Arguments
 ) -> Launched:
-    _check_shape(kernel, shape, stream.device)
-    _mark_written(kernel, arguments)
-    arguments.transfers.upload(stream)
-    known = _describe(kernel, shape, arguments)
-    variant = kernel.variant(stream.device, known)
-    words = known.words
-    if variant.compiled.coarsening != (1, 1, 1):
-        words = [*words, *shape.grid]
-        shape = shape.coarsened(variant.compiled.coarsening)
-    mailbox = stream.mailbox_address() if variant.compiled.effects.reports else 0
-    variant.program.launch(shape, words, stream.handle, mailbox, variant.token)
+    if kernel.options.debug:
+        stream.refuse_capture("a launch with `debug=True`, which waits,")
+    launched = _prepare(kernel, shape, stream, arguments)
+    reports = launched.variant.compiled.effects.reports
+    _queue(launched, stream, stream.mailbox_address() if reports else 0)
     if arguments.host_arrays or kernel.options.debug:
         stream.synchronize()  # Raises before a kernel that failed can change the host's arrays.
         arguments.transfers.download(stream)
-    return Launched(kernel, variant, stream.device, known)
+    return launched
+
+
+def spawn(
+    kernel: Specialisation, shape: LaunchShape, stream: Stream, arguments: Arguments
+) -> tuple[Launched, Future[None]]:
+    stream.refuse_capture("a future")
+    launched = _prepare(kernel, shape, stream, arguments)
+    # With a mailbox of its own, the future holds this kernel's failure and no other's.
+    mailbox = stream.borrow_mailbox()
+    _queue(launched, stream, mailbox.address)
+    return launched, stream.when_done(lambda: arguments.transfers.download(stream), mailbox)
+
+
+def _prepare(
+    kernel: Specialisation, shape: LaunchShape, stream: Stream, arguments: Arguments
+) -> Launched:
+    _check_shape(kernel, shape, stream.device)
+    _mark_written(kernel, arguments)
+    if arguments.host_arrays:
+        stream.refuse_capture("a launch with NumPy arguments")
+    arguments.transfers.upload(stream)
+    known = _describe(kernel, shape, arguments)
+    variant = kernel.variant(stream.device, known)
+    stream.keep(variant, arguments)
+    return Launched(kernel, variant, stream.device, known, shape)
+
+
+def _queue(launched: Launched, stream: Stream, mailbox: int) -> None:
+    variant, shape, words = launched.variant, launched.shape, launched.launch.words
+    if variant.compiled.coarsening != (1, 1, 1):
+        words = [*words, *shape.grid]
+        shape = shape.coarsened(variant.compiled.coarsening)
+    variant.program.launch(shape, words, stream.handle, mailbox, variant.token)
 
 
 def _describe(kernel: Specialisation, shape: LaunchShape, arguments: Arguments) -> Launch:
-    spans = {
-        position: layouts.byte_span(
-            array.address, array.shape, array.strides, array.element.itemsize
-        )
-        for position, _, array in arguments.arrays(kernel.parameters)
-    }
+    spans = arguments.spans(kernel.parameters)
     written = [position for position in kernel.effects.written if position in spans]
     return Launch(arguments.words(kernel.parameters), shape.grid, shape.block, spans, written)
 
 
 def _check_shape(kernel: Specialisation, shape: LaunchShape, device: Device) -> None:
-    shared_bytes = kernel.effects.static_shared_bytes + shape.shared_bytes
-    if shared_bytes > device.max_shared_bytes:
+    if shape.shared_bytes > kernel.max_dynamic_shared_bytes(device):
+        shared_bytes = kernel.effects.static_shared_bytes + shape.shared_bytes
         raise LaunchError(
             f"this launch needs {shared_bytes} bytes of shared memory for each block, "
             f"but {device.name} has {device.max_shared_bytes}"
         )
-    if kernel.options.launch_bounds and shape.threads > kernel.options.launch_bounds[0]:
+    if shape.threads > kernel.max_threads:
         raise LaunchError(
             f"a block of {shape.threads} threads is over the kernel's "
-            f"`launch_bounds` of {kernel.options.launch_bounds[0]}"
+            f"`launch_bounds` of {kernel.max_threads}"
         )
 
 

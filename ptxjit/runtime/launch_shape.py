@@ -24,7 +24,7 @@ class LaunchShape(NamedTuple):
         shape = cls(
             _dims("grid", grid, MAX_GRID),
             _dims("block", block, MAX_BLOCK),
-            _integer("the size of shared memory", shared_bytes),
+            checked_integer("the size of shared memory", shared_bytes),
         )
         if shape.threads > MAX_THREADS_PER_BLOCK:
             raise LaunchError(
@@ -53,7 +53,7 @@ class LaunchShape(NamedTuple):
 def _dims(what: str, given: Any, limits: Dims) -> Dims:
     is_sequence = isinstance(given, tuple | list) or getattr(given, "ndim", 0) == 1
     extents = [
-        _integer(f"each dimension of the {what}", each)
+        checked_integer(f"each dimension of the {what}", each)
         for each in (given if is_sequence else [given])
     ]
     if not 1 <= len(extents) <= 3:
@@ -65,7 +65,7 @@ def _dims(what: str, given: Any, limits: Dims) -> Dims:
     return x, y, z
 
 
-def _integer(what: str, value: Any) -> int:
+def checked_integer(what: str, value: Any) -> int:
     if not isinstance(value, bool):
         try:
             return operator.index(value)

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 from ptxjit.compiler import Compiled
 from ptxjit.frontend.facts import NO_FACTS, Facts, Launch
-from ptxjit.frontend.ir.nodes import Function
+from ptxjit.frontend.ir import nodes
 from ptxjit.frontend.passes.effects import find_effects
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.runtime import mailbox
 from ptxjit.runtime.code_cache import compile_cached
-from ptxjit.runtime.device import Device, Program
+from ptxjit.runtime.device import Device, Function
+from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
 from ptxjit.runtime.variants import choose_facts
+from ptxjit.types import Type
 
 
 @dataclass(frozen=True)
@@ -23,19 +25,37 @@ class Variant:
 
     facts: Facts
     compiled: Compiled
-    program: Program
+    program: Function
     token: int
 
 
 class Specialisation:
-    def __init__(self, typed: Function, options: Options) -> None:
+    def __init__(self, declared: tuple[Type, ...], typed: nodes.Function, options: Options) -> None:
+        self.declared = declared  # `parameters` differ where the host can convert for the kernel.
         self.typed = typed
         self.options = options
         self.parameters = typed.signature.args
         self.effects = find_effects(typed)
+        self.max_threads = (*options.launch_bounds, MAX_THREADS_PER_BLOCK)[0]
         self._lock = threading.RLock()
         self._compiled: dict[tuple[Target, Facts], Compiled] = {}
         self._variants: dict[Device, list[Variant]] = {}
+        self._loaded: dict[tuple[Device, Facts], Variant] = {}
+
+    def max_dynamic_shared_bytes(self, device: Device) -> int:
+        return device.max_shared_bytes - self.effects.static_shared_bytes
+
+    def programs(self) -> list[Function]:
+        return [variant.program for variant in list(self._loaded.values())]
+
+    def load(self, device: Device, facts: Facts = NO_FACTS) -> Variant:
+        """The variant for `facts`, whether or not launches try it."""
+        with self._lock:
+            if (device, facts) not in self._loaded:
+                compiled = self.compiled_for(device.target, facts)
+                program, token = device.load(compiled), mailbox.register(compiled)
+                self._loaded[device, facts] = Variant(facts, compiled, program, token)
+            return self._loaded[device, facts]
 
     def compiled_for(self, target: Target, facts: Facts = NO_FACTS) -> Compiled:
         with self._lock:
@@ -58,10 +78,7 @@ class Specialisation:
             earlier = [variant.facts for variant in loaded]
             facts = choose_facts(self.typed, self.options, device.target, launch, earlier)
             assert facts.hold(launch)
-            compiled = self.compiled_for(device.target, facts)
-            loaded.append(
-                Variant(facts, compiled, device.load(compiled), mailbox.register(compiled))
-            )
+            loaded.append(self.load(device, facts))
             return loaded[-1]
 
 
@@ -73,6 +90,7 @@ class Launched:
     variant: Variant
     device: Device
     launch: Launch
+    shape: LaunchShape  # As the user gave it.
 
     def compiled_for(self, target: Target) -> Compiled:
         """What ran, or if that was on the CPU, what `target` would have been given."""

@@ -1,0 +1,214 @@
+"""Turns a launch that succeeded into a plan, by which the stub makes others like it."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import functools
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ptxjit.frontend.facts import NO_FACTS, Facts
+from ptxjit.frontend.snapshot import MISSING, Snapshot
+from ptxjit.runtime.device import Program
+from ptxjit.runtime.fast import stub
+from ptxjit.runtime.fast.install import Installed, address_of
+from ptxjit.runtime.fast.steps import NoPlan, Steps
+from ptxjit.runtime.fast.tables import (
+    Choice,
+    Guard,
+    Pair,
+    Plan,
+    Scratch,
+    Shape,
+    Tables,
+    Watch,
+    packed,
+    row,
+)
+from ptxjit.runtime.launch_shape import LaunchShape
+from ptxjit.runtime.specialisation import Launched, Variant
+from ptxjit.types import int64
+
+MAX_PLANS = 16  # A launch tries them in turn.
+_MORE_WORDS = 5  # The user's grid, the mailbox and the token.
+
+
+class Planned(NamedTuple):
+    table: bytes  # Its `Plan`. The stub looks for it here, first.
+    pattern: object
+    variants: int
+    tables: Tables
+
+
+class Repeated:
+    """The latest launch that the stub made of one variant by one plan."""
+
+    def __init__(self, model: Launched, variant: Variant, width: int) -> None:
+        self.specialisation = model.specialisation
+        self.variant = variant
+        self.scratch = array("Q", bytes(8 * Scratch.OBJECTS * width))
+        self._model = model
+        self._width = width
+
+    def launched(self) -> Launched:
+        flat, model = self.scratch.tolist(), self._model.launch
+        sizes, words, starts, spans = (
+            flat[line * self._width :]
+            for line in (Scratch.SHAPE, Scratch.WORDS, Scratch.STARTS, Scratch.SIZES)
+        )
+        shape = _shape(sizes)
+        launch = model._replace(
+            words=words[: len(model.words)],
+            grid=shape.grid,
+            block=shape.block,
+            spans={at: (starts[at], starts[at] + spans[at]) for at in model.spans},
+        )
+        return Launched(self.specialisation, self.variant, self._model.device, launch, shape)
+
+
+def with_plan(
+    plans: tuple[Planned, ...],
+    installed: Installed,
+    model: Launched,
+    values: Sequence[Any],
+    given: int,
+    snapshot: Snapshot | None,
+) -> tuple[Planned, ...]:
+    """`plans`, and one for launches like `model`. Its `values` past `given` are defaults."""
+    kernel, device, tables = model.specialisation, model.device, Tables()
+    variants = kernel.variants(device)
+    try:
+        steps = Steps(values, kernel.parameters, kernel.options.weak_floats, tables)
+        pattern = kernel, device, given, steps.pattern
+        if any(plan.pattern == pattern and plan.variants == len(variants) for plan in plans):
+            return plans
+        if len(steps.libraries) > 1:
+            raise NoPlan
+        width = max(len(Shape), len(steps.rows), len(model.launch.words) + _MORE_WORDS)
+        launchers = [_launcher(installed, model, variant, tables) for variant in variants]
+        choices = [
+            _choice(model, variant, launcher.function, width, tables)
+            for variant, launcher in zip(variants, launchers, strict=True)
+        ]
+        if len({launcher._replace(function=0) for launcher in launchers}) > 1:
+            raise NoPlan
+    except NoPlan:
+        return plans
+    launch = model.launch
+    pairs = [
+        row(Pair, WRITTEN=written, OTHER=other)
+        for written in launch.written
+        for other in launch.spans
+        if other != written
+    ]
+    table = row(
+        Plan,
+        GIVEN=given,
+        DEFAULTS=tables.id(tuple(values[given:])),
+        WIDTH=width,
+        WORDS=tables.rows([[word] for word in launch.words]),
+        STEPS=tables.rows(steps.rows),
+        WATCHES=tables.rows([] if snapshot is None else list(_watches(snapshot, tables))),
+        SNAPSHOT=tables.id(snapshot),
+        PAIRS=tables.rows(pairs),
+        CHOICES=tables.rows(choices),
+        DEVICE=tables.id(device),
+        LIBRARY_STREAM=next((tables.id(library.stream) for library in steps.libraries), 0),
+        LAUNCH=launchers[0].launch,
+        GET_CONTEXT=launchers[0].get_context,
+        CONTEXT=launchers[0].context,
+    )
+    others = [plan for plan in plans if plan.pattern != pattern]
+    return (Planned(packed(table), pattern, len(variants), tables), *others)[:MAX_PLANS]
+
+
+def _watches(snapshot: Snapshot, tables: Tables) -> Iterator[list[int]]:
+    for is_item, entries in ((True, snapshot.items), (False, snapshot.attributes)):
+        for holder, name, value in list(entries.values()):
+            yield row(
+                Watch,
+                IS_ITEM=is_item,
+                HOLDER=tables.id(holder),
+                NAME=tables.id(name),
+                VALUE=0 if value is MISSING else tables.id(value),
+            )
+
+
+def _choice(
+    model: Launched, variant: Variant, function: int, width: int, tables: Tables
+) -> list[int]:
+    kernel, owner = model.specialisation, Repeated(model, variant, width)
+    factors = variant.compiled.coarsening
+    return row(
+        Choice,
+        GUARDS=tables.rows(list(_guards(variant.facts, width))),
+        OWNER=tables.id(owner),
+        COPY=tables.address(owner.scratch),
+        MAX_THREADS=min(variant.program.max_threads, kernel.max_threads),
+        MAX_SHARED_BYTES=kernel.max_dynamic_shared_bytes(model.device),
+        COARSENED=factors != (1, 1, 1),
+        FACTOR_X=factors[0],
+        FACTOR_Y=factors[1],
+        FACTOR_Z=factors[2],
+        REPORTS=variant.compiled.effects.reports,
+        TOKEN=variant.token,
+        FUNCTION=function,
+    )
+
+
+def _guards(facts: Facts, width: int) -> Iterator[list[int]]:
+    """These must pass exactly when `facts.hold` does."""
+
+    def guard(line: Scratch, index: int, low: int, high: int, multiple: int = 1) -> list[int]:
+        low, high = max(low, int64.min), min(high, int64.max)
+        return row(Guard, INDEX=line * width + index, LOW=low, HIGH=high, MASK=multiple - 1)
+
+    known = "words", "span_limits", "disjoint", "block", "max_grid", "blocks"
+    if dataclasses.replace(facts, **{name: getattr(NO_FACTS, name) for name in known}) != NO_FACTS:
+        raise NoPlan
+    for bound in facts.words:
+        yield guard(Scratch.WORDS, *bound)
+    for position, limit in facts.span_limits:
+        yield guard(Scratch.SIZES, position, 0, limit)
+    if facts.disjoint:
+        yield guard(Scratch.SHAPE, Shape.DISJOINT, 1, 1)
+    for axis, extent in enumerate(facts.block or ()):
+        yield guard(Scratch.SHAPE, Shape.BLOCK_X + axis, extent, extent)
+    for axis, most in enumerate(facts.max_grid or ()):
+        yield guard(Scratch.SHAPE, Shape.GRID_X + axis, 0, most)
+    if facts.blocks is not None:
+        yield guard(Scratch.SHAPE, Shape.BLOCKS, *facts.blocks)
+
+
+class _Launcher(NamedTuple):
+    launch: int
+    function: int
+    get_context: int = 0
+    context: int = 0
+
+
+def _launcher(installed: Installed, model: Launched, variant: Variant, tables: Tables) -> _Launcher:
+    if (native := variant.program.native()) is not None:
+        return _Launcher(*native)
+    count = len(model.launch.words) + 3 * (variant.compiled.coarsening != (1, 1, 1))
+    target = functools.partial(
+        _launch_program, variant.program, count, variant.compiled.effects.reports
+    )
+    function = tables.address(array("q", [installed.table, tables.id(target)]))
+    return _Launcher(address_of(stub.launch_in_python), function)
+
+
+def _launch_program(program: Program, count: int, reports: bool, given: bytes) -> None:
+    """`given` is what cuLaunchKernel would have been, from the grid to the parameters."""
+    *sizes, stream, parameters = memoryview(given).cast("Q")
+    pointers = (ctypes.c_uint64 * (count + 2 * reports)).from_address(parameters)
+    words = [ctypes.c_uint64.from_address(pointer).value for pointer in pointers]
+    mailbox, token = words[count:] or (0, 0)
+    program.launch(_shape(sizes), words[:count], stream, mailbox, token)
+
+
+def _shape(sizes: Sequence[int]) -> LaunchShape:
+    x, y, z, width, height, depth, shared_bytes, *_ = sizes
+    return LaunchShape((x, y, z), (width, height, depth), shared_bytes)

@@ -1,0 +1,120 @@
+"""Works out how the stub reads arguments like those of a launch that succeeded."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptxjit.errors import PtxjitError
+from ptxjit.frontend import composites
+from ptxjit.runtime.argument_kinds import Group, Plain, passed_as
+from ptxjit.runtime.arguments import Arguments
+from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.runtime.fast import records
+from ptxjit.runtime.fast.tables import Action, Step, Tables, packed, row
+from ptxjit.types import Array, Number, Optional, Static, Struct, Type, float32, float64, int64
+
+_FLOAT_CLASSES = float, np.float64, np.float32
+
+
+class NoPlan(Exception):
+    """Only the plain path can pass this argument."""
+
+
+class _Source(NamedTuple):
+    value: Any
+    parameter: Type
+    position: int
+
+
+class Steps:
+    """`pattern` is equal for two launches whose steps do the same."""
+
+    def __init__(
+        self, values: Sequence[Any], parameters: Sequence[Type], weak_floats: bool, tables: Tables
+    ) -> None:
+        self.rows: list[list[int]] = []
+        self.pattern: list[object] = []
+        self.libraries: set[records.Library] = set()
+        self._weak_floats = weak_floats
+        self._tables = tables
+        self._sources: list[_Source] = []
+        self._add_sources(values, parameters, 0)
+        for index, source in enumerate(self._sources):  # A group adds its members to the end.
+            fields = self._step(*source)
+            self.pattern.append((type(source.value), fields["ACTION"], fields.get("EXPECTED")))
+            cls = tables.id(type(source.value))
+            self.rows.append(row(Step, SOURCE=index, CLASS=cls, **fields))
+
+    def _add_sources(self, values: Sequence[Any], types: Sequence[Type], position: int) -> None:
+        starts = itertools.accumulate((len(type.leaves) for type in types), initial=position)
+        self._sources += map(_Source, values, types, starts)
+
+    def _step(self, value: Any, parameter: Type, position: int) -> dict[str, int]:
+        passed = passed_as(value, self._weak_floats)
+        if isinstance(passed, Plain) and isinstance(passed.type, Static):
+            return {"ACTION": Action.SAME, "EXPECTED": self._tables.id(value)}
+        if isinstance(parameter, Optional):
+            # The word that says it is there is the same in every launch of this pattern.
+            parameter, position = parameter.inner, position + 1
+        if isinstance(passed, Group) and isinstance(parameter, Struct):
+            return self._group(value, parameter, position)
+        place = {"POSITION": position, "COUNT": len(parameter.leaves)}
+        if isinstance(passed, Plain):
+            return place | self._plain(value, passed.type, parameter)
+        if isinstance(passed, DeviceArray) and isinstance(parameter, Array):
+            return place | self._array(value, passed)
+        raise NoPlan
+
+    def _group(self, value: Any, parameter: Struct, position: int) -> dict[str, int]:
+        is_tuple = isinstance(value, tuple)
+        if not is_tuple and not composites.is_composite(type(value)):
+            raise NoPlan
+        first, members = len(self._sources), value if is_tuple else _fields(value)
+        self._add_sources(members, parameter.members, position)
+        self.pattern.append(len(members))
+        reader = 0 if is_tuple else self._tables.id(_fields)
+        return {"ACTION": Action.GROUP, "POSITION": first, "COUNT": len(members), "READER": reader}
+
+    def _plain(self, value: Any, given: Type, parameter: Type) -> dict[str, int]:
+        self.pattern.append(given)
+        is_integer = type(value) in (int, bool) or _is_numpy_integer(value)
+        if is_integer and type(parameter) is Number and parameter.is_integral:
+            if int(value) <= int64.max:
+                high = min(parameter.max, int64.max)
+                return {"ACTION": Action.INTEGER, "LOW": parameter.min, "HIGH": high}
+        if type(value) in _FLOAT_CLASSES and parameter.leaves in ((float32,), (float64,)):
+            return {"ACTION": Action.FLOAT32 if parameter is float32 else Action.FLOAT64}
+        reader = functools.partial(_words, given, parameter, self._weak_floats)
+        return {"ACTION": Action.WORDS, "READER": self._tables.id(reader)}
+
+    def _array(self, value: Any, passed: DeviceArray) -> dict[str, int]:
+        reader: Callable[[Any], bytes | None] = records.note_record
+        if passed is not value:
+            if (library := records.library_of(value)) is None:
+                raise NoPlan
+            self.libraries.add(library)
+            reader = library.record
+        action = Action.OUR_ARRAY if passed is value else Action.OTHER_ARRAY
+        kind = records.kind_of(passed)
+        return {"ACTION": action, "READER": self._tables.id(reader), "EXPECTED": kind}
+
+
+def _is_numpy_integer(value: Any) -> bool:
+    return isinstance(value, np.integer) and value.dtype.kind in "iu"
+
+
+def _fields(value: Any) -> tuple[Any, ...]:
+    return tuple(composites.field_values(value))
+
+
+def _words(given: Type, parameter: Type, weak_floats: bool, value: Any) -> bytes | None:
+    try:
+        arguments = Arguments([value], ["value"], weak_floats)
+        return packed(arguments.words([parameter])) if arguments.types == (given,) else None
+    except PtxjitError:
+        return None

@@ -1,0 +1,436 @@
+"""The stub: `kernel[...]` and the call that follows, as functions of CPython's C API.
+
+This is written in the kernel language and compiled for the host, once for all kernels. An object
+is its address. A helper that gives up returns False or 0, with or without an exception set.
+"""
+
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, arg-type"
+
+from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
+from ptxjit.intrinsics.native import call_address, memory_at
+from ptxjit.runtime.fast.tables import (
+    Action,
+    Choice,
+    Env,
+    Guard,
+    Pair,
+    Plan,
+    Record,
+    Scratch,
+    Shape,
+    Step,
+    Watch,
+)
+from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK
+from ptxjit.types import float32, float64, int32, int64
+
+# CPython's objects. Each has its class at the end of the header, and then its own fields.
+_HEADER = object.__basicsize__
+_TUPLE_ITEMS = tuple.__basicsize__
+_BYTES_DATA = bytes.__basicsize__ - 1
+_CONFIGURATION, _KERNEL = 0, 1  # The slots of a `Launcher`, which CPython sorts by name.
+
+_STEP, _WATCH, _PAIR, _CHOICE, _GUARD = map(len, (Step, Watch, Pair, Choice, Guard))
+_SCRATCH_LINES, _SHAPE_WORDS = len(Scratch), len(Shape)
+_ANY_LENGTH = 2**31
+_LAUNCH_ARGUMENTS = 9
+
+
+def subscript(table, args, count, keywords):
+    """`Kernel.__getitem__`"""
+    env = _contents(table)
+    if count == 2 and not keywords:
+        kernel, configuration = _words(args)[0], _words(args)[1]
+        memory = call_address(env[Env.PyMem_Malloc], 8 * _SHAPE_WORDS)
+        if not memory:
+            return call_address(env[Env.PyErr_NoMemory])
+        valid = _read_shape(env, configuration, _words(memory), memory)
+        call_address(env[Env.PyMem_Free], memory)
+        # A device function has None for plans.
+        if valid and (plans := _attribute(env, kernel, Env._plans)) and plans != env[Env.NONE]:
+            launcher = call_address(env[Env.PyType_GenericAlloc], env[Env.LAUNCHER], 0)
+            if launcher:
+                _words(launcher + _HEADER)[_KERNEL] = _hold(env, kernel)
+                _words(launcher + _HEADER)[_CONFIGURATION] = _hold(env, configuration)
+            return launcher
+    return _decline(env, args, count, keywords)
+
+
+def call(table, args, count, keywords):
+    """`Launcher.__call__`"""
+    env = _contents(table)
+    if count and not keywords and _class(_words(args)[0]) == env[Env.LAUNCHER]:
+        launcher = _words(_words(args)[0] + _HEADER)
+        # Python code may run below, and another thread replace the plans meanwhile.
+        plans = _hold(env, _attribute(env, launcher[_KERNEL], Env._plans))
+        result = 0
+        for index in range(_length(plans) if plans and _class(plans) == env[Env.TUPLE] else 0):
+            plan = _contents(_items(_items(plans)[index])[0])
+            if plan[Plan.GIVEN] == count - 1:
+                result = _try_plan(env, plan, launcher, _words(args + 8))
+                if result or call_address(env[Env.PyErr_Occurred]):
+                    break
+        _drop(env, plans)
+        if result:
+            return result
+    return _decline(env, args, count, keywords)
+
+
+def launch_in_python(target, x, y, z, width, height, depth, shared_bytes, stream, pointers, extra):
+    """Stands where cuLaunchKernel does, for a back end whose launch is a Python function.
+
+    `target` leads to the stub's table and that function. Unlike a ctypes callback, this leaves an
+    exception set for the caller, so that Ctrl-C is never lost.
+    """
+    env = _contents(_words(target)[0])
+    state = call_address(env[Env.PyGILState_Ensure])
+    result = 0
+    given = call_address(env[Env.PyBytes_FromStringAndSize], 0, 8 * _LAUNCH_ARGUMENTS)
+    if given:
+        words = _contents(given)
+        words[0], words[1], words[2], words[3], words[4], words[5] = x, y, z, width, height, depth
+        words[6], words[7], words[8] = shared_bytes, stream, pointers
+        result = call_address(env[Env.PyObject_CallOneArg], _words(target)[1], given)
+        _drop(env, given)
+        _drop(env, result)
+    call_address(env[Env.PyGILState_Release], state)
+    return int64(not result)
+
+
+def _decline(env, args, count, keywords):
+    if call_address(env[Env.PyErr_Occurred]):
+        return 0
+    return call_address(env[Env.PyObject_Vectorcall], env[Env.PLAIN], args, count, keywords)
+
+
+def _try_plan(env, plan, launcher, given):
+    width = plan[Plan.WIDTH]
+    memory = call_address(env[Env.PyMem_Malloc], 8 * _SCRATCH_LINES * width)
+    if not memory:
+        return call_address(env[Env.PyErr_NoMemory])
+    scratch = memory_at(memory, (_SCRATCH_LINES, width), int64)
+    for index in range(width):
+        scratch[Scratch.OWNED, index] = 0
+    result = 0
+    configuration = launcher[_CONFIGURATION]
+    if (
+        _read_arguments(env, plan, given, scratch, memory)
+        and _read_shape(env, configuration, _words(memory), memory)
+        and _nothing_rebound(env, plan)
+        and (chosen := _choose(plan, scratch, _words(memory)))
+        and (stream := _stream(env, plan, configuration))
+    ):
+        choice = _words(chosen)
+        if _launch(env, plan, choice, stream, scratch, memory):
+            result = _remember(env, launcher[_KERNEL], choice, _words(memory), width)
+        _drop(env, stream)
+    for index in range(width):
+        _drop(env, scratch[Scratch.OWNED, index])
+    call_address(env[Env.PyMem_Free], memory)
+    return result
+
+
+def _read_shape(env, configuration, shape, memory):
+    """Accepts only what `LaunchShape.checked` does, and only ints and tuples of them."""
+    if not configuration or _class(configuration) != env[Env.TUPLE]:
+        return False
+    count, parts = _length(configuration), _items(configuration)
+    if not 2 <= count <= 4:
+        return False
+    for part in range(2):
+        is_tuple = _class(parts[part]) == env[Env.TUPLE]
+        axes = _length(parts[part]) if is_tuple else 1
+        if not 1 <= axes <= 3:
+            return False
+        product = 1
+        for axis in range(3):
+            extent = 1
+            if axis < axes:
+                extent = _size(env, _items(parts[part])[axis] if is_tuple else parts[part], memory)
+            if not 1 <= extent <= _along(axis, MAX_BLOCK if part else MAX_GRID):
+                return False
+            shape[Shape.GRID_X + 3 * part + axis] = extent
+            product *= extent
+        shape[Shape.BLOCKS + part] = product
+    if count > 2 and not _is_default(env, parts[2]) and _class(parts[2]) != env[Env.STREAM]:
+        return False
+    shape[Shape.SHARED_BYTES] = _size(env, parts[3], memory) if count == 4 else 0
+    return shape[Shape.THREADS] <= MAX_THREADS_PER_BLOCK and shape[Shape.SHARED_BYTES] >= 0
+
+
+def _along(axis, dims):
+    return dims[0] if axis == 0 else dims[1] if axis == 1 else dims[2]
+
+
+def _size(env, value, memory):
+    """-1 for anything but an int of 64 bits."""
+    if _class(value) != env[Env.INT]:
+        return -1
+    return call_address(env[Env.PyLong_AsLongLongAndOverflow], value, memory + 8 * Shape.SPARE)
+
+
+def _is_default(env, stream):
+    return stream == env[Env.NONE] or stream == env[Env.ZERO]
+
+
+def _read_arguments(env, plan, given, scratch, memory):
+    count, defaults = plan[Plan.GIVEN], plan[Plan.DEFAULTS]
+    for index in range(count + _length(defaults)):
+        value = given[index] if index < count else _items(defaults)[index - count]
+        scratch[Scratch.OBJECTS, index] = value
+    for index in range(_count(plan[Plan.WORDS])):
+        scratch[Scratch.WORDS, index] = _row(plan[Plan.WORDS], index, 1)[0]
+    for index in range(_count(plan[Plan.STEPS])):
+        if not _take_step(env, _row(plan[Plan.STEPS], index, _STEP), scratch, memory):
+            return False
+    return True
+
+
+def _take_step(env, step, scratch, memory):
+    action, position = step[Step.ACTION], step[Step.POSITION]
+    value = scratch[Scratch.OBJECTS, step[Step.SOURCE]]
+    if action == Action.SAME:
+        return value == step[Step.EXPECTED]
+    if _class(value) != step[Step.CLASS]:
+        return False
+    if action == Action.INTEGER:
+        overflow = memory + 8 * Shape.SPARE
+        word = call_address(env[Env.PyLong_AsLongLongAndOverflow], value, overflow)
+        scratch[Scratch.WORDS, position] = word
+        return not memory_at(overflow, 1, int32)[0] and step[Step.LOW] <= word <= step[Step.HIGH]
+
+    read = _read_object(env, step, value)
+    scratch[Scratch.OWNED, step[Step.SOURCE]] = read
+    if not read or read == env[Env.NONE]:
+        return False
+    if action == Action.FLOAT64:
+        scratch[Scratch.WORDS, position] = _words(read + _HEADER)[0]
+    elif action == Action.FLOAT32:
+        scratch[Scratch.WORDS, position] = 0
+        low_half = memory_at(_address(memory, scratch, Scratch.WORDS, position), 1, float32)
+        low_half[0] = memory_at(read + _HEADER, 1, float64)[0]
+    elif action == Action.GROUP:
+        if _length(read) != step[Step.COUNT]:
+            return False
+        for index in range(step[Step.COUNT]):
+            scratch[Scratch.OBJECTS, position + index] = _items(read)[index]
+    else:
+        record, first = _contents(read), 0
+        if action != Action.WORDS:
+            if record[Record.KIND] != step[Step.EXPECTED]:
+                return False
+            scratch[Scratch.STARTS, position] = record[Record.POINTER] - record[Record.BELOW]
+            scratch[Scratch.SIZES, position] = record[Record.SIZE]
+            first = int64(Record.POINTER)
+        for index in range(step[Step.COUNT]):
+            scratch[Scratch.WORDS, position + index] = record[first + index]
+    return True
+
+
+def _read_object(env, step, value):
+    """A new reference to the float, the tuple or the bytes that `value` comes to."""
+    action = step[Step.ACTION]
+    if action == Action.FLOAT32 or action == Action.FLOAT64:
+        return call_address(env[Env.PyNumber_Float], value)
+    if action == Action.OUR_ARRAY:
+        record = call_address(env[Env.PyObject_GetAttr], value, env[Env.launch_record])
+        if record != env[Env.NONE]:
+            return record
+        _drop(env, record)
+    if not step[Step.READER]:
+        return _hold(env, value)
+    return call_address(env[Env.PyObject_CallOneArg], step[Step.READER], value)
+
+
+def _nothing_rebound(env, plan):
+    for index in range(_count(plan[Plan.WATCHES])):
+        watch = _row(plan[Plan.WATCHES], index, _WATCH)
+        if watch[Watch.IS_ITEM]:
+            now = call_address(env[Env.PyDict_GetItem], watch[Watch.HOLDER], watch[Watch.NAME])
+        else:
+            now = call_address(env[Env.PyObject_GetAttr], watch[Watch.HOLDER], watch[Watch.NAME])
+            _drop(env, now)
+            if not now:
+                if not int32(call_address(env[Env.PyErr_ExceptionMatches], env[Env.EXCEPTION])):
+                    return False
+                call_address(env[Env.PyErr_Clear])
+        if now != watch[Watch.VALUE]:
+            # Another object may still compile alike, which is for the snapshot to say.
+            name = call_address(env[Env.PyObject_CallOneArg], env[Env.REBOUND], plan[Plan.SNAPSHOT])
+            _drop(env, name)
+            return name == env[Env.NONE]
+    return True
+
+
+def _choose(plan, scratch, flat):
+    """The address of the first choice whose guards hold, if the launch is within its limits."""
+    flat[Shape.DISJOINT] = 1
+    for index in range(_count(plan[Plan.PAIRS])):
+        pair = _row(plan[Plan.PAIRS], index, _PAIR)
+        start, end = _span(scratch, pair[Pair.WRITTEN])
+        other_start, other_end = _span(scratch, pair[Pair.OTHER])
+        if max(start, other_start) < min(end, other_end):
+            flat[Shape.DISJOINT] = 0
+    for index in range(_count(plan[Plan.CHOICES])):
+        choice = _row(plan[Plan.CHOICES], index, _CHOICE)
+        if _guards_hold(choice[Choice.GUARDS], flat):
+            fits = (
+                flat[Shape.THREADS] <= choice[Choice.MAX_THREADS]
+                and flat[Shape.SHARED_BYTES] <= choice[Choice.MAX_SHARED_BYTES]
+            )
+            return _row_address(plan[Plan.CHOICES], index, _CHOICE) if fits else 0
+    return 0
+
+
+def _span(scratch, position):
+    start = scratch[Scratch.STARTS, position]
+    return start, start + scratch[Scratch.SIZES, position]
+
+
+def _guards_hold(guards, flat):
+    for index in range(_count(guards)):
+        guard = _row(guards, index, _GUARD)
+        word = flat[guard[Guard.INDEX]]
+        if not guard[Guard.LOW] <= word <= guard[Guard.HIGH] or word & guard[Guard.MASK]:
+            return False
+    return True
+
+
+def _stream(env, plan, configuration):
+    """A new reference to the stream to launch on."""
+    # The thread has no default stream while launches need Python, as they do during a capture.
+    stream = _attribute(env, env[Env.THREAD_LOCAL], Env.stream)
+    if not stream or stream == env[Env.NONE]:
+        return 0
+    named = _length(configuration) > 2 and not _is_default(env, _items(configuration)[2])
+    if named:
+        stream = _items(configuration)[2]
+    if (
+        _attribute(env, stream, Env.direct) != env[Env.TRUE]
+        or _attribute(env, stream, Env.device) != plan[Plan.DEVICE]
+    ):
+        return 0
+    if not plan[Plan.LIBRARY_STREAM]:
+        return _hold(env, stream)
+    theirs = call_address(
+        env[Env.PyObject_CallOneArg], plan[Plan.LIBRARY_STREAM], plan[Plan.DEVICE]
+    )
+    if theirs == env[Env.NONE] or (named and theirs != stream):
+        _drop(env, theirs)
+        return 0
+    return theirs
+
+
+def _launch(env, plan, choice, stream, scratch, memory):
+    shape, spare = _words(memory), memory + 8 * Shape.SPARE
+    count = _count(plan[Plan.WORDS])
+    x, y, z = shape[Shape.GRID_X], shape[Shape.GRID_Y], shape[Shape.GRID_Z]
+    if choice[Choice.COARSENED]:
+        for axis in range(3):
+            scratch[Scratch.WORDS, count + axis] = shape[Shape.GRID_X + axis]
+        count += 3
+        x = (x - 1) // choice[Choice.FACTOR_X] + 1
+        y = (y - 1) // choice[Choice.FACTOR_Y] + 1
+        z = (z - 1) // choice[Choice.FACTOR_Z] + 1
+    if choice[Choice.REPORTS]:
+        mailbox = call_address(env[Env.PyObject_CallOneArg], env[Env.MAILBOX_OF], stream)
+        if not mailbox:
+            return False
+        scratch[Scratch.WORDS, count] = _size(env, mailbox, memory)
+        scratch[Scratch.WORDS, count + 1] = choice[Choice.TOKEN]
+        count += 2
+        _drop(env, mailbox)
+    for index in range(count):
+        scratch[Scratch.POINTERS, index] = _address(memory, scratch, Scratch.WORDS, index)
+    handle = _attribute(env, stream, Env.handle)
+    if not handle or (handle := _size(env, handle, memory)) < 0:
+        return False
+    # Another library may have made its own context current.
+    if plan[Plan.GET_CONTEXT] and (
+        int32(call_address(plan[Plan.GET_CONTEXT], spare))
+        or shape[Shape.SPARE] != plan[Plan.CONTEXT]
+    ):
+        return False
+    pointers = _address(memory, scratch, Scratch.POINTERS, 0) if count else 0
+    # A launch waits when the queue is full, perhaps for work that needs another Python thread.
+    thread = call_address(env[Env.PyEval_SaveThread])
+    status = call_address(
+        plan[Plan.LAUNCH],
+        choice[Choice.FUNCTION],
+        x,
+        y,
+        z,
+        shape[Shape.BLOCK_X],
+        shape[Shape.BLOCK_Y],
+        shape[Shape.BLOCK_Z],
+        shape[Shape.SHARED_BYTES],
+        handle,
+        pointers,
+        0,
+    )
+    call_address(env[Env.PyEval_RestoreThread], thread)
+    # A launch that the driver refuses does nothing, so the plain path can repeat and explain it.
+    return not int32(status)
+
+
+def _remember(env, kernel, choice, flat, width):
+    copy = _words(choice[Choice.COPY])
+    for index in range(Scratch.OBJECTS * width):
+        copy[index] = flat[index]
+    owner = choice[Choice.OWNER]
+    if int32(call_address(env[Env.PyObject_SetAttr], kernel, env[Env._last], owner)):
+        return 0
+    return _hold(env, owner if env[Env.GIVES_CHOICE] else env[Env.NONE])
+
+
+def _attribute(env, holder, name):
+    """A borrowed reference, so only for an attribute that is stored."""
+    value = call_address(env[Env.PyObject_GetAttr], holder, env[name]) if holder else 0
+    _drop(env, value)
+    return value
+
+
+def _hold(env, value):
+    call_address(env[Env.Py_IncRef], value)
+    return value
+
+
+def _drop(env, value):
+    if value:
+        call_address(env[Env.Py_DecRef], value)
+
+
+def _words(address):
+    return memory_at(address, _ANY_LENGTH, int64)
+
+
+def _class(value):
+    return _words(value + _HEADER - 8)[0]
+
+
+def _length(sequence):
+    return _words(sequence + _HEADER)[0]
+
+
+def _items(sequence):
+    return _words(sequence + _TUPLE_ITEMS)
+
+
+def _contents(data):
+    return _words(data + _BYTES_DATA)
+
+
+def _count(rows):
+    return _words(rows)[0]
+
+
+def _row_address(rows, index, length):
+    return rows + 8 * (1 + index * length)
+
+
+def _row(rows, index, length):
+    return _words(_row_address(rows, index, length))
+
+
+def _address(memory, scratch, line, index):
+    return memory + 8 * (line * scratch.shape[1] + index)

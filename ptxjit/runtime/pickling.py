@@ -1,0 +1,69 @@
+"""Sends kernels to other processes. The function travels, and is compiled where it arrives."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+from typing import TYPE_CHECKING, Any
+
+from ptxjit.errors import SetupError
+
+if TYPE_CHECKING:
+    from ptxjit.runtime.kernel import Kernel
+
+
+def reduce_kernel(kernel: Kernel) -> str | tuple[Any, ...]:
+    """By name if it can be imported, as a function is; otherwise with all that it refers to."""
+    if _can_be_imported(kernel):
+        return kernel.__qualname__
+    try:
+        import cloudpickle  # type: ignore[import-untyped]
+    except ImportError as error:
+        raise SetupError(
+            f"`{kernel.__name__}` cannot be imported by name, so pickling it needs cloudpickle: "
+            "`pip install cloudpickle`"
+        ) from error
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if not isinstance(value, type(kernel)) or _can_be_imported(value):
+                return super().reducer_override(value)
+            # It is made empty and then filled in, since its function may lead back to it.
+            state = value.py_func, value.declared, value.options, value.overrides
+            return _empty, (type(value),), state, None, None, _fill
+
+    file = io.BytesIO()
+    Pickler(file).dump(kernel)
+    return _load, (file.getvalue(),)
+
+
+def _can_be_imported(kernel: Kernel) -> bool:
+    module = kernel.__module__
+    if module in ("__main__", "__mp_main__") or _travels_by_value(module):
+        return False
+    found: Any = sys.modules.get(module)
+    for name in kernel.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is kernel
+
+
+def _travels_by_value(module: str | None) -> bool:
+    """Whether the user has told cloudpickle that the receiver lacks this module."""
+    cloudpickle = sys.modules.get("cloudpickle")
+    packages = cloudpickle.list_registry_pickle_by_value() if cloudpickle else ()
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+def _empty(cls: type[Kernel]) -> Kernel:
+    return cls.__new__(cls)
+
+
+def _fill(kernel: Any, state: tuple[Any, ...]) -> None:
+    kernel.__init__(*state)
+
+
+def _load(data: bytes) -> Any:
+    kernel = pickle.loads(data)
+    kernel._type_declared()
+    return kernel
