@@ -93,10 +93,8 @@ class Kernel:
             return self.py_func(*args, **kwargs)
         values = self._bind(args, kwargs)
         signature = self._closest_declared(self._arguments(values))
-        values = list(map(_cast, values, signature.args))
-        first = len(values) - self.py_func.__code__.co_kwonlyargcount
-        keywords = dict(zip(self._names(len(values))[first:], values[first:], strict=True))
-        return _cast(self.py_func(*values[:first], **keywords), signature.return_type)
+        args, kwargs = self._unbind(tuple(map(_cast, values, signature.args)))
+        return _cast(self.py_func(*args, **kwargs), signature.return_type)
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launcher:
         """`kernel[grid, block]`, which may go on with a stream and the bytes of shared memory."""
@@ -222,10 +220,17 @@ class Kernel:
         bound.apply_defaults()
         return [*bound.args, *bound.kwargs.values()]
 
+    def _unbind(self, values: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call in which each parameter gets its one of `values`."""
+        code = self.py_func.__code__
+        names = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+        first = max(len(values) - len(names), code.co_argcount)
+        return values[:first], dict(zip(names, values[first:], strict=False))
+
     def _type_declared(self) -> None:
         """Finds faults, and fixes the globals, where the kernel is defined."""
         for signature in self.declared:
-            self._bind(signature.args, {})
+            self._bind(*self._unbind(signature.args))
             if not self.options.device:
                 self._specialise(signature)
 

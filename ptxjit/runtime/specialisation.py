@@ -12,6 +12,7 @@ from ptxjit.frontend.passes.effects import find_effects
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.runtime import mailbox
+from ptxjit.runtime.captures import bound_to
 from ptxjit.runtime.code_cache import compile_cached
 from ptxjit.runtime.device import Device, Function
 from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
@@ -52,8 +53,13 @@ class Specialisation:
         """The variant for `facts`, whether or not launches try it."""
         with self._lock:
             if (device, facts) not in self._loaded:
-                compiled = self.compiled_for(device.target, facts)
-                program, token = device.load(compiled), mailbox.register(compiled)
+                bound = bound_to(self.typed, device)
+                if bound is self.typed:
+                    compiled = self.compiled_for(device.target, facts)
+                else:
+                    compiled = compile_cached(bound, device.target, self.options, facts)
+                program = device.load(compiled)
+                token = mailbox.register(compiled) if compiled.effects.reports else 0
                 self._loaded[device, facts] = Variant(facts, compiled, program, token)
             return self._loaded[device, facts]
 
