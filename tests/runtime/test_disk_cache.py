@@ -18,7 +18,6 @@ from ptxjit.frontend.values import scalar
 from ptxjit.lowering import libdevice
 from ptxjit.lowering.code import literal
 from ptxjit.lowering.target import lowers
-from ptxjit.runtime import code_cache
 
 
 @pytest.fixture(autouse=True)
