@@ -14,11 +14,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ptxjit.errors import ArgumentError
 from ptxjit.frontend import composites
-from ptxjit.runtime.arrays import DeviceArray
-from ptxjit.runtime.transfers import HostArray, as_host_array
+from ptxjit.runtime import host_arrays, pinned
+from ptxjit.runtime.arrays import DeviceArray, adopt
+from ptxjit.runtime.exchange import importing
+from ptxjit.runtime.transfers import HostArray
 from ptxjit.scalars import scalar_type
 from ptxjit.types import Static, Tuple, Type
 
@@ -46,11 +49,21 @@ def passed_as(value: Any, weak_floats: bool) -> Passed:
     """The rule for what is known by its protocols, not by its class."""
     if (scalar := scalar_type(value, weak_floats)) is not None:
         return Plain(scalar, value)
+    if value is None or isinstance(value, str | np.dtype | type | Type):
+        return Plain(Static(value))
+    if (on_device := adopt(value, hold=False)) is not None:
+        return on_device
+    if (on_host := importing.host_array(value)) is not None:
+        return _host_array(on_host, importing.why_read_only(value))
     if composites.is_composite(type(value)):
         return _composite(value)
-    if value is None or isinstance(value, str | np.dtype) or callable(value):
+    if callable(value):
         return Plain(Static(value))
-    advice = "; make it an array with `np.array(...)`" * isinstance(value, list)
+    advice = ""
+    if isinstance(value, list | range | set):
+        advice = "; make it an array with `np.array(...)`, or a tuple"
+    elif isinstance(value, dict):
+        advice = "; use a named tuple or a dataclass"
     raise ArgumentError(f"a kernel cannot take a {type(value).__name__}{advice}")
 
 
@@ -61,7 +74,22 @@ def _(value: DeviceArray, weak_floats: bool) -> Passed:
 
 @passed_as.register(np.ndarray)
 def _(value: Any, weak_floats: bool) -> Passed:
-    return HostArray(as_host_array(value))
+    array = host_arrays.plain_array(value)
+    assert array is not None
+    return _host_array(array)
+
+
+@passed_as.register(np.void)
+def _(value: Any, weak_floats: bool) -> Passed:
+    # A record that came from an array is a view of it, and the kernel's writes go there.
+    return HostArray(np.asarray(value), by_reference=True)
+
+
+def _host_array(array: NDArray[Any], why_read_only: str = "") -> Passed:
+    mapped = pinned.device_view(array)
+    passed = HostArray(array) if mapped is None else mapped
+    passed.why_read_only = why_read_only
+    return passed
 
 
 @passed_as.register(tuple)

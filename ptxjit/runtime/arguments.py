@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ptxjit.errors import ArgumentError
+from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.frontend.conversion import accepts_array
-from ptxjit.runtime import layouts
+from ptxjit.runtime import host_arrays, layouts
 from ptxjit.runtime.argument_kinds import Group, Passed, Plain, passed_as
 from ptxjit.runtime.arrays import DeviceArray
-from ptxjit.runtime.transfers import HostArray, Transfers
+from ptxjit.runtime.coverage import Coverage
+from ptxjit.runtime.host_arrays import Region
+from ptxjit.runtime.memory import Lent
+from ptxjit.runtime.ordering import Ordering, names_a_stream
+from ptxjit.runtime.streams import Stream, as_stream
+from ptxjit.runtime.transfers import HostArray, Transfer, Transfers
 from ptxjit.scalars import Scalar, scalar_fits, scalar_words
 from ptxjit.types import Array, Optional, Struct, Type, void
+
+if TYPE_CHECKING:
+    from ptxjit.frontend.ir.nodes import Function
+    from ptxjit.frontend.passes.effects import Effects
+    from ptxjit.runtime.futures import Future
+    from ptxjit.runtime.launch_shape import LaunchShape
+    from ptxjit.runtime.mailbox import Mailbox
 
 ArrayArgument = DeviceArray | HostArray
 
 _WORD = 2**64 - 1
+_WORTH_A_PROOF = 1 << 20  # Uploading fewer bytes is quicker than showing that there is no need.
 
 
 class _Argument(NamedTuple):
@@ -32,12 +45,15 @@ class _Argument(NamedTuple):
             return passed.type_from(tuple(member.type for member in self.members))
         if isinstance(passed, Plain):
             return passed.type
+        if isinstance(passed, HostArray) and passed.by_reference:
+            return passed.element
         return Array(passed.element, len(passed.shape), passed.layout)
 
 
 class Arguments:
     def __init__(self, given: Sequence[Any], names: Sequence[str], weak_floats: bool) -> None:
         self.host_arrays: list[HostArray] = []
+        self._device_arrays: dict[str, DeviceArray] = {}
         self._weak_floats = weak_floats
         self._arguments = [self._prepare(*pair) for pair in zip(names, given, strict=True)]
         # A host array's layout on the device depends on the others that it overlaps.
@@ -47,13 +63,16 @@ class Arguments:
     def _prepare(self, name: str, value: Any) -> _Argument:
         try:
             passed = passed_as(value, self._weak_floats)
-        except ArgumentError as error:
-            raise ArgumentError(f"argument `{name}`: {error}") from None
+        except (ArgumentError, InvalidValueError) as error:
+            raise type(error)(f"argument `{name}`: {error}") from None
         if isinstance(passed, Group):
             members = [self._prepare(name + label, each) for label, each in passed.members.items()]
             return _Argument(name, passed, members)
         if isinstance(passed, HostArray):
+            passed.name = name
             self.host_arrays.append(passed)
+        elif isinstance(passed, DeviceArray):
+            self._device_arrays[name] = passed
         return _Argument(name, passed)
 
     def fit(self, parameters: Sequence[Type]) -> bool:
@@ -89,6 +108,104 @@ class Arguments:
             )
             for position, _, each in self.arrays(parameters)
         }
+
+    def stream_for(self, given: Any) -> Stream:
+        """The stream for the launch: the one `given`, or the current one of an array's library."""
+        stream = as_stream(given)
+        for name, array in self._device_arrays.items():
+            if array.device is not stream.device and not isinstance(array.memory, Region):
+                raise InvalidValueError(
+                    f"argument `{name}` is on device {array.device.id}, but the launch is on "
+                    f"device {stream.device.id}; launch inside `with gpus[{array.device.id}]:`, "
+                    "or copy it over with `to_device`"
+                )
+        self._ordering = Ordering(self._device_arrays.values(), stream, names_a_stream(given))
+        return self._ordering.stream
+
+    def upload(
+        self,
+        parameters: Sequence[Type],
+        effects: Effects | None = None,
+        typed: Callable[[], Function] | None = None,
+        shape: LaunchShape | None = None,
+    ) -> None:
+        """Get ready for the kernel, after `stream_for`. Every refusal comes before anything moves.
+
+        With no `effects`, whatever may be written is taken to be. `typed` and `shape` serve to
+        prove that an array is overwritten, and need not be uploaded.
+        """
+        stream = self._ordering.stream
+        outputs = []
+        for position, name, array in self.arrays(parameters):
+            if effects is not None and position in effects.written and not array.writable:
+                span = effects.written[position]
+                place = "" if span is None else f"\n{span.render()}"
+                raise InvalidValueError(
+                    f"argument `{name}` is read-only{array.why_read_only}, "
+                    f"but the kernel writes to it{place}"
+                )
+            if isinstance(array, HostArray):
+                array.written = array.writable if effects is None else position in effects.written
+                unread = effects is not None and position not in effects.read
+                if array.written and unread and array.array.nbytes >= _WORTH_A_PROOF:
+                    outputs.append((position, array))
+        if self.host_arrays:
+            stream.refuse_capture("a launch with NumPy arguments")
+            words = self.words(parameters)  # This refuses a number that does not fit.
+            if outputs and typed is not None and shape is not None:
+                coverage = Coverage(typed(), words, shape.grid, shape.block)
+                for position, array in outputs:
+                    geometry = array.shape, array.strides, array.element.itemsize
+                    array.overwritten = coverage.overwrites(position, *geometry)
+            self.transfers.upload(stream)
+        self._ordering.begin()
+
+    def finish(self, wait: bool = False) -> None:
+        """Follow the kernel that was just queued. With `wait`, do so whatever the arguments are."""
+        stream, complete = self._after_kernel()
+        arrays = self._device_arrays.values()
+        on_host = bool(self.host_arrays) or any(isinstance(each.memory, Region) for each in arrays)
+        # The owner of an external stream would wait for the device, and not for our results.
+        unannounced = stream.external and bool(self.host_arrays)
+        if wait or unannounced or (on_host and not self._ordering.named and not stream.capturing):
+            stream.synchronize()  # Raises before a kernel that failed can change the host's arrays.
+            complete()
+        elif self.host_arrays or (self._lent(stream) and not stream.capturing):
+            self._expect(stream.when_done(complete, claims_error=False))
+
+    def future(self, mailbox: Mailbox | None) -> Future[None]:
+        """In place of `finish`: the future of the kernel that was just queued, and its results."""
+        stream, complete = self._after_kernel()
+        return self._expect(stream.when_done(complete, mailbox))
+
+    @property
+    def transfers_made(self) -> tuple[Transfer, ...]:
+        return self.transfers.report()
+
+    def _after_kernel(self) -> tuple[Stream, Callable[[], None]]:
+        stream = self._ordering.stream
+        download = self.transfers.start_download(stream) if self.host_arrays else None
+        self._ordering.end()
+        lent = self._lent(stream)
+
+        def complete() -> None:
+            lent.clear()
+            if download is not None:
+                download()
+
+        return stream, complete
+
+    def _lent(self, stream: Stream) -> list[DeviceArray]:
+        """The arrays whose library, if they were dropped, might reuse their memory too soon."""
+        return [
+            array
+            for array in self._device_arrays.values()
+            if isinstance(array.memory, Lent) and not array.memory.is_safe_on(stream)
+        ]
+
+    def _expect(self, future: Future[None]) -> Future[None]:
+        host_arrays.expect([each.array for each in self.host_arrays if each.written], future)
+        return future
 
 
 def typeof(value: Any) -> Type:

@@ -1,19 +1,245 @@
-"""Owners of device memory."""
+"""Owners of the memory that arrays view, and the pool that device memory comes from.
+
+A launch records nothing about its arrays, so a block that is dropped may be in use on any stream,
+another library's included. It is reused only after a fence, set later, has seen all of them finish.
+In return, a block from the pool is idle, and any stream may use it at once.
+
+Dropping never calls the driver: the garbage collector may run in the middle of a graph capture.
+"""
 
 from __future__ import annotations
 
-import weakref
+import gc
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
-from ptxjit.runtime.device import Device
+from ptxjit.errors import OutOfMemoryError
+from ptxjit.runtime.backend import get_current_device
+from ptxjit.runtime.device import Device, Fence
+
+_SMALLEST_BLOCK = 512
+_COARSEST_STEP = 2 << 20
+# Below both of these, allocating afresh is cheaper than a fence.
+_BYTES_WORTH_A_FENCE = 1 << 20
+_BLOCKS_WORTH_A_FENCE = 32
+# The pool keeps this share of the device's memory idle, and as much again waiting for fences.
+_SPARE_SHARE = 8
+_MOST_FENCES = 256
 
 
-class DeviceMemory:
-    """An allocation, which is freed when the last reference to this goes."""
+class Memory:
+    """Memory that stays valid for as long as `owner` lives."""
+
+    def __init__(self, device: Device, owner: object = None) -> None:
+        self.device = device
+        self.owner = owner
+
+
+class Allocation(Memory):
+    """A block from the device's pool, which goes back with the last reference to this."""
+
+    address = 0
+    _size = 0
 
     def __init__(self, device: Device, nbytes: int) -> None:
-        self.device = device
-        self.nbytes = nbytes
-        self.address = device.allocate(nbytes) if nbytes else 0
+        super().__init__(device)
+        self._pool = pool_of(device)
         if nbytes:
-            # At exit the driver may be gone already, and the process frees everything anyway.
-            weakref.finalize(self, device.free, self.address).atexit = False
+            self.address, self._size = self._pool.take(nbytes)
+
+    def release_idle(self) -> None:
+        """Give the block back with no fence. Nothing queued may use it, now or later."""
+        size, self._size = self._size, 0
+        if size:
+            self._pool.recycle([_Dropped(self.address, size)])
+
+    def __del__(self) -> None:
+        if self._size:
+            self._pool.drop(self.address, self._size)
+
+
+class Lent(Memory):
+    """Another library's memory for one launch, which must hold it if it is not safe.
+
+    `ordered_with` gives the stream in whose order the library reuses memory, if it has one.
+    """
+
+    def __init__(
+        self, device: Device, owner: object, ordered_with: Callable[[], object] | None
+    ) -> None:
+        super().__init__(device, owner)
+        self._ordered_with = ordered_with
+
+    def is_safe_on(self, stream: object) -> bool:
+        return self._ordered_with is not None and self._ordered_with() is stream
+
+
+class Borrowed(Memory):
+    """Another library's memory, which is held until queued work is done with it."""
+
+    def __init__(self, device: Device, owner: object, nbytes: int) -> None:
+        super().__init__(device, owner)
+        self._pool = pool_of(device)
+        self._size = nbytes
+        self._pool.collect()  # Or a program that never allocates would never let go.
+
+    def __del__(self) -> None:
+        self._pool.drop(0, self._size, self.owner)
+
+
+class _Dropped(NamedTuple):
+    address: int  # 0 for borrowed memory.
+    size: int
+    owner: object = None
+
+
+class _Batch(NamedTuple):
+    fence: Fence
+    blocks: list[_Dropped]
+    nbytes: int
+
+
+class Pool:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.spare_limit = device.memory_info().total // _SPARE_SHARE
+        self.held_bytes = 0  # All that the device has given us.
+        self.idle_bytes = 0
+        self._lock = threading.RLock()
+        self._idle: dict[int, list[int]] = {}  # By size, the longest unused size first.
+        self._dropped: deque[_Dropped] = deque()
+        self._unfenced: list[_Dropped] = []
+        self._fenced: deque[_Batch] = deque()
+
+    def take(self, nbytes: int) -> tuple[int, int]:
+        """The address and the size of an idle block."""
+        size = _block_size(nbytes)
+        if address := self._reuse(size):
+            return address, size
+        self.collect()
+        if address := self._reuse(size):
+            return address, size
+        self._shrink_to(self.spare_limit)
+        try:
+            address = self.device.allocate(size)
+        except OutOfMemoryError:
+            address = self._allocate_after_releasing(size, nbytes)
+        with self._lock:
+            self.held_bytes += size
+        return address, size
+
+    def drop(self, address: int, size: int, owner: object = None) -> None:
+        """Finalizers call this, in any thread and at any point, so it takes no lock."""
+        self._dropped.append(_Dropped(address, size, owner))
+
+    def recycle(self, blocks: list[_Dropped]) -> None:
+        with self._lock:
+            for address, size, _ in blocks:
+                if address:
+                    self._idle[size] = addresses = self._idle.pop(size, [])
+                    addresses.append(address)
+                    self.idle_bytes += size
+
+    def collect(self) -> None:
+        """Fence what was dropped, and recycle what has passed its fence."""
+        if self.device.may_be_capturing():
+            return
+        with self._lock:
+            blocks = self._gather()
+            nbytes = sum(block.size for block in blocks)
+            worthwhile = nbytes >= _BYTES_WORTH_A_FENCE or len(blocks) >= _BLOCKS_WORTH_A_FENCE
+            if worthwhile and (fence := self.device.fence()):
+                self._fenced.append(_Batch(fence, blocks, nbytes))
+                self._unfenced = []
+        while fence := self._recycle_finished():
+            fence.wait()
+
+    def _recycle_finished(self) -> Fence | None:
+        """Gives the fence to wait for, if the host has run too far ahead of the device."""
+        with self._lock:
+            while self._fenced and self._fenced[0].fence.done():
+                self.recycle(self._fenced.popleft().blocks)
+            crowded = len(self._fenced) > _MOST_FENCES
+            if crowded or sum(batch.nbytes for batch in self._fenced) > self.spare_limit:
+                return self._fenced[0].fence
+        return None
+
+    @contextmanager
+    def settling(self) -> Iterator[None]:
+        with self._lock:
+            blocks, self._unfenced = self._gather(), []
+            while self._fenced:
+                blocks += self._fenced.popleft().blocks
+        try:
+            yield
+        except BaseException:
+            self._dropped.extend(blocks)
+            raise
+        self.recycle(blocks)
+        self._shrink_to(self.spare_limit)
+
+    def release_unused(self) -> None:
+        if not self.device.may_be_capturing():
+            with self.settling():
+                self.device.wait(None)
+            self._shrink_to(0)
+
+    def _gather(self) -> list[_Dropped]:
+        while self._dropped:
+            self._unfenced.append(self._dropped.popleft())
+        return self._unfenced
+
+    def _reuse(self, size: int) -> int:
+        with self._lock:
+            addresses = self._idle.get(size)
+            if not addresses:
+                return 0
+            if len(addresses) == 1:
+                del self._idle[size]
+            self.idle_bytes -= size
+            return addresses.pop()
+
+    def _shrink_to(self, limit: int) -> None:
+        if self.idle_bytes <= limit or self.device.may_be_capturing():
+            return
+        with self._lock:
+            while self.idle_bytes > limit:
+                size = next(iter(self._idle))
+                self.device.free(self._reuse(size))
+                self.held_bytes -= size
+        self.device.wait(None)  # Only now does the device release them.
+
+    def _allocate_after_releasing(self, size: int, wanted: int) -> int:
+        gc.collect()
+        self.release_unused()
+        with suppress(OutOfMemoryError):
+            return self.device.allocate(size)
+        free, total = self.device.memory_info()
+        raise OutOfMemoryError(
+            f"cannot allocate {wanted} bytes on {self.device.name}, which has {free} free of "
+            f"{total}; ptxjit's arrays hold {self.held_bytes}"
+        ) from None
+
+
+def _block_size(nbytes: int) -> int:
+    """Sizes come in eight steps to a power of two, so that nearly equal requests share blocks."""
+    step = min(max((1 << nbytes.bit_length()) >> 4, _SMALLEST_BLOCK), _COARSEST_STEP)
+    return nbytes + -nbytes % step
+
+
+_pools: dict[Device, Pool] = {}
+
+
+def pool_of(device: Device) -> Pool:
+    return _pools.get(device) or _pools.setdefault(device, Pool(device))
+
+
+def release_unused_memory() -> None:
+    """Wait for the current device, and give back the memory that no array uses.
+
+    Dropped arrays stay in a pool for reuse. Call this to make room for another library.
+    """
+    pool_of(get_current_device()).release_unused()

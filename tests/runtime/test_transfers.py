@@ -93,20 +93,6 @@ def test_copies_check_shape_and_dtype():
         device.copy_to_host(np.zeros(3, np.float32))
 
 
-def test_memory_is_freed_with_its_last_reference(monkeypatch):
-    device, freed = ptxjit.get_current_device(), []
-    free = device.free
-    monkeypatch.setattr(
-        device, "free", lambda address, *rest: (freed.append(address), free(address, *rest))
-    )
-    array = ptxjit.to_device(np.zeros(1000))
-    address = array.address
-    copy_even[1, 1](array, array)
-    assert address not in freed
-    del array
-    assert address in freed
-
-
 def test_too_large_an_allocation_is_a_memory_error():
     with pytest.raises(MemoryError, match=str(2**58)):
         ptxjit.device_array(2**58, np.uint8)
