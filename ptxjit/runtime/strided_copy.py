@@ -34,7 +34,7 @@ def _copy_words(
 
 @functools.cache
 def _kernel() -> Any:
-    from ptxjit.runtime.kernel import jit  # Launching is built on arrays.
+    from ptxjit.runtime.jit import jit  # Launching is built on arrays.
 
     return jit(_copy_words, specialize=False)
 
