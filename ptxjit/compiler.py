@@ -13,19 +13,21 @@ from ptxjit.frontend.facts import NO_FACTS, Dims, Facts
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.ir.verify import verify
+from ptxjit.frontend.optimise import basic_passes, specialising_passes
+from ptxjit.frontend.passes.assumptions import assume_architecture
 from ptxjit.frontend.passes.checks import keep_checks
 from ptxjit.frontend.passes.effects import Effects, find_effects, shared_layout
 from ptxjit.frontend.passes.float_arguments import narrow_float_arguments
 from ptxjit.frontend.passes.fusion import fuse_multiply_add
 from ptxjit.frontend.passes.simplify import simplify
-from ptxjit.frontend.passes.strength import reduce_strength
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.translate import translate
+from ptxjit.intrinsics.memory_rules import check_memory
 from ptxjit.lowering import llvm
 from ptxjit.lowering.code import Module
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options, environment_flag
-from ptxjit.types import Signature
+from ptxjit.types import Number, Signature
 
 MAX_STATIC_SHARED_BYTES = 48 * 1024
 
@@ -57,6 +59,13 @@ class Compiled:
         return find_effects(self.function)
 
     @cached_property
+    def checks(self) -> list[tuple[ops.Failure, list[Number]]]:
+        """Each failure, by the number that a thread reports, with the types of its values."""
+        checks = (node for node in self.function.nodes() if node.op is ops.CHECK)
+        types = {node.attr: [value.type for value in node.args[1:]] for node in checks}
+        return [(failure, types[failure]) for failure in self.module.failures]
+
+    @cached_property
     def code(self) -> bytes:
         """PTX, or an object file for the host."""
         with stage("generating code for", self.function.name):
@@ -82,6 +91,7 @@ def type_function(
         if is_kernel:
             _run(typed, narrow_float_arguments, simplify)
         _check_shared_memory(typed)
+        check_memory(typed)
     return typed
 
 
@@ -96,15 +106,15 @@ def compile_function(
     with stage("optimising", typed.name):
         function = typed.copy()
         # Checks go first: ranges learn from those that stay, and must not from those that go.
-        _run(function, partial(keep_checks, level=level), simplify)
+        architecture = partial(assume_architecture, architecture=target.architecture)
+        _run(function, architecture, partial(keep_checks, level=level), simplify)
         if options.opt:
-            # The first round finds the sign of each loop's step, which the second needs.
-            _run(function, reduce_strength, simplify, reduce_strength, simplify)
+            specialises = facts != NO_FACTS or (options.specialize and target.name == "cuda")
+            _run(function, *(specialising_passes(facts) if specialises else basic_passes()))
     with stage("lowering", typed.name):
         module = Module(target)
-        return Compiled(
-            typed, function, options, module, target.define_entry(module, function, options), facts
-        )
+        symbol = target.define_entry(module, function, options)
+        return Compiled(typed, function, options, module, symbol, facts, function.coarsening)
 
 
 def check_level(target: Target, options: Options) -> ops.Level:

@@ -1,12 +1,17 @@
 """The suite runs on whichever back end is there; `PTXJIT_BACKEND` chooses one."""
 
+import atexit
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
 os.environ.setdefault("PTXJIT_VERIFY", "1")
+_cache = tempfile.TemporaryDirectory(prefix="ptxjit-tests-", ignore_cleanup_errors=True)
+atexit.register(_cache.cleanup)
+os.environ["PTXJIT_CACHE_DIR"] = _cache.name
 if not os.environ.get("PTXJIT_BACKEND"):
     # Asked in a child, since a process chooses its back end once.
     probe = "import ptxjit; raise SystemExit(not ptxjit.is_available())"
@@ -30,6 +35,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("cpu") and support.BACKEND != "cpu":
         pytest.skip("needs the CPU back end")
+
+
+@pytest.fixture
+def eager():
+    with support.eagerly_specialised():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 
 import ptxjit
+from ptxjit.frontend.passes.coarsening import coarsen, layout
+from ptxjit.runtime import variants
 
 BACKEND = os.environ["PTXJIT_BACKEND"]
 ROOT = Path(__file__).parent.parent
@@ -42,6 +45,20 @@ def assemble(ptx, architecture="sm_90", optimise=False):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, f"{done.stderr}\n{ptx}"
     return done.stderr
+
+
+@contextlib.contextmanager
+def eagerly_specialised():
+    """Every launch, on either back end, is optimised as a large one on a GPU would be.
+
+    Kernels need `cache=False`, and on the CPU `boundscheck=False` for threads to be merged.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(variants, "SPECIALISED_TARGETS", {"cuda", "cpu"})
+        patch.setattr(variants, "SIZE_CLASSES", (1, 64, 2**22))
+        patch.setattr(coarsen, "FEWEST_THREADS", 1)
+        patch.setattr(layout, "FEWEST_THREADS", dict.fromkeys(layout.FEWEST_THREADS, 1))
+        yield
 
 
 def call(function, *args, dtype=None, **options):

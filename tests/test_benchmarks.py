@@ -7,11 +7,17 @@ from suite import CASES
 import ptxjit
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_kernel_is_right(name):
+def check(name, **options):
     np.random.seed(0)
     problem = CASES[name].problem(np, small=True)
     expected = problem.expected()
-    ptxjit.jit(CASES[name].kernel)[problem.grid, problem.block](*problem.args)
-    error = np.linalg.norm(problem.args[problem.output] - expected) / np.linalg.norm(expected)
-    assert error <= problem.tolerance
+    ptxjit.jit(CASES[name].kernel, **options)[problem.grid, problem.block](*problem.args)
+    result = problem.args[problem.output]
+    assert np.linalg.norm(result - expected) <= problem.tolerance * np.linalg.norm(expected)
+    return result
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernel_is_right_and_the_same_when_specialised(name, eager):
+    plain = check(name, specialize=False)
+    np.testing.assert_array_equal(check(name, boundscheck=False, cache=False), plain)

@@ -10,6 +10,8 @@ from ptxjit.lowering.code import Code, Module, Operand
 from ptxjit.lowering.target import lowering_of
 from ptxjit.types import Tuple
 
+ROLLED_LOOP = 'distinct !{!self, !{!"llvm.loop.unroll.disable"}}'
+
 
 def parameters(module: Module, function: Function) -> list[Operand]:
     params = function.entry.params
@@ -61,7 +63,10 @@ def lower_body(
         last_labels[block] = code.label
         targets = [f"label %{labels[successor]}" for successor in block.successors]
         if block.exit.op is JUMP:
-            code.do(f"br {targets[0]}")
+            [target] = block.successors
+            stays_rolled = target.cold and target in last_labels
+            hint = f", !llvm.loop {module.metadata(ROLLED_LOOP)}" if stays_rolled else ""
+            code.do(f"br {targets[0]}{hint}")
         elif block.exit.op is BRANCH:
             code.do(f"br {operand(block.exit.args[0])}, {', '.join(targets)}")
         elif block.exit.op is RETURN:

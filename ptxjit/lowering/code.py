@@ -56,7 +56,7 @@ class Module:
         self.shared_offsets: dict[Allocation, int] = {}
         self._numbers: dict[Hashable, int] = {}
         self._definitions: dict[Hashable, str] = {}
-        self._metadata: list[str] = []
+        self._metadata: dict[str, str] = {}
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._definitions
@@ -72,10 +72,8 @@ class Module:
         return self._numbers.setdefault(thing, len(self._numbers))
 
     def metadata(self, text: str) -> str:
-        """Add a metadata node, in which `!self` refers to itself, and return its name."""
-        name = f"!{len(self._metadata)}"
-        self._metadata.append(f"{name} = {text.replace('!self', name)}")
-        return name
+        """The name of the metadata node with this text, in which `!self` refers to itself."""
+        return self._metadata.setdefault(text, f"!{len(self._metadata)}")
 
     def type(self, type: Any) -> str:
         if isinstance(type, Number):
@@ -97,7 +95,8 @@ class Module:
         return Operand(name, str(value))
 
     def __str__(self) -> str:
-        return "\n".join([*self._definitions.values(), *self._metadata]) + "\n"
+        metadata = (f"{n} = {text.replace('!self', n)}" for text, n in self._metadata.items())
+        return "\n".join([*self._definitions.values(), *metadata]) + "\n"
 
 
 class Code:

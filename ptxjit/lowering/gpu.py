@@ -10,6 +10,7 @@ from typing import Any
 from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.ir.ops import Allocation
+from ptxjit.frontend.passes.aliasing import find_aliasing
 from ptxjit.lowering import body, libdevice, llvm
 from ptxjit.lowering.code import Code, Module, Operand, join
 from ptxjit.lowering.target import Target
@@ -29,7 +30,7 @@ _RESERVED = re.compile(r"_|WARP_SZ|vprintf|malloc|free|mem(cpy|set|move)|__.*")
 
 @dataclass(frozen=True)
 class GpuTarget(Target):
-    architecture: int  # 90 for sm_90.
+    architecture: int
 
     name = "cuda"
     device_scope = 'syncscope("device")'
@@ -78,8 +79,13 @@ class GpuTarget(Target):
         body.lower_body(code, function, arguments)
         symbol = _symbol(function.name)
         result = "ptx_kernel void" if function.is_kernel else body.result_type(module, function)
-        attributes = ["convergent nounwind", *_limits(options) * function.is_kernel]
-        parameters = join([*arguments, *code.context.values()])
+        attributes = ["convergent nounwind", *_limits(function, options) * function.is_kernel]
+        private = find_aliasing(function).private if function.facts.disjoint else ()
+        declared = [
+            Operand(f"{each.type} noalias", each.ref) if param in private else each
+            for param, each in zip(function.entry.params, arguments, strict=True)
+        ]
+        parameters = join([*declared, *code.context.values()])
         code.finish(symbol, f"{result} @{symbol}({parameters}) {' '.join(attributes)}")
         return symbol
 
@@ -113,8 +119,12 @@ def _symbol(name: str) -> str:
     return symbol if usable else f"kernel_{symbol}"
 
 
-def _limits(options: Options) -> list[str]:
-    limits = dict(zip(("maxntid", "minctasm"), options.launch_bounds, strict=False))
+def _limits(function: Function, options: Options) -> list[str]:
+    limits: dict[str, object] = dict(
+        zip(("maxntid", "minctasm"), options.launch_bounds, strict=False)
+    )
+    if function.facts.block is not None:  # Then ptxas keeps to the registers that it allows.
+        limits["maxntid"] = ",".join(map(str, function.facts.block))
     if options.max_registers is not None:
         limits["maxnreg"] = options.max_registers
     return [f'"nvvm.{name}"="{value}"' for name, value in limits.items()]

@@ -4,29 +4,45 @@ from __future__ import annotations
 
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
-from ptxjit.lowering.code import Code, Operand
+from ptxjit.lowering.code import Code, Module, Operand
 from ptxjit.lowering.target import lowers
 
 
 @lowers(ops.ADDRESS)
+@lowers(ops.OFFSET)
 def _(code: Code, node: Node, pointer: Operand, *terms: Operand) -> Operand:
     total = code.binary("mul nsw", terms[0], terms[1])
     for index, stride in zip(terms[2::2], terms[3::2], strict=True):
         total = code.binary("add nsw", total, code.binary("mul nsw", index, stride))
+    promise = "inbounds" * (node.op is ops.ADDRESS)
     return code.value(
-        pointer.type, f"getelementptr inbounds [{node.attr} x i8], {pointer}, {total}"
+        pointer.type, f"getelementptr {promise} [{node.attr} x i8], {pointer}, {total}"
     )
 
 
 @lowers(ops.LOAD)
 def _(code: Code, node: Node, pointer: Operand) -> Operand:
     type = code.module.type(node.type)
-    return code.value(type, f"load {type}, {pointer}, align {node.attr}")
+    return code.value(type, f"load {type}, {pointer}, {_qualities(code.module, node)}")
 
 
 @lowers(ops.STORE)
 def _(code: Code, node: Node, pointer: Operand, value: Operand) -> None:
-    code.do(f"store {value}, {pointer}, align {node.attr}")
+    code.do(f"store {value}, {pointer}, {_qualities(code.module, node)}")
+
+
+def _qualities(module: Module, node: Node) -> str:
+    access = ops.access(node)
+    text = f"align {access.alignment}"
+    if access.unchanging:  # NVPTX makes this `ld.global.nc`.
+        return f"{text}, !invariant.load {module.metadata('!{}')}"
+    if access.lane is None:
+        return text
+    lane, count = access.lane
+    domain = module.metadata('distinct !{!self, !"lanes"}')
+    scopes = [module.metadata(f'distinct !{{!self, {domain}, !"{n}"}}') for n in range(count)]
+    own = module.metadata(f"!{{{scopes.pop(lane)}}}")
+    return f"{text}, !alias.scope {own}, !noalias {module.metadata('!{' + ', '.join(scopes) + '}')}"
 
 
 @lowers(ops.REGISTER)

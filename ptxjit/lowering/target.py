@@ -20,6 +20,7 @@ L = TypeVar("L", bound=Lowering)
 
 class Target(ABC):
     name: TargetName
+    architecture: int = 0  # 90 for sm_90.
     device_scope: str  # The LLVM scope of an atomic that every thread of the device sees.
 
     @abstractmethod

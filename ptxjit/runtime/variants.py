@@ -1,24 +1,154 @@
-"""Decides which facts of a launch are worth a variant, and keeps the number of variants small."""
+"""Decides which facts of a launch are worth a variant, and keeps the number of variants small.
+
+The first variant must be compiled anyway, so it assumes all that could pay: for a launch that is
+large, even its sizes. Each later one keeps only the numbers that have not changed, and the last
+assumes nothing.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from ptxjit.frontend.facts import NO_FACTS, Bound, Facts, Launch
+from ptxjit.frontend.facts import NO_FACTS, Bound, Dims, Facts, Launch
 from ptxjit.frontend.ir.nodes import Function
+from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
+from ptxjit.frontend.passes.coarsening.interior import WIDEST_BORDER
+from ptxjit.frontend.passes.narrowing import SMALL
+from ptxjit.frontend.passes.relevance import Relevance, find_relevance
+from ptxjit.intrinsics.grid import MAX_GRID
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 
 MAX_VARIANTS = 8
+
+# Launches are classed by their threads, so that a small trial run does not capture the real one.
+SIZE_CLASSES = 2**14, 2**19, 2**22
+# On the CPU, checks of bounds cost more than facts would save.
+SPECIALISED_TARGETS = {"cuda"}
+
+_EXACT_SHAPES = 2  # Of one class; programs often alternate between two.
+_SMALL_AXIS = 32
+_MAX_BLOCK = 1024, 1024, 64
+_RANGES = (1, WIDEST_BORDER), (1, SMALL), (0, SMALL), (-SMALL, SMALL)  # The tightest first.
 
 
 def choose_facts(
     typed: Function, options: Options, target: Target, launch: Launch, earlier: Sequence[Facts]
 ) -> Facts:
     """The facts for a launch that none of the `earlier` variants takes. They hold for it."""
-    if not (options.specialize and options.opt) or len(earlier) >= MAX_VARIANTS - 1:
+    wanted = options.specialize and options.opt and target.name in SPECIALISED_TARGETS
+    if not wanted or len(earlier) >= MAX_VARIANTS - 1:
         return NO_FACTS
-    if target.name == "cpu":
-        return NO_FACTS
-    aligned = [Bound(at, multiple=16) for at in launch.spans if launch.words[at] % 16 == 0]
-    return Facts(tuple(aligned), disjoint=launch.is_disjoint(), block=launch.block)
+    relevance = find_relevance(typed)
+    if len(earlier) >= MAX_VARIANTS - 2:
+        return _broad_facts(relevance, launch)
+
+    threads, blocks = math.prod(launch.block), math.prod(launch.grid)
+    size = _size_class(blocks * threads)
+    peers = [each for each in earlier if each.blocks and _class_of(each) == size]
+    exact = size > 0 and len(peers) < _EXACT_SHAPES and not _shape_repeats(launch, relevance, peers)
+    same_block = exact or all(each.block == launch.block for each in peers[-2:][:1] + peers[-1:])
+    block = launch.block if same_block or (size > 0 and len(peers) <= _EXACT_SHAPES) else None
+
+    words = [_pointer_bound(at, launch, peers) for at in relevance.pointers]
+    for at in relevance.integers:
+        may_fix = at in relevance.shaping and (size > 0 or abs(launch.signed(at)) <= _SMALL_AXIS)
+        words.append(_integer_bound(at, launch, () if exact else peers, may_fix, size > 0))
+
+    if exact:
+        max_grid, count = launch.grid, (blocks, blocks)
+    else:
+        max_grid = _grid_limit(launch, block)
+        edges = (1, *SIZE_CLASSES, 2**100)
+        count = -(-edges[size] // threads), min((edges[size + 1] - 1) // threads, 2**63 - 1)
+    return Facts(
+        words=tuple(bound for bound in words if bound != Bound(bound.position)),
+        span_limits=_span_limits(relevance, launch),
+        disjoint=launch.is_disjoint(),
+        block=block,
+        max_grid=max_grid,
+        blocks=count,
+    )
+
+
+def _broad_facts(relevance: Relevance, launch: Launch) -> Facts:
+    """What nearly every launch satisfies."""
+    lows = {at: 0 if launch.signed(at) >= 0 else -SMALL for at in relevance.integers}
+    return Facts(
+        words=tuple(Bound(at, lows[at], SMALL) for at in lows if abs(launch.signed(at)) <= SMALL),
+        span_limits=_span_limits(relevance, launch),
+        disjoint=launch.is_disjoint(),
+        max_grid=_grid_limit(launch, None),
+    )
+
+
+def _size_class(threads: int) -> int:
+    return sum(threads >= edge for edge in SIZE_CLASSES)
+
+
+def _class_of(facts: Facts) -> int | None:
+    """None for a variant that has given up on the block, and so on classes."""
+    assert facts.blocks is not None
+    return facts.block and _size_class(facts.blocks[0] * math.prod(facts.block))
+
+
+def _shape_repeats(launch: Launch, relevance: Relevance, peers: Sequence[Facts]) -> bool:
+    """Whether a variant for this very shape was missed, by a scalar that changes, say."""
+    return any(
+        each.max_grid == launch.grid
+        and each.block == launch.block
+        and all(
+            bound.low <= launch.signed(bound.position) <= bound.high
+            for bound in each.words
+            if bound.position in relevance.extents
+        )
+        for each in peers
+    )
+
+
+def _bound_of(position: int, facts: Facts) -> Bound:
+    return next((bound for bound in facts.words if bound.position == position), Bound(position))
+
+
+def _pointer_bound(position: int, launch: Launch, peers: Sequence[Facts]) -> Bound:
+    aligned = launch.words[position] % WIDEST_ACCESS == 0
+    steady = all(_bound_of(position, each).multiple > 1 for each in peers[_EXACT_SHAPES:])
+    return Bound(position, multiple=WIDEST_ACCESS if aligned and steady else 1)
+
+
+def _integer_bound(
+    position: int, launch: Launch, peers: Sequence[Facts], may_fix: bool, is_large: bool
+) -> Bound:
+    value = launch.signed(position)
+    before = [_bound_of(position, each) for each in peers]
+    if may_fix and all(bound.low == bound.high == value for bound in before):
+        return Bound(position, value, value)
+    seen = [value, *(end for bound in before for end in (bound.low, bound.high))]
+    seen = [each for each in seen if abs(each) <= SMALL or each == value]
+    for low, high in _RANGES[not is_large :]:
+        if low <= min(seen) and max(seen) <= high:
+            # Rows of a multiple of four elements stay aligned.
+            fours = [value, *(b.low if b.low == b.high else b.multiple for b in before)]
+            multiple = 4 if is_large and may_fix and all(each % 4 == 0 for each in fours) else 1
+            return Bound(position, low, high, multiple)
+    return Bound(position)
+
+
+def _span_limits(relevance: Relevance, launch: Launch) -> tuple[tuple[int, int], ...]:
+    limits = []
+    for position, unit in relevance.pointers.items():
+        start, end = launch.spans[position]
+        fitting = [limit for limit in (SMALL, SMALL * unit) if end - start <= limit]
+        limits += [(position, limit) for limit in fitting[:1]]
+    return tuple(limits)
+
+
+def _grid_limit(launch: Launch, block: Dims | None) -> Dims:
+    """Keeps each index in the grid within 32 bits, and the unused axes unused."""
+    limits = []
+    for axis, (used, size) in enumerate(zip(launch.grid, block or _MAX_BLOCK, strict=True)):
+        limit = min(SMALL // size, MAX_GRID[axis])
+        is_unused = block is not None and axis > 0 and used == size == 1
+        limits.append(1 if is_unused else limit if used <= limit else MAX_GRID[axis])
+    return limits[0], limits[1], limits[2]

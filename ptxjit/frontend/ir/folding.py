@@ -100,6 +100,9 @@ def cast(node: Node) -> Node | None:
     type = node.type
     if operand.type == type:
         return operand
+    if operand.op is node.op and operand.args[0].type is type and isinstance(type, Number):
+        if type.is_integer and operand.type.is_integer and operand.type.bits >= type.bits:
+            return operand.args[0]
     if operand.op is not CONST or not isinstance(type, Number):
         return None
     value = operand.attr

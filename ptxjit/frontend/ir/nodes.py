@@ -8,12 +8,13 @@ interned and belong to no block. A function's blocks are whatever its entry reac
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ptxjit.frontend.facts import NO_FACTS, Dims, Facts
 from ptxjit.frontend.graph import reverse_postorder
 from ptxjit.source import Span
 from ptxjit.types import Number, Signature
@@ -46,8 +47,8 @@ class Op:
 class Node:
     """`type` is a machine type, a `Tuple` of them for several results, or None for none.
 
-    `attr` is the op's hashable constant operand. `range` is what an integer is known to lie in
-    beyond what its op and arguments show.
+    `attr` is the op's hashable constant operand. `range` is what an integer is known to lie in,
+    which may rest on the tests that lead to it.
     """
 
     __slots__ = ("__weakref__", "args", "attr", "op", "range", "span", "type")
@@ -67,6 +68,9 @@ class Node:
         self.attr = attr
         self.span = span
         self.range = range
+
+    def with_args(self, args: Sequence[Node]) -> Node:
+        return Node(self.op, self.type, args, self.attr, self.span, self.range)
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.type} {self.attr!r}>"
@@ -99,7 +103,7 @@ def const(type: Any, value: float) -> Node:
 
 
 class Block:
-    __slots__ = ("counted", "exit", "nodes", "params", "successors")
+    __slots__ = ("cold", "counted", "exit", "nodes", "params", "successors")
 
     def __init__(self) -> None:
         self.params: list[Node] = []
@@ -107,6 +111,33 @@ class Block:
         self.exit = Node(UNREACHABLE, None)
         self.successors: list[Block] = []
         self.counted = False  # Heads a `for` loop, which ends whatever other threads do.
+        self.cold = False  # Seldom runs, so a loop that it heads is not worth unrolling.
+
+
+class Copies(dict[Node, Node]):
+    """The copy of each node. One that has none stands for itself."""
+
+    def __missing__(self, node: Node) -> Node:
+        return node
+
+
+def clone_blocks(
+    blocks: Sequence[Block], copies: Copies, redirect: Mapping[Block, Block] = {}
+) -> dict[Block, Block]:
+    """Copies `blocks`, which are in order. An edge to a key of `redirect` goes to its value."""
+    clones = {block: Block() for block in blocks}
+
+    def duplicate(node: Node) -> Node:
+        copies[node] = copy = node.with_args([copies[arg] for arg in node.args])
+        return copy
+
+    for old, new in clones.items():
+        new.params = [duplicate(param) for param in old.params]
+        new.nodes = [duplicate(node) for node in old.nodes]
+        new.exit = duplicate(old.exit)
+        new.successors = [redirect.get(to) or clones.get(to, to) for to in old.successors]
+        new.counted, new.cold = old.counted, old.cold
+    return clones
 
 
 @dataclass(eq=False)
@@ -117,6 +148,8 @@ class Function:
     signature: Signature
     entry: Block
     is_kernel: bool
+    facts: Facts = NO_FACTS  # What it assumes of the launch.
+    coarsening: Dims = (1, 1, 1)  # See `Compiled.coarsening`.
 
     def blocks(self) -> list[Block]:
         return reverse_postorder(self.entry)
@@ -128,18 +161,4 @@ class Function:
 
     def copy(self) -> Function:
         """Passes work in place, and each variant of a kernel starts from the same function."""
-        blocks = {block: Block() for block in self.blocks()}
-        copies: dict[Node, Node] = {}
-
-        def duplicate(node: Node) -> Node:
-            args = [copies.get(arg, arg) for arg in node.args]
-            copies[node] = Node(node.op, node.type, args, node.attr, node.span, node.range)
-            return copies[node]
-
-        for old, new in blocks.items():
-            new.params = [duplicate(param) for param in old.params]
-            new.nodes = [duplicate(node) for node in old.nodes]
-            new.exit = duplicate(old.exit)
-            new.successors = [blocks[successor] for successor in old.successors]
-            new.counted = old.counted
-        return Function(self.name, self.signature, blocks[self.entry], self.is_kernel)
+        return replace(self, entry=clone_blocks(self.blocks(), Copies())[self.entry])

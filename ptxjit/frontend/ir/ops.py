@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxjit.frontend.ir import folding
-from ptxjit.frontend.ir.nodes import Op
+from ptxjit.frontend.ir.nodes import Node, Op
 from ptxjit.source import Span
 
 
@@ -57,8 +57,9 @@ EXTRACT = Op("extract")  # attr: which of a node's several results
 # (pointer, index, stride, index, stride, ...); attr: the bytes in one unit of stride.
 # The result lies within the array that the pointer came from.
 ADDRESS = Op("address", fold=folding.address)
-LOAD = Op("load", reads=True)  # (pointer); attr: its alignment
-STORE = Op("store", writes=True)  # (pointer, value); attr: its alignment
+OFFSET = Op("offset", fold=folding.address)  # Likewise, but the result may lie a little outside.
+LOAD = Op("load", reads=True)  # (pointer); attr: its alignment, or an Access
+STORE = Op("store", writes=True)  # (pointer, value); attr: likewise
 
 REGISTER = Op("register")  # attr: a PTX special register, such as "tid.x"
 SHARED = Op("shared")  # attr: an Allocation
@@ -67,6 +68,19 @@ GRID_SYNC = Op("grid_sync", communicates=True, waits=True)
 
 # (condition, values...); attr: a Failure. If the condition is false, the thread reports and exits.
 CHECK = Op("check", reports=True)
+
+
+class Access(NamedTuple):
+    """What the optimiser has found out about a load or a store."""
+
+    alignment: int
+    unchanging: bool = False  # Nothing writes this memory during the launch.
+    # Which of how many merged threads makes it. Those do not depend on one another.
+    lane: tuple[int, int] | None = None
+
+
+def access(node: Node) -> Access:
+    return node.attr if isinstance(node.attr, Access) else Access(node.attr)
 
 
 @dataclass(frozen=True)

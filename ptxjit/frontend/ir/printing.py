@@ -41,6 +41,8 @@ def _attribute(node: Node) -> str:
             return ""
         case ops.Mode():
             return "".join(f".{name}" for name, on in node.attr._asdict().items() if on)
+        case ops.Access(alignment=alignment, unchanging=unchanging):
+            return f"[{alignment}{', unchanging' * unchanging}]"
         case ops.Failure(error=error):
             return f"[{error.__name__}]"
         case ops.Allocation(nbytes=nbytes):

@@ -46,7 +46,7 @@ def _verify_types(node: Node) -> None:
         assert type is boolean and operands[0] is operands[1], f"{node} of {operands}"
     elif node.op is ops.SELECT:
         assert operands == [boolean, type, type], f"{node} of {operands}"
-    elif node.op is ops.ADDRESS:
+    elif node.op in (ops.ADDRESS, ops.OFFSET):
         assert operands[0] == type and len(set(operands[1:])) == 1, f"{node} of {operands}"
     elif node.op in (ops.LOAD, ops.STORE):
         assert isinstance(operands[0], Pointer), f"{node} of {operands}"

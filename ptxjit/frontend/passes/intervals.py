@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ptxjit.frontend.ir import ops
-from ptxjit.frontend.ir.nodes import Interval, Node, Op
+from ptxjit.frontend.ir.nodes import CONST, Interval, Node, Op
 from ptxjit.types import Number
 
 Rule = Callable[[Interval, Interval], Interval | None]
@@ -13,6 +13,11 @@ Rule = Callable[[Interval, Interval], Interval | None]
 
 def whole(type: Number) -> Interval:
     return type.min, type.max
+
+
+def recorded(node: Node) -> Interval:
+    """What an integer is known to lie in, without looking at its arguments."""
+    return (node.attr, node.attr) if node.op is CONST else node.range or whole(node.type)
 
 
 def union(left: Interval, right: Interval) -> Interval:

@@ -12,7 +12,7 @@ from ptxjit.frontend.graph import walk_dominator_tree
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import BRANCH, CONST, JUMP, Block, Function, Interval, Node
 from ptxjit.frontend.passes import intervals
-from ptxjit.frontend.passes.intervals import clip, contains, union, whole
+from ptxjit.frontend.passes.intervals import clip, contains, recorded, union, whole
 from ptxjit.types import Number
 
 _WIDENING_SWEEPS = 8
@@ -85,7 +85,7 @@ class _Sweep:
                 found = self.incoming.get(param) or param.range or whole(param.type)
                 if block in headers:
                     found = assumed.get(param) or (found[0], param.type.max)
-                self.ranges.results[param] = found
+                self.ranges.results[param] = clip(found, recorded(param))
             for node in block.nodes:
                 self._visit(node)
             self.ranges.operands[block.exit] = passed = [self._at(arg) for arg in block.exit.args]
@@ -95,6 +95,7 @@ class _Sweep:
             elif block.exit.op is JUMP:
                 for param, value in zip(block.successors[0].params, passed, strict=True):
                     if value is not None:
+                        value = clip(value, recorded(param))
                         self.incoming[param] = union(self.incoming.get(param, value), value)
 
     def _visit(self, node: Node) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from ptxjit.frontend.graph import predecessors, walk_dominator_tree
 from ptxjit.frontend.ir import ops
@@ -15,6 +15,14 @@ def simplify(function: Function, share: bool = True) -> None:
         pass
     _merge_chains(function)
     _remove_dead(function)
+
+
+def substitute(function: Function, replacements: Mapping[Node, Node]) -> None:
+    """Makes every use of a key a use of its value."""
+    for block in function.blocks() if replacements else ():
+        for node in (*block.nodes, block.exit):
+            while any(arg in replacements for arg in node.args):
+                node.args = [replacements.get(arg, arg) for arg in node.args]
 
 
 def _fold(function: Function, share: bool) -> bool:
