@@ -21,6 +21,11 @@ from ptxjit.runtime.events import (
     event_elapsed_time as event_elapsed_time,
 )
 from ptxjit.runtime.graphs import Graph as Graph, capture as capture
+from ptxjit.runtime.outside.modules import (
+    Module as Module,
+    ModuleKernel as ModuleKernel,
+    load_module as load_module,
+)
 from ptxjit.runtime.streams import (
     CaptureError as CaptureError,
     Stream as Stream,

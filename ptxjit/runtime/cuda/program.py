@@ -43,6 +43,9 @@ class CudaModule:
         self.handle = int(loaded)
         weakref.finalize(self, device.primary.retire, api.cuModuleUnload, loaded).atexit = False
 
+    def function(self, symbol: str) -> CudaFunction:
+        return CudaFunction(self, symbol)
+
     def parameter_sizes(self) -> dict[str, list[int]]:
         """By the symbol of each kernel. This needs CUDA 12.4."""
         call = self.device.primary.call_relaxed
@@ -80,12 +83,13 @@ class CudaFunction(Function):
         )
         self.handle = int(self._function)
         self.max_threads = self.attribute("MAX_THREADS_PER_BLOCK")
+        self._max_dynamic_bytes = self.device.max_shared_bytes - self.attribute("SHARED_SIZE_BYTES")
         # Without this, a launch is limited to 48 KB.
         self._primary.call_relaxed(
             api.cuFuncSetAttribute,
             self._function,
             api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            module.device.max_shared_bytes - self.attribute("SHARED_SIZE_BYTES"),
+            self._max_dynamic_bytes,
         )
 
     def attribute(self, name: str) -> int:
@@ -116,14 +120,23 @@ class CudaFunction(Function):
         start = values.buffer_info()[0]
         self.launch_at(shape, range(start, start + 8 * len(values), 8), stream)
 
-    def launch_at(self, shape: LaunchShape, addresses: Sequence[int], stream: int) -> None:
-        """Launch with the parameters at these host addresses. They are read at once."""
+    def check_shape(self, shape: LaunchShape) -> None:
         if shape.threads > self.max_threads:
             raise LaunchError(
-                f"with {self.attribute('NUM_REGS')} registers a thread, a block of this kernel has "
-                f"at most {self.max_threads} threads, not {shape.threads}; "
-                "use a smaller block, or the `launch_bounds` option"
+                f"a block of this kernel has at most {self.max_threads} threads, not "
+                f"{shape.threads}, because of its launch bounds or its "
+                f"{self.attribute('NUM_REGS')} registers a thread; "
+                "use a smaller block, or compile it with `launch_bounds` for this one"
             )
+        if shape.shared_bytes > self._max_dynamic_bytes:
+            raise LaunchError(
+                f"a block of this kernel has at most {self._max_dynamic_bytes} bytes of dynamic "
+                f"shared memory on {self.device.name}, not {shape.shared_bytes}"
+            )
+
+    def launch_at(self, shape: LaunchShape, addresses: Sequence[int], stream: int) -> None:
+        """Launch with the parameters at these host addresses. They are read at once."""
+        self.check_shape(shape)
         if stream not in self._primary.captures and self.device.is_capturing(stream):
             _in_foreign_graphs.add(self.module)
         pointers = array("Q", addresses)
