@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ptxjit.errors import SetupError
 from ptxjit.runtime import backend
 from ptxjit.runtime.device import Device, MemoryInfo, local
+from ptxjit.runtime.memory import pool_of
 from ptxjit.runtime.streams import synchronize_device
 
 
@@ -22,7 +23,8 @@ class Context:
         return self.device.context
 
     def get_memory_info(self) -> MemoryInfo:
-        """The `free` and `total` bytes. What our pool holds for reuse does not count as free."""
+        """The `free` and `total` bytes, after waiting, and giving back what no array uses."""
+        pool_of(self.device).release_unused()
         return self.device.memory_info()
 
     def synchronize(self) -> None:
@@ -34,8 +36,7 @@ class Context:
         try:
             self.synchronize()
         finally:
-            if not self.device.may_be_capturing():
-                self.device.wait(None)
+            pool_of(self.device).release_unused()
 
 
 def current_context(devnum: int | None = None) -> Context:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ptxjit.errors import ArgumentError, InvalidValueError
-from ptxjit.runtime import failures, host_tasks
+from ptxjit.runtime import failures, host_tasks, memory
 from ptxjit.runtime.backend import get_current_device, gpus
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.mailbox import Mailbox
@@ -314,7 +314,8 @@ def synchronize_device(device: Device) -> None:
             "wait before or after the capture, or in another thread, for one stream"
         )
     tasks = host_tasks.pending_on(device)
-    device.wait(None)
+    with memory.pool_of(device).settling():
+        device.wait(None)
     host_tasks.wait(tasks)
     if (error := failures.take_first_failure(device)) is not None:
         raise error
