@@ -17,7 +17,7 @@ from ptxjit.frontend.optimise import basic_passes, specialising_passes
 from ptxjit.frontend.passes.assumptions import assume_architecture
 from ptxjit.frontend.passes.checks import keep_checks
 from ptxjit.frontend.passes.effects import Effects, find_effects, shared_layout
-from ptxjit.frontend.passes.float_arguments import narrow_float_arguments
+from ptxjit.frontend.passes.float_arguments import narrow_float_arguments, negate_after_rounding
 from ptxjit.frontend.passes.fusion import fuse_multiply_add
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.snapshot import Snapshot
@@ -89,7 +89,7 @@ def type_function(
         # Fusion counts the uses that the source shows, so repeats are not shared until after it.
         _run(typed, partial(simplify, share=False), fuse_multiply_add, simplify)
         if is_kernel:
-            _run(typed, narrow_float_arguments, simplify)
+            _run(typed, negate_after_rounding, simplify, narrow_float_arguments, simplify)
         _check_shared_memory(typed)
         check_memory(typed)
     return typed

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 
 from ptxjit.frontend.facts import NO_FACTS, Bound, Dims, Facts, Launch
+from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.passes.coarsening.interior import WIDEST_BORDER
@@ -40,6 +41,8 @@ def choose_facts(
     wanted = options.specialize and options.opt and target.name in SPECIALISED_TARGETS
     if not wanted or len(earlier) >= MAX_VARIANTS - 1:
         return NO_FACTS
+    if any(node.op is ops.GRID_SYNC for node in typed.nodes()):
+        return NO_FACTS  # Its user asks beforehand how many blocks fit, which needs one answer.
     relevance = find_relevance(typed)
     if len(earlier) >= MAX_VARIANTS - 2:
         return _broad_facts(relevance, launch)
@@ -129,8 +132,8 @@ def _integer_bound(
     for low, high in _RANGES[not is_large :]:
         if low <= min(seen) and max(seen) <= high:
             # Rows of a multiple of four elements stay aligned.
-            fours = [value, *(b.low if b.low == b.high else b.multiple for b in before)]
-            multiple = 4 if is_large and may_fix and all(each % 4 == 0 for each in fours) else 1
+            common = math.gcd(value, *(b.low if b.low == b.high else b.multiple for b in before))
+            multiple = 4 if is_large and may_fix and common % 4 == 0 else 1
             return Bound(position, low, high, multiple)
     return Bound(position)
 

@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from ptxjit.frontend.facts import NO_FACTS, Dims, Facts
 from ptxjit.frontend.graph import reverse_postorder
 from ptxjit.source import Span
@@ -93,8 +91,7 @@ def const(type: Any, value: float) -> Node:
     elif type.is_integral:
         value = type.wrap(int(value))
     else:
-        with np.errstate(over="ignore"):
-            value = float(np.asarray(value).astype(type.dtype))
+        value = type.nearest(value)
     key = type, repr(value)  # Tells 0.0 from -0.0.
     node = _constants.get(key)
     if node is None:

@@ -8,8 +8,22 @@ from __future__ import annotations
 import dataclasses
 
 from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.types import Struct, Type, float32, pyfloat
+
+
+def negate_after_rounding(function: Function) -> None:
+    """`float32(-x)` is `-float32(x)`, which may leave `x` with no use in float64."""
+    for block in function.blocks():
+        nodes, block.nodes = block.nodes, []
+        build = Builder(block)
+        for node in nodes:
+            if node.op is ops.CAST and node.type is float32 and node.args[0].op is ops.NEG:
+                build.span = node.span
+                node.op, node.args = ops.NEG, [build.cast(node.args[0].args[0], float32)]
+                node.attr = None
+            block.nodes.append(node)
 
 
 def narrow_float_arguments(function: Function) -> None:

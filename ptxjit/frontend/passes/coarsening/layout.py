@@ -126,13 +126,12 @@ def _choose_lanes(
         filling = min(WIDEST_ACCESS // widest, 2 * _LANES if len(wanted) == 1 else _LANES)
         most = min(room, recorded(thread.indices[axis])[1] // function.facts.block[axis] + 1)
         limit = 1 << max(most.bit_length() - 1, 0)
-        count = min(filling, limit)
-        if count > 1 and _merges(thread, accesses, axis, count):
+        counts = (n for n in (8, 4, 2) if min(filling, limit, _LANES) <= n <= min(filling, limit))
+        count = next((n for n in counts if _merges(thread, accesses, axis, n)), None)
+        if count is not None:
             adjacent.add(axis)
-        else:
-            count = min(_LANES, limit)
-        lanes[axis] = count
-        room //= count
+        lanes[axis] = count or min(_LANES, limit)
+        room //= lanes[axis]
     return (lanes[0], lanes[1], lanes[2]), frozenset(adjacent)
 
 

@@ -1,0 +1,183 @@
+"""A fact that stops holding selects another variant, and variants stay few."""
+
+import numpy as np
+import pytest
+
+import ptxjit
+from ptxjit.frontend.facts import NO_FACTS, Launch
+from ptxjit.lowering.gpu import GpuTarget
+from ptxjit.runtime.variants import MAX_VARIANTS, choose_facts
+
+pytestmark = pytest.mark.usefixtures("eager")
+jit = ptxjit.jit(boundscheck=False, cache=False)
+
+
+def variants(kernel):
+    return kernel._latest.specialisation.variants(ptxjit.get_current_device())
+
+
+def add_twice(a, out):
+    i = ptxjit.grid(1)
+    if i < out.size:
+        for _ in range(2):
+            out[i] += a[i]
+
+
+def test_the_same_array_twice():
+    kernel = jit(add_twice)
+    a, out = (ptxjit.to_device(np.ones(512, np.int32)) for _ in range(2))
+    kernel[16, 32](a, out)
+    kernel[16, 32](a, a)
+    assert (out.copy_to_host() == 3).all()
+    assert (a.copy_to_host() == 4).all()
+    assert [each.facts.disjoint for each in variants(kernel)] == [True, False]
+
+
+def test_overlapping_views():
+    @jit
+    def running_sum(previous, out):
+        for i in range(out.size):
+            out[i] += previous[i]
+
+    running_sum[1, 1](np.ones(63, np.int32), np.ones(63, np.int32))
+    values = np.ones(64, np.int32)
+    running_sum[1, 1](values[:-1], values[1:])
+    assert values.tolist() == list(range(1, 65))
+
+
+@pytest.mark.parametrize("start, size", [(1, 512), (2, 512), (4, 510), (3, 1)])
+def test_an_unaligned_slice(start, size):
+    kernel = jit(add_twice)
+    a, out = ptxjit.to_device(np.arange(600, dtype="f4")), ptxjit.to_device(np.zeros(600, "f4"))
+    expected = np.zeros(600)
+    for part in (slice(512), slice(start, start + size)):
+        kernel[16, 32](a[part], out[part])
+        expected[part] += 2 * np.arange(600)[part]
+    np.testing.assert_array_equal(out.copy_to_host(), expected)
+
+
+def test_huge_scalars_and_products():
+    @jit
+    def kernel(out, scale, shift):
+        i = ptxjit.grid(1)
+        if i * scale + shift > 0:
+            out[i] = (i * scale + shift) // 7 % 1000003
+
+    for scale, shift in [
+        (3, 1),
+        (2**24, 5),
+        (2**30, -(2**30)),
+        (2**31, 2**31),
+        (-3, 2**62),
+        (3, 1),
+    ]:
+        out = np.zeros(512, np.int64)
+        kernel[16, 32](out, scale, shift)
+        values = [i * scale + shift for i in range(512)]
+        assert out.tolist() == [value // 7 % 1000003 * (value > 0) for value in values]
+
+
+def test_threads_that_were_not_launched_do_not_run():
+    @jit
+    def mark(out):
+        x, y = ptxjit.grid(2)
+        out[y, x] += ptxjit.gridDim.x + 100 * ptxjit.gridsize(2)[1]
+
+    for grid in [(8, 4), (7, 3), (5, 4), (9, 1), (6, 2)]:
+        out = np.zeros((16, 128), np.int32)
+        mark[grid, (8, 4)](out)
+        expected = np.zeros_like(out)
+        expected[: 4 * grid[1], : 8 * grid[0]] = grid[0] + 400 * grid[1]
+        np.testing.assert_array_equal(out, expected)
+    assert variants(mark)[0].compiled.coarsening == (4, 1, 1)
+
+
+@pytest.mark.gpu
+def test_a_huge_grid_and_a_huge_array():
+    @jit
+    def fill(out):
+        i = ptxjit.grid(1)
+        if i < out.size:
+            out[i] = i % 251
+
+    for size in (2**20, 2**31 + 1000, 2**32 + 4):
+        out = ptxjit.device_array(size, np.uint8)
+        fill[-(-size // 256), 256](out)
+        assert out[-500:].copy_to_host().tolist() == [i % 251 for i in range(size - 500, size)]
+
+
+def test_threads_talk_through_global_memory_across_a_barrier():
+    @jit
+    def rotate(a, out):
+        i = ptxjit.threadIdx.x
+        a[i] = i
+        ptxjit.syncthreads()
+        a[(i + 1) % 64] += 100
+        ptxjit.syncthreads()
+        out[i] = a[i]
+
+    out = np.zeros(64, np.int32)
+    rotate[1, 64](np.zeros(64, np.int32), out)
+    assert out.tolist() == list(range(100, 164))
+    assert ".nc" not in rotate.inspect_ptx()
+
+
+def test_many_shapes_compile_few_variants():
+    kernel = jit(add_twice)
+    random = np.random.default_rng(0)
+    a, out = ptxjit.to_device(np.ones(5000, "i4")), ptxjit.to_device(np.zeros(5000, "i4"))
+    expected = np.zeros(5000)
+    for _ in range(1000):
+        start, size, block = (int(random.integers(*ends)) for ends in [(8,), (1, 4000), (1, 300)])
+        kernel[-(-size // block), block](a[:size], out[start : start + size])
+        expected[start : start + size] += 2
+    np.testing.assert_array_equal(out.copy_to_host(), expected)
+    assert len(variants(kernel)) <= MAX_VARIANTS
+    assert len(kernel.signatures) == 1
+
+
+def test_a_scalar_that_keeps_changing_costs_few_compiles():
+    @jit
+    def record(history, step, limit):
+        i = ptxjit.grid(1)
+        if step < limit:
+            history[step, i] = step
+
+    history = ptxjit.to_device(np.zeros((100, 256), np.int32))
+    for step in range(100):
+        record[8, 32](history, step, 90)
+    assert history.copy_to_host()[:, 255].tolist() == [*range(90), *[0] * 10]
+    assert len(variants(record)) <= 3
+
+
+def test_facts_always_hold_and_the_last_assume_nothing():
+    kernel = jit(add_twice)
+    typed = kernel._inspected([ptxjit.float32[:]] * 2).typed
+    random = np.random.default_rng(0)
+    numbers = [0, 1, 4, 33, 64, 1000, 2**20, 2**30, 2**30 + 1, 2**33]
+
+    def pick(options):
+        return int(random.choice(options))
+
+    for _ in range(30):
+        earlier = []
+        for _ in range(300):
+            words, spans = [], {}
+            for at in (0, 3):
+                size, stride = pick(numbers), pick([4, 8, -4, 0])
+                words += [pick([2**40, 2**41, 2**41 + 4]), size, stride % 2**64]
+                spans[at] = words[at], words[at] + size * abs(stride)
+            grid = pick([1, 7, 2**12, 2**22, 2**31 - 1]), pick([1, 1, 9]), 1
+            launch = Launch(words, grid, (pick([1, 32, 1024]), 1, 1), spans, [3])
+            if not any(facts.hold(launch) for facts in earlier):
+                earlier.append(choose_facts(typed, kernel.options, GpuTarget(90), launch, earlier))
+                assert earlier[-1].hold(launch)
+        assert len(earlier) == MAX_VARIANTS and earlier[-1] == NO_FACTS
+
+
+def test_specialize_false_assumes_nothing():
+    kernel = ptxjit.jit(add_twice, specialize=False)
+    for size in (512, 100):
+        kernel[16, 32](np.ones(size), np.ones(size))
+    assert [each.facts for each in variants(kernel)] == [NO_FACTS]
+    assert ".nc" not in kernel.inspect_ptx()
