@@ -1,6 +1,6 @@
 """Public names: threads."""
 
-from ptxjit.intrinsics import atomic as atomic
+from ptxjit.intrinsics import atomic as atomic, cg as cg
 from ptxjit.intrinsics.barriers import (
     nanosleep as nanosleep,
     syncthreads as syncthreads,
@@ -36,3 +36,4 @@ from ptxjit.intrinsics.warps import (
     syncwarp as syncwarp,
     warpsize as warpsize,
 )
+from ptxjit.runtime.cpu.deadlock import DeadlockError as DeadlockError

@@ -6,7 +6,7 @@ The scheduler sets `STATE` to `DONE` before it runs a thread, so a thread that e
 
 from __future__ import annotations
 
-from ptxjit.frontend.ir.nodes import Node
+from ptxjit.frontend.ir.nodes import Function, Node
 from ptxjit.lowering.code import Code, Module, Operand, literal
 
 # The words of a thread's record. `SITE` numbers the waiting nodes in the order of the function,
@@ -27,6 +27,11 @@ THREAD, FRAME = Operand("ptr", "%thread"), Operand("ptr", "%frame")
 EXIT = "exit"  # The label at which a thread leaves, for now or for good.
 
 _NULL, _NO_TOKEN, _FALSE = literal("ptr", "null"), literal("token", "none"), literal("i1", 0)
+
+
+def sites(function: Function) -> list[Node]:
+    """The nodes at which threads wait, by their `SITE`."""
+    return [node for node in function.nodes() if node.op.waits]
 
 
 def is_coroutine(code: Code) -> bool:

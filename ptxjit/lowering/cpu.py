@@ -13,12 +13,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ptxjit.frontend.ir.nodes import Function
+from ptxjit.frontend.ir.nodes import Function, Node
 from ptxjit.frontend.ir.ops import Allocation
 from ptxjit.frontend.passes.effects import shared_layout
 from ptxjit.lowering import body, coroutines, llvm
 from ptxjit.lowering.code import Code, Module, Operand, join, literal
-from ptxjit.lowering.target import Target
+from ptxjit.lowering.stopping import HEED_STOP, make_stoppable
+from ptxjit.lowering.target import Target, lowers
 from ptxjit.options import Options
 from ptxjit.types import Space
 
@@ -68,7 +69,12 @@ class CpuTarget(Target):
             code.finish("run", f"{result} @run({join(arguments)}) nounwind")
             return "run"
         module.shared_offsets = shared_layout(function)[0]
-        waits = any(node.op.waits for node in function.nodes())
+        function = function.copy()
+        make_stoppable(function)
+        sites = coroutines.sites(function)
+        for node in sites:
+            module.number(node)  # Nothing has a number yet, so each gets its index.
+        waits = bool(sites)
         _define_thread(module, function, arguments, waits)
         if waits:
             _define_start(module, arguments)
@@ -98,11 +104,39 @@ def host_machine() -> Any:
     )
 
 
+@lowers(HEED_STOP, "cpu")
+def _(code: Code, node: Node) -> None:
+    flag = code.value("i64", f"load volatile i64, {code.offset(_LAUNCH, 8 * STOP)}, align 8")
+    go_on, stop = code.branch(code.binary("icmp eq", flag, 0))
+    code.start(stop)
+    code.target.exit_thread(code)
+    code.start(go_on)
+
+
+def screened_module(screen: Function, unchecked: Function) -> Module:
+    """Its `run` returns the first block that it has not run; see `passes.screening`."""
+    module = Module(CpuTarget())
+    module.shared_offsets = shared_layout(unchecked)[0]
+    arguments = body.parameters(module, unchecked)
+    code = _thread_code(module)
+    body.lower_body(code, screen, arguments)
+    parameters = join([*arguments, *code.context.values()])
+    code.finish("screen", f"internal i1 @screen({parameters}) alwaysinline nounwind")
+    _define_thread(module, unchecked, arguments, waits=False)
+    _define_run(module, arguments, screened=True)
+    return module
+
+
+def _thread_code(module: Module) -> Code:
+    code = Code(module)
+    code.context = {name: Operand(type, f"%{name}") for name, type in _CONTEXT.items()}
+    return code
+
+
 def _define_thread(
     module: Module, function: Function, arguments: list[Operand], waits: bool
 ) -> None:
-    code = Code(module)
-    code.context = {name: Operand(type, f"%{name}") for name, type in _CONTEXT.items()}
+    code = _thread_code(module)
     parameters = [*arguments, *code.context.values()]
     if waits:
         code.context |= {"thread": coroutines.THREAD, "rank": Operand("i32", "%rank")}
@@ -139,21 +173,38 @@ def _split_index(code: Code, register: str, index: Operand) -> None:
     code.context[f"{register}.z"] = code.cast("trunc", index, "i32")
 
 
-def _define_run(module: Module, arguments: Sequence[Operand]) -> None:
+def _define_run(module: Module, arguments: Sequence[Operand], screened: bool = False) -> None:
     code = Code(module)
     first, end = literal("i64", "%first"), literal("i64", "%end")
     values = _read_launch(code, arguments)
-    zero = literal("i32", 0)
+    passes = code.alloca("i1", 1)
     with _counting(code, first, end) as block:
         _split_index(code, "ctaid", block)
-        with (
-            _counting(code, zero, code.context["ntid.z"]) as code.context["tid.z"],
-            _counting(code, zero, code.context["ntid.y"]) as code.context["tid.y"],
-            _counting(code, zero, code.context["ntid.x"]) as code.context["tid.x"],
-        ):
-            code.call("thread", "void", *values, *(code.context[name] for name in _CONTEXT))
-    code.do("ret void")
-    code.finish("run", f"void @run({join([_LAUNCH, _SHARED, first, end])}) nounwind")
+        if screened:
+            code.do(f"store i1 true, {passes}")
+            with _each_thread(code) as context:
+                passed = code.call("screen", "i1", *values, *context)
+                so_far = code.value("i1", f"load i1, {passes}")
+                code.do(f"store {code.binary('and', so_far, passed)}, {passes}")
+            safe, unsafe = code.branch(code.value("i1", f"load i1, {passes}"))
+            code.start(unsafe)
+            code.do(f"ret {block}")
+            code.start(safe)
+        with _each_thread(code) as context:
+            code.call("thread", "void", *values, *context)
+    code.do(f"ret {end}")
+    code.finish("run", f"i64 @run({join([_LAUNCH, _SHARED, first, end])}) nounwind")
+
+
+@contextmanager
+def _each_thread(code: Code) -> Iterator[list[Operand]]:
+    zero = literal("i32", 0)
+    with (
+        _counting(code, zero, code.context["ntid.z"]) as code.context["tid.z"],
+        _counting(code, zero, code.context["ntid.y"]) as code.context["tid.y"],
+        _counting(code, zero, code.context["ntid.x"]) as code.context["tid.x"],
+    ):
+        yield [code.context[name] for name in _CONTEXT]
 
 
 def _define_start(module: Module, arguments: Sequence[Operand]) -> None:

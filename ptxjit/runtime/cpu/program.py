@@ -2,98 +2,108 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from array import array
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ptxjit.compiler import Compiled
-from ptxjit.errors import PtxjitError
-from ptxjit.lowering import coroutines
-from ptxjit.runtime.cpu import scheduler
-from ptxjit.runtime.cpu.loader import Library, native
-from ptxjit.runtime.device import Program
+from ptxjit.frontend.passes.screening import split_off_checks
+from ptxjit.lowering import llvm
+from ptxjit.lowering.cpu import screened_module
+from ptxjit.runtime.cpu.launches import Launch, aligned_bytes as aligned_bytes
+from ptxjit.runtime.cpu.loader import Library
+from ptxjit.runtime.cpu.residents import Residents
 from ptxjit.runtime.launch_shape import LaunchShape
-
-_ALIGNMENT = 256
-_CHUNKS_PER_CORE = 8  # Evens out blocks of unequal cost.
+from ptxjit.runtime.workers import Task, Worker
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+_CHUNKS_PER_CORE = 8  # Evens out blocks of unequal cost.
+_MOST_THREADS_IN_A_CHUNK = 2**22  # Between chunks, a launch can be stopped.
+_THREADS_BEFORE_VECTORISING = 2**22  # By then, compiling a second form is likely to pay.
 
-def aligned_bytes(nbytes: int) -> NDArray[Any]:
-    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :]
-
-
-@functools.cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(CORES, "ptxjit")
+_helpers = [Worker("ptxjit core") for _ in range(CORES - 1)]
 
 
-class CpuProgram(Program):
-    def __init__(self, compiled: Compiled) -> None:
+class CpuProgram:
+    """A kernel's host code. Any number of host threads may launch it at once."""
+
+    def __init__(self, compiled: Any) -> None:
+        self.compiled = compiled
         self.effects = compiled.effects
         self.library = Library(
             compiled.code, ["start", "resume"] if self.effects.waits else ["run"]
         )
+        self._threads_run = 0
 
     def launch(
-        self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int
+        self,
+        shape: LaunchShape,
+        words: Sequence[int],
+        stream: int,
+        mailbox: int,
+        token: int,
+        most_resident: int = 4224,
     ) -> None:
-        record = array(
-            "Q", [*shape.grid, *shape.block, shape.shared_bytes, mailbox, token, 0, *words]
-        )
-        step = -(-shape.blocks // (CORES * _CHUNKS_PER_CORE))
-        chunks = iter(range(0, shape.blocks, step))
-        work = functools.partial(self._work, shape, record, chunks, step)
-        helpers = [_workers().submit(work) for _ in range(min(CORES, shape.blocks) - 1)]
-        try:
-            work()
-        finally:
-            # Even after Ctrl-C, no block may outlive the memory that it uses.
-            for _ in chunks:
-                pass
-            wait(helpers)
-        for helper in helpers:
-            helper.result()
+        """Returns when it has ended. Only `most_resident` blocks can wait for one another."""
+        self.run(Launch(shape, words, mailbox, token), most_resident)
 
-    def _work(
-        self, shape: LaunchShape, record: array[int], chunks: Iterator[int], step: int
+    def run(
+        self, launch: Launch, most_resident: int, cores: int = CORES, observer: int = 0
     ) -> None:
-        launch = record.buffer_info()[0]
-        shared = aligned_bytes(self.effects.static_shared_bytes + shape.shared_bytes)
-        if self.effects.waits:
-            records = np.empty((shape.threads, coroutines.THREAD_WORDS), np.int64)
-            self.library.function("start", 6)(launch, 0, records.ctypes.data, 0, 0, 0)
-            frame_bytes = int(records[0, coroutines.RESULT])
-            frame_bytes += -frame_bytes % coroutines.FRAME_ALIGNMENT
-            frames = aligned_bytes(frame_bytes * shape.threads)
-            slot = array(
-                "q",
-                [
-                    self.library.address("start"),
-                    self.library.address("resume"),
-                    launch,
-                    shared.ctypes.data,
-                    records.ctypes.data,
-                    frames.ctypes.data,
-                    frame_bytes,
-                    shape.threads,
-                    0,
-                    0,
-                ],
-            )
-            for first in chunks:
-                end = min(first + step, shape.blocks)
-                if native(scheduler.run_blocks)(slot.buffer_info()[0], first, end, coroutines.NEW):
-                    raise PtxjitError("the threads of a block wait for one another for ever")
-            return
-        run = self.library.function("run", 4)
-        for first in chunks:
-            run(launch, shared.ctypes.data, first, min(first + step, shape.blocks))
+        shape = launch.shape
+        step = -(-shape.blocks // (cores * _CHUNKS_PER_CORE))
+        launch.divide(min(step, _MOST_THREADS_IN_A_CHUNK // shape.threads))
+        cores = min(cores, shape.blocks)
+        with launch.running():
+            if self.effects.waits:
+                residents = Residents(self.compiled, self.library, launch, most_resident, observer)
+                _share(residents.run_until_one_waits, launch, cores)
+                residents.take_turns()
+            else:
+                self._threads_run += shape.blocks * shape.threads
+                is_hot = self._threads_run >= _THREADS_BEFORE_VECTORISING
+                _share(
+                    partial(self._run_straight, launch, is_hot and self._screened), launch, cores
+                )
+
+    def _run_straight(self, launch: Launch, screened: Library | bool | None) -> None:
+        shared = aligned_bytes(self.effects.static_shared_bytes + launch.shape.shared_bytes)
+        context = launch.address, shared.ctypes.data
+        while chunk := launch.take():
+            first = chunk.start
+            if isinstance(screened, Library):
+                first = screened.function("run", 4)(*context, first, chunk.stop)
+            if first < chunk.stop:
+                self.library.function("run", 4)(*context, first, chunk.stop)
+
+    @cached_property
+    def _screened(self) -> Library | None:
+        """The vectorised form, which stops at the first block that its screen does not pass."""
+        parts = split_off_checks(self.compiled.function) if self.compiled.options.opt else None
+        return parts and Library(llvm.machine_code(screened_module(*parts), True), ["run"])
+
+
+def _share(work: Callable[[], None], launch: Launch, cores: int) -> None:
+    """Run `work` here and on other cores. A core that is busy until it is done is left out."""
+    errors: list[BaseException] = []
+
+    def attempt(unless_taken: threading.Lock) -> None:
+        if unless_taken.acquire(blocking=False):
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+                launch.stop()
+            finally:
+                unless_taken.release()
+
+    locks = [threading.Lock() for _ in range(cores - 1)]
+    for helper, lock in zip(_helpers, locks, strict=False):
+        helper.submit(Task(partial(attempt, lock)))
+    attempt(threading.Lock())
+    for lock in locks:
+        lock.acquire()
+    if errors:
+        raise errors[0]

@@ -24,6 +24,7 @@ from ptxjit.lowering.coroutines import (
     RESULT,
     SITE,
     SOURCE,
+    SPINNING,
     STATE,
     THREAD_WORDS,
     VALUE,
@@ -35,10 +36,13 @@ from ptxjit.types import int64
 
 # The words of a slot, which holds one block while it runs. The scheduler writes only `BLOCK`.
 START, RESUME, LAUNCH, SHARED, RECORDS, FRAMES, FRAME_BYTES, COUNT, OBSERVER, BLOCK = range(10)
-SLOT_WORDS = 10
+NOTES = 10  # The observer's own.
+SLOT_WORDS = 11
 
 # The sanitizer's `observer(slot, event, first_thread, lanes)` hears of these.
-ENTERED, BLOCK_MET, LANES_MET = range(3)
+ENTERED, LANES_MET, BLOCK_MET, GRID_MET = range(4)
+
+_SPINS_IN_A_TURN = 16
 
 
 def run_blocks(address: int, first_block: int, end_block: int, wake: int) -> int:
@@ -56,12 +60,17 @@ def run_blocks(address: int, first_block: int, end_block: int, wake: int) -> int
             for thread in range(count):
                 threads[thread, STATE] = NEW
         _tell(address, ENTERED, 0, 0)
+        spins = 0
         while not launch[STOP]:
             states = 0
             for first in range(0, count, WARP_SIZE):
                 states |= _run_warp(address, threads, first, min(WARP_SIZE, count - first), wake)
             if not states:
                 break
+            if states & SPINNING and spins < _SPINS_IN_A_TURN:
+                spins += 1
+                wake = SPINNING
+                continue
             if states & ~(AT_BARRIER | AT_COUNT):
                 return states
             if states & AT_COUNT:
@@ -70,6 +79,10 @@ def run_blocks(address: int, first_block: int, end_block: int, wake: int) -> int
             wake = states
         wake = NEW
     return DONE
+
+
+def tell_grid_met(address: int) -> None:
+    _tell(address, GRID_MET, 0, 0)
 
 
 def _tell(address: int, event: int, first: int, lanes: int) -> None:

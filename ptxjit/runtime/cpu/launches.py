@@ -1,0 +1,112 @@
+"""The launches that are running on the CPU, and how the host stops them."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxjit.errors import PtxjitError
+from ptxjit.lowering import checks
+from ptxjit.lowering.cpu import STOP
+from ptxjit.runtime.launch_shape import LaunchShape
+from ptxjit.runtime.workers import Task
+
+_ALIGNMENT = 256
+
+_running: set[Launch] = set()
+_waiting_host_threads: set[int] = set()
+_interrupted_host_threads: set[int] = set()
+
+
+class Interrupted(PtxjitError, RuntimeError):
+    """What a stopped launch leaves for anyone who did not see the `KeyboardInterrupt`."""
+
+
+def aligned_bytes(nbytes: int) -> NDArray[Any]:
+    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :]
+
+
+class Launch:
+    """The record that a kernel reads, and the blocks that have yet to start."""
+
+    def __init__(self, shape: LaunchShape, words: Sequence[int], mailbox: int, token: int) -> None:
+        self.shape = shape
+        self.is_stuck = False  # All its threads wait, and for now nothing changes.
+        self._mailbox = mailbox
+        self._record = array(
+            "Q", [*shape.grid, *shape.block, shape.shared_bytes, mailbox, token, 0, *words]
+        )
+        self.address = self._record.buffer_info()[0]
+        self._chunks: Iterator[int] = iter(())
+        self._step = 1
+        self._lock = threading.Lock()
+
+    def divide(self, step: int) -> None:
+        self._chunks, self._step = iter(range(0, self.shape.blocks, step)), step
+
+    def take(self) -> range:
+        """The next blocks to run, or none."""
+        with self._lock:
+            first = self.shape.blocks if self.is_stopped else next(self._chunks, self.shape.blocks)
+        return range(first, min(first + self._step, self.shape.blocks))
+
+    def stop(self) -> None:
+        self._record[STOP] = 1
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self._record[STOP])
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a thread's failure waits in the mailbox."""
+        claim = self._mailbox + 8 * checks.CLAIMED
+        return bool(self._mailbox and ctypes.c_int64.from_address(claim).value)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        _running.add(self)
+        if _interrupted_host_threads:
+            self.stop()
+        try:
+            yield
+        finally:
+            _running.discard(self)
+        if self.is_stopped:
+            raise Interrupted("Ctrl-C stopped a kernel, so its results are incomplete")
+
+
+def is_at_a_standstill() -> bool:
+    """Whether the host waits for the device, where every launch is stuck."""
+    return bool(_waiting_host_threads) and all(each.is_stuck for each in _running.copy())
+
+
+def stop_all() -> None:
+    for launch in _running.copy():
+        launch.stop()
+
+
+def wait_for(tasks: Sequence[Task]) -> None:
+    """How the host waits for the device. Ctrl-C stops every kernel until `tasks` are done."""
+    host_thread = threading.get_ident()
+    try:
+        _waiting_host_threads.add(host_thread)
+        for task in tasks:
+            task.wait()
+    except KeyboardInterrupt:
+        _interrupted_host_threads.add(host_thread)
+        stop_all()
+        for task in tasks:
+            task.wait()
+        raise
+    finally:
+        _waiting_host_threads.discard(host_thread)
+        _interrupted_host_threads.discard(host_thread)
