@@ -49,6 +49,14 @@ class _Storage(Element):
     structure: np.dtype[Any]
     multiple: int
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.structure
+
+    @cached_property
+    def alignment(self) -> int:
+        return self.multiple
+
     def __hash__(self) -> int:
         # Equal dtypes hash apart when only one was made with `align=True`.
         return hash((self.structure.names, self.structure.itemsize))
@@ -76,19 +84,18 @@ class Record(Struct, Element):
         return repr(self._storage)
 
     @property
-    def _storage(self) -> Any:
+    def _storage(self) -> Element:
         [reference] = self.members
         assert isinstance(reference, Array)
         return reference.element
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self._storage.structure
-        return dtype
+        return self._storage.dtype
 
     @cached_property
     def alignment(self) -> int:
-        return int(self._storage.multiple)
+        return self._storage.alignment
 
     @cached_property
     def fields(self) -> dict[str, Field]:

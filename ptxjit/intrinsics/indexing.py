@@ -1,5 +1,6 @@
 """What an index selects from an array: one element, or a view."""
 
+import ast
 import operator
 from collections.abc import Sequence
 from typing import Annotated
@@ -31,7 +32,7 @@ def position(emit: Emitter, array: Value, axis: int, index: Value) -> Node:
     """`index` counted from the start of `axis`, and checked against its extent."""
     index = emit.unwrap(index)
     if not (isinstance(index.type, Number) and index.type.is_integer):
-        raise _bad_index(index)
+        raise _bad_index(_singled_out(index, axis))
     extents = arrays.extents(array)
     at = emit.cast(index.node, int64)
     if index.type.is_signed:
@@ -44,6 +45,20 @@ def position(emit: Emitter, array: Value, axis: int, index: Value) -> Node:
         level=_BOUNDS_LEVELS[emit.options.boundscheck],
     )
     return at
+
+
+def _singled_out(index: Value, axis: int) -> Value:
+    """A member of a tuple has the whole tuple's span, but a message should name just the one."""
+    text = index.span.text() if index.span else ""
+    try:
+        written = ast.parse(f"_[{text}]", mode="eval").body.slice  # type: ignore[attr-defined]
+    except SyntaxError:
+        return index
+    items = [ast.unparse(each) for each in getattr(written, "elts", ())]
+    items = [each for each in items if each != "None"]
+    if axis >= len(items) or any(each.startswith(("...", "*")) for each in items):
+        return index
+    return Value(index.type, index.parts, index.span, items[axis])
 
 
 def _bad_index(index: Value) -> TypingError:

@@ -1,7 +1,5 @@
 """Refuses the misuses of memory that only show once every pointer is traced to its source."""
 
-from collections.abc import Iterator
-
 from ptxjit.errors import CompileError, TypingError
 from ptxjit.frontend.graph import Loop, loop_nest
 from ptxjit.frontend.ir import ops
@@ -30,7 +28,7 @@ def check_memory(function: Function) -> None:
         error.at = max(declared, key=lambda node: node.attr.nbytes).span
         raise error
     if declared:
-        for loop in _loops(loop_nest(function.blocks())):
+        for loop in loop_nest(function.blocks()).nested():
             _check_reuse(loop, roots)
 
 
@@ -67,13 +65,6 @@ def _check_free(function: Function, node: Node, roots: Roots) -> None:
             raise TypingError(
                 f"`free()` needs an array from `malloc()`, but this may be {found}", node.span
             )
-
-
-def _loops(loop: Loop[Block]) -> Iterator[Loop[Block]]:
-    for each in loop.items:
-        if isinstance(each, Loop):
-            yield each
-            yield from _loops(each)
 
 
 def _check_reuse(loop: Loop[Block], roots: Roots) -> None:

@@ -66,7 +66,7 @@ _seen = weakref.WeakKeyDictionary()
 
 
 @constant_of(np.ndarray)
-def _table_array(emit: Emitter, value: NDArray[Any]) -> Value:
+def table_array(emit: Emitter, value: NDArray[Any]) -> Value:
     if hasattr(value, "mask"):
         raise TypingError("a kernel would ignore the mask of this array", hint="use `.filled()`")
     element = _element(value.dtype)
@@ -83,7 +83,7 @@ def _table_array(emit: Emitter, value: NDArray[Any]) -> Value:
 def _(emit: Emitter, value: Any) -> Value:
     record = _element(value.dtype)
     assert isinstance(record, Record)
-    return Value(record, _table_array(emit, value).parts)
+    return Value(record, table_array(emit, value).parts)
 
 
 def _element(dtype: np.dtype[Any]) -> Element:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import weakref
 from typing import Any
@@ -12,14 +13,16 @@ from ptxjit.errors import ArgumentError, InvalidValueError, OutOfMemoryError
 from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import Function, Node, const
-from ptxjit.frontend.overloads import constant_of
-from ptxjit.frontend.values import Value
+from ptxjit.frontend.overloads import constant_of, constant_rule
+from ptxjit.frontend.values import Value, static
 from ptxjit.intrinsics.const import BANK_BYTES
 from ptxjit.intrinsics.heap import MALLOC
-from ptxjit.intrinsics.tables import CAPTURED, TABLE, Resident, Table
+from ptxjit.intrinsics.tables import CAPTURED, TABLE, Resident, Table, table_array
 from ptxjit.runtime.arrays import DeviceArray
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.device import Device
+from ptxjit.runtime.interop import as_cuda_array, is_cuda_array
+from ptxjit.runtime.pinned import MappedArray, device_view
 from ptxjit.types import Pointer, Space, int64
 
 _bound: weakref.WeakKeyDictionary[Function, dict[Device, Function | None]]
@@ -32,10 +35,29 @@ _heaps_in_use: set[Device] = set()
 
 @constant_of(DeviceArray)
 def _device_array(emit: Emitter, array: DeviceArray) -> Value:
-    resident = Resident(array, array.address, array.memory.device, array.writable)
+    resident = Resident(array, array.address, array.device, array.writable)
     pointer = emit.op(CAPTURED, Pointer(Space.GLOBAL), attr=resident)
     extents, strides = ([const(int64, n) for n in each] for each in (array.shape, array.strides))
     return arrays.array_value(array.element, array.layout, pointer, extents, strides)
+
+
+_ordinary_object = constant_rule(object) or (lambda emit, value: static(value))
+
+
+@constant_of(object)
+def _(emit: Emitter, value: object) -> Value:
+    """Another library's device array."""
+    # Looked for without running the user's `__getattr__`.
+    interface = inspect.getattr_static(value, "__cuda_array_interface__", None)
+    if interface is None or not is_cuda_array(value):
+        return _ordinary_object(emit, value)
+    return _device_array(emit, as_cuda_array(value))
+
+
+@constant_of(MappedArray)
+def _(emit: Emitter, value: MappedArray) -> Value:
+    mapped = device_view(value)
+    return table_array(emit, value) if mapped is None else _device_array(emit, mapped)
 
 
 def bound_to(typed: Function, device: Device) -> Function:
