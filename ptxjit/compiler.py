@@ -25,6 +25,7 @@ from ptxjit.frontend.translate import translate
 from ptxjit.intrinsics.memory_rules import check_memory
 from ptxjit.lowering import llvm
 from ptxjit.lowering.code import Module
+from ptxjit.lowering.spinning import mark_waiting_loops
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options, environment_flag
 from ptxjit.types import Number, Signature
@@ -91,6 +92,7 @@ def type_function(
         if is_kernel:
             _run(typed, negate_after_rounding, simplify, narrow_float_arguments, simplify)
         _check_shared_memory(typed)
+        _run(typed, mark_waiting_loops)
         check_memory(typed)
     return typed
 

@@ -11,7 +11,7 @@ from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.ir.ops import Allocation
 from ptxjit.frontend.passes.aliasing import find_aliasing
-from ptxjit.lowering import body, libdevice, llvm
+from ptxjit.lowering import body, grid_barrier, libdevice, llvm
 from ptxjit.lowering.code import Code, Module, Operand, join
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
@@ -63,6 +63,7 @@ class GpuTarget(Target):
         return Operand(self.pointer_type(Space.SHARED), name)
 
     def exit_thread(self, code: Code) -> None:
+        grid_barrier.leave(code)
         code.call("llvm.nvvm.exit", "void")
         code.do("unreachable")
 
@@ -76,7 +77,8 @@ class GpuTarget(Target):
         if any(node.op.reports for node in function.nodes()):
             mailbox = Operand(self.pointer_type(Space.GLOBAL), "%mailbox")
             code.context = {"mailbox": mailbox, "token": Operand("i64", "%token")}
-        body.lower_body(code, function, arguments)
+        grid_barrier.enter(code, function)
+        body.lower_body(code, function, arguments, grid_barrier.leave_and_return)
         symbol = _symbol(function.name)
         result = "ptx_kernel void" if function.is_kernel else body.result_type(module, function)
         attributes = ["convergent nounwind", *_limits(function, options) * function.is_kernel]

@@ -16,7 +16,8 @@ from ptxjit.errors import InvalidValueError, OutOfMemoryError
 from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
 from ptxjit.lowering.cpu import CpuTarget
 from ptxjit.runtime import forking
-from ptxjit.runtime.cpu.program import CpuProgram, aligned_bytes
+from ptxjit.runtime.cpu.launches import aligned_bytes
+from ptxjit.runtime.cpu.program import CpuProgram
 from ptxjit.runtime.cpu.queues import QueuedDevice
 from ptxjit.runtime.device import Device, Function, Loadable, MemoryInfo
 from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
@@ -172,7 +173,8 @@ class CpuFunction(Function):
     ) -> None:
         if self.cooperative:
             self.check_cooperative(shape)
-        work = partial(self._program.launch, shape, tuple(words), stream, mailbox, token)
+        resident = self.resident_blocks(shape.threads, shape.shared_bytes)
+        work = partial(self._program.launch, shape, tuple(words), stream, mailbox, token, resident)
         self.device.enqueue(stream, work)
 
     def attribute(self, name: str) -> int:

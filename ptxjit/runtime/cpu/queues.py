@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from ptxjit.errors import InvalidValueError
 from ptxjit.runtime import forking
+from ptxjit.runtime.cpu import launches
 from ptxjit.runtime.device import Device, Fence
 from ptxjit.runtime.workers import Task, Worker
 
@@ -63,8 +64,17 @@ class _Fence:
         return all(task.done() for task in self.tasks)
 
     def wait(self) -> None:
-        for task in self.tasks:
-            task.wait()
+        launches.wait_for(self.tasks)
+
+
+def _wait(tasks: Sequence[Task], queues: Sequence[_Queue]) -> None:
+    try:
+        launches.wait_for(tasks)
+    except KeyboardInterrupt:
+        for queue in queues:
+            if isinstance(queue.error, launches.Interrupted):
+                queue.error = None  # The caller knows.
+        raise
 
 
 class QueuedDevice(Device):
@@ -139,8 +149,9 @@ class QueuedDevice(Device):
 
     def wait(self, stream: int | None) -> None:
         forking.check()
-        _Fence(self.unfinished(stream)).wait()
-        for queue in list(self._queues.values()) if stream is None else [self._queues[stream]]:
+        queues = list(self._queues.values()) if stream is None else [self._queue(stream)]
+        _wait(self.unfinished(stream), queues)
+        for queue in queues:
             queue.raise_error()
 
     def fence(self) -> Fence | None:
@@ -170,7 +181,7 @@ class QueuedDevice(Device):
 
     def wait_event(self, event: int) -> None:
         if (mark := _events[event]) and mark.task:
-            mark.task.wait()
+            _wait([mark.task], [mark.queue])
             if mark.failed:
                 mark.queue.raise_error()
 
