@@ -29,6 +29,7 @@ _REMADE = ("function", "module")
 _KEPT = [
     *(field.name for field in dataclasses.fields(Compiled) if field.name not in _GIVEN + _REMADE),
     "effects",
+    "checks",
 ]
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "list": list, "frozenset": frozenset, "dict": dict}
 

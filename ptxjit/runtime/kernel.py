@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,13 +27,14 @@ from ptxjit.runtime.device import Device, Function
 from ptxjit.runtime.launch import launch, spawn
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.launcher import ForAll, Launcher
-from ptxjit.runtime.specialisation import Launched, Specialisation
-from ptxjit.runtime.streams import Stream, as_stream
+from ptxjit.runtime.packing import launch_packed
+from ptxjit.runtime.specialisation import Launched, Specialisation, Trace
+from ptxjit.runtime.transfers import Transfer
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Number, Signature, Tuple, Type
 
 if TYPE_CHECKING:
-    from ptxjit.runtime.fast.plans import Planned, Repeated
+    from ptxjit.runtime.fast.plans import Planned
     from ptxjit.runtime.futures import Future
 
 _RECOMPILES_BEFORE_WARNING = 5
@@ -66,7 +68,8 @@ class Kernel:
         self._best_blocks: dict[tuple[Device, int], int] = {}
         # The fast path reads the first of these, and sets the second.
         self._plans: tuple[Planned, ...] | None = None if options.device else ()
-        self._last: Launched | Repeated | None = None
+        self._last: Trace | None = None
+        self._attempt: Callable[..., Trace | None] | None = None
 
     def __repr__(self) -> str:
         return f"<ptxjit {'device function' if self.options.device else 'kernel'} {self.__name__}>"
@@ -99,11 +102,6 @@ class Kernel:
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launcher:
         """`kernel[grid, block]`, which may go on with a stream and the bytes of shared memory."""
         self._refuse_device_function()
-        if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
-            raise LaunchError(
-                f"a launch is `{self.__name__}[grid, block]`, which may go on with a stream "
-                f"and the bytes of shared memory, but this is [{configuration!r}]"
-            )
         return Launcher(self, configuration)
 
     def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> ForAll:
@@ -154,33 +152,46 @@ class Kernel:
     @property
     def _latest(self) -> Launched | None:
         last = self._last
-        return last if last is None or isinstance(last, Launched) else last.launched()
+        return None if last is None else last.launched()
 
-    def _launch(
-        self,
-        launcher: Launcher,
-        shape: LaunchShape,
-        stream: Stream | None,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-    ) -> None:
-        values = self._bind(args, kwargs)
+    def _launch(self, launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Whatever the fast path has declined."""
         if kwargs and not self.py_func.__code__.co_kwonlyargcount:
-            return launcher(*values)  # The fast path takes no keywords.
+            return launcher(*self._bind(args, kwargs))  # The quick ways take no keywords.
+        if kwargs or launcher._names_a_stream() or not self._launch_packed(launcher, args):
+            self._launch_plainly(launcher, args, kwargs)
+
+    def _launch_packed(self, launcher: Launcher, args: Sequence[Any]) -> bool:
+        """Small NumPy arrays have device arrays stand in for them, which the fast path takes."""
+        traces = []
+
+        def run(*stand_ins: Any) -> frozenset[int]:
+            trace = self._attempt(launcher, *stand_ins) if self._attempt else None
+            traces.append(trace or self._launch_plainly(launcher, stand_ins, {}))
+            return traces[0].specialisation.written_arguments
+
+        transfers = None if self.options.sanitize else launch_packed(run, args)
+        if transfers is not None:
+            self._last = _Packed(traces[0], transfers, self._names)
+        return transfers is not None
+
+    def _launch_plainly(
+        self, launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Launched:
+        values = self._bind(args, kwargs)
         arguments = self._arguments(values)
         repeats = self._last is not None
-        self._last = launched = launch(self._choose(arguments), shape, as_stream(stream), arguments)
-        needs_python = (
-            kwargs or arguments.host_arrays or self.options.debug or self.options.sanitize
-        )
-        if repeats and not needs_python:
+        self._last = launched = launch(self._choose(arguments), *launcher._unpacked(), arguments)
+        waits = arguments.host_arrays or self.options.debug or self.options.sanitize
+        if repeats and not waits and not kwargs:
             self._plan(launched, values, len(args))
+        return launched
 
     def _spawn(
-        self, shape: LaunchShape, stream: Stream | None, args: Sequence[Any], kwargs: dict[str, Any]
+        self, launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Future[None]:
         arguments = self._arguments(self._bind(args, kwargs))
-        self._last, future = spawn(self._choose(arguments), shape, as_stream(stream), arguments)
+        self._last, future = spawn(self._choose(arguments), *launcher._unpacked(), arguments)
         return future
 
     def _plan(self, launched: Launched, values: Sequence[Any], given: int) -> None:
@@ -190,6 +201,7 @@ class Kernel:
 
         if (installed := install(Kernel, Launcher)) is None:
             return
+        self._attempt = installed.attempt
         with self._lock:
             # Another thread may have taken a new snapshot since this launch began.
             if launched.specialisation in self._specialisations.values():
@@ -310,6 +322,23 @@ class Kernel:
             for arg, type in zip(args, examples.types, strict=False)
         ]
         return self._specialise(Signature(None, (*types, *examples.types[len(args) :])))
+
+
+class _Packed(NamedTuple):
+    """The trace of a launch on stand-ins, whose transfers are named by position."""
+
+    inner: Trace
+    transfers: tuple[Transfer, ...]
+    names: Callable[[int], list[str]]
+
+    @property
+    def specialisation(self) -> Specialisation:
+        return self.inner.specialisation
+
+    def launched(self) -> Launched:
+        names = self.names(len(self.specialisation.parameters))
+        transfers = tuple(each._replace(name=names[int(each.name)]) for each in self.transfers)
+        return dataclasses.replace(self.inner.launched(), transfers=transfers)
 
 
 def _is_signature(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ptxjit.errors import LaunchError
 from ptxjit.runtime.launch_shape import LaunchShape, checked_integer
+from ptxjit.runtime.ordering import names_a_stream
 from ptxjit.runtime.streams import Stream, as_stream, find_stream
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ class Launcher:
     __slots__ = ("_configuration", "_kernel")
 
     def __init__(self, kernel: Kernel, configuration: tuple[Any, ...]) -> None:
-        shape, stream = _unpacked(configuration)
+        shape, stream = read_configuration(kernel.__name__, configuration)
         self._kernel = kernel
         self._configuration = shape.grid, shape.block, stream, shape.shared_bytes
 
     def __repr__(self) -> str:
-        shape = _unpacked(self._configuration)[0]
+        shape = self._unpacked()[0]
         return f"<ptxjit launcher {self._kernel.__name__}[{shape.grid}, {shape.block}]>"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -36,14 +37,20 @@ class Launcher:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Launch. This waits only with `debug=True`, or with NumPy arguments and no stream."""
-        self._kernel._launch(self, *_unpacked(self._configuration), args, kwargs)
+        self._kernel._launch(self, args, kwargs)
 
     def spawn(self, /, *args: Any, **kwargs: Any) -> Future[None]:
         """Launch, and return at once with a future, which can also be awaited.
 
         When it is done, the results are in the NumPy arguments, or it holds the kernel's error.
         """
-        return self._kernel._spawn(*_unpacked(self._configuration), args, kwargs)
+        return self._kernel._spawn(self, args, kwargs)
+
+    def _unpacked(self) -> tuple[LaunchShape, Stream | None]:
+        return read_configuration(self._kernel.__name__, self._configuration)
+
+    def _names_a_stream(self) -> bool:
+        return len(self._configuration) > 2 and isinstance(self._configuration[2], Stream)
 
 
 class ForAll:
@@ -86,13 +93,19 @@ class ForAll:
         return kernel._best_blocks[key]
 
 
-def _unpacked(configuration: tuple[Any, ...]) -> tuple[LaunchShape, Stream | None]:
+def read_configuration(name: str, configuration: Any) -> tuple[LaunchShape, Stream | None]:
+    """Check the subscript of the kernel called `name`. The stream is None if it names none."""
+    if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
+        raise LaunchError(
+            f"a launch is `{name}[grid, block]`, which may go on with a stream "
+            f"and the bytes of shared memory, but this is [{configuration!r}]"
+        )
     grid, block, stream, shared_bytes, *_ = *configuration, 0, 0
     return LaunchShape.checked(grid, block, shared_bytes), _named(stream)
 
 
 def _named(stream: Any) -> Stream | None:
     """What no stream means is settled at each launch."""
-    if stream is None or (type(stream) is int and stream == 0):
+    if not names_a_stream(stream):
         return None
     return stream if isinstance(stream, Stream) else find_stream(stream)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from dataclasses import dataclass
+from typing import Protocol
 
 from ptxjit.compiler import Compiled
 from ptxjit.frontend.facts import NO_FACTS, Facts, Launch
@@ -16,6 +18,7 @@ from ptxjit.runtime.captures import bound_to
 from ptxjit.runtime.code_cache import compile_cached
 from ptxjit.runtime.device import Device, Function
 from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
+from ptxjit.runtime.transfers import Transfer
 from ptxjit.runtime.variants import choose_facts
 from ptxjit.types import Type
 
@@ -42,6 +45,11 @@ class Specialisation:
         self._compiled: dict[tuple[Target, Facts], Compiled] = {}
         self._variants: dict[Device, list[Variant]] = {}
         self._loaded: dict[tuple[Device, Facts], Variant] = {}
+
+    @functools.cached_property
+    def written_arguments(self) -> frozenset[int]:
+        owners = [index for index, type in enumerate(self.parameters) for _ in type.leaves]
+        return frozenset(owners[position] for position in self.effects.written)
 
     def max_dynamic_shared_bytes(self, device: Device) -> int:
         return device.max_shared_bytes - self.effects.static_shared_bytes
@@ -88,6 +96,14 @@ class Specialisation:
             return loaded[-1]
 
 
+class Trace(Protocol):
+    """What a launch leaves behind. The quick ways work out a `Launched` only if asked."""
+
+    @property
+    def specialisation(self) -> Specialisation: ...
+    def launched(self) -> Launched: ...
+
+
 @dataclass(frozen=True)
 class Launched:
     """A launch that has been made, kept so that it can be inspected."""
@@ -97,6 +113,10 @@ class Launched:
     device: Device
     launch: Launch
     shape: LaunchShape  # As the user gave it.
+    transfers: tuple[Transfer, ...] = ()
+
+    def launched(self) -> Launched:
+        return self
 
     def compiled_for(self, target: Target) -> Compiled:
         """What ran, or if that was on the CPU, what `target` would have been given."""

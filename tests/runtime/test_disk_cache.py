@@ -51,7 +51,7 @@ def double(out, value):
 
 
 def test_a_second_kernel_of_the_same_code_is_not_compiled(compiles):
-    assert [result_of(double, value) for value in (2, 3)] == [4, 6]
+    assert [result_of(double, value, specialize=False) for value in (2, 3)] == [4, 6]
     assert len(compiles) == 1
 
 

@@ -84,8 +84,7 @@ def with_plan(
         pattern = kernel, device, given, steps.pattern
         if any(plan.pattern == pattern and plan.variants == len(variants) for plan in plans):
             return plans
-        if len(steps.libraries) > 1:
-            raise NoPlan
+        library_stream = steps.library_stream()
         width = max(len(Shape), len(steps.rows), len(model.launch.words) + _MORE_WORDS)
         launchers = [_launcher(installed, model, variant, tables) for variant in variants]
         choices = [
@@ -115,7 +114,7 @@ def with_plan(
         PAIRS=tables.rows(pairs),
         CHOICES=tables.rows(choices),
         DEVICE=tables.id(device),
-        LIBRARY_STREAM=next((tables.id(library.stream) for library in steps.libraries), 0),
+        LIBRARY_STREAM=0 if library_stream is None else tables.id(library_stream),
         LAUNCH=launchers[0].launch,
         GET_CONTEXT=launchers[0].get_context,
         CONTEXT=launchers[0].context,

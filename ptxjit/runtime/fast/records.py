@@ -1,31 +1,45 @@
-"""Describes arrays to the stub."""
+"""Describes arrays to the stub: our own, and those of PyTorch and CuPy."""
 
 from __future__ import annotations
 
+import functools
 import itertools
+import struct
+import sys
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from ptxjit.runtime import layouts
-from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.errors import PtxjitError
+from ptxjit.runtime.arrays import DeviceArray, adopt
+from ptxjit.runtime.device import Device
 from ptxjit.runtime.fast.tables import Record, packed, row
+from ptxjit.runtime.host_arrays import Region
+from ptxjit.runtime.streams import Stream, wrap_stream
+
+_MOST_FORMS = 4096
 
 _kinds: dict[object, int] = {}
 _serials = itertools.count(1)
+_pack_address = struct.Struct("Q").pack
 
 
 def kind_of(array: DeviceArray) -> int:
     """Equal for arrays that the plain path treats alike, whatever their places and extents."""
-    key = array.element, len(array.shape), array.layout, array.memory.device, array.writable
-    return _kinds.get(key) or _kinds.setdefault(key, next(_serials))
+    ordering = array.follows is not None and library_of(array.memory.owner)
+    key = array.element, len(array.shape), array.layout, array.device, array.writable
+    whole = key, ordering, is_on_host(array)
+    return _kinds.get(whole) or _kinds.setdefault(whole, next(_serials))
+
+
+def is_on_host(array: DeviceArray) -> bool:
+    """Whether the host sees its memory too, so that a launch may have to wait."""
+    return isinstance(array.memory, Region)
 
 
 def record_of(array: DeviceArray) -> bytes:
-    address = array.address
-    start, end = layouts.byte_span(address, array.shape, array.strides, array.element.itemsize)
-    head = row(
-        Record, KIND=kind_of(array), BELOW=address - start, SIZE=end - start, POINTER=address
-    )
-    return packed([*head, *array.shape, *array.strides])
+    start, end = array.span
+    place = {"BELOW": array.address - start, "SIZE": end - start, "POINTER": array.address}
+    return packed([*row(Record, KIND=kind_of(array), **place), *array.shape, *array.strides])
 
 
 def note_record(array: DeviceArray) -> bytes:
@@ -35,9 +49,87 @@ def note_record(array: DeviceArray) -> bytes:
 
 
 class Library:
-    record: Any
-    stream: Any
+    """Reads another library's arrays as cheaply as Python can.
+
+    `describe` gives an array's address, and its form: all else that its record depends on. The
+    record of each new form comes from the plain path's own conversion.
+    """
+
+    def __init__(
+        self,
+        describe: Callable[[Any], tuple[int, Hashable]],
+        current_handle: Callable[[int], int],
+    ) -> None:
+        self._describe = describe
+        self._current_handle = current_handle
+        self._forms: dict[Hashable, tuple[bytes, bytes, int]] = {}
+
+    def record(self, value: Any) -> bytes | None:
+        try:
+            address, form = self._describe(value)
+        except (RuntimeError, TypeError):  # It is sparse, or has no memory.
+            return None
+        known = self._forms.get(form) or self._learn(form, value, address)
+        if known is None or not address or address % known[2]:
+            return None
+        return known[0] + _pack_address(address) + known[1]
+
+    def stream(self, device: Device) -> Stream:
+        return wrap_stream(device, self._current_handle(device.id))
+
+    def stream_ordered_with_ours(self, device: Device) -> Stream | None:
+        """For a launch on our arrays too, whose work is on the default stream."""
+        stream = self.stream(device)
+        return stream if stream.blocking else None
+
+    def _learn(self, form: Hashable, value: Any, address: int) -> tuple[bytes, bytes, int] | None:
+        try:
+            array = adopt(value, hold=False)
+        except PtxjitError:
+            return None
+        if array is None or array.address != address or not array.writable:
+            return None  # It is on the host, or the plain path would launch on a copy.
+        if len(self._forms) >= _MOST_FORMS:
+            self._forms.clear()
+        record, cut = record_of(array), 8 * Record.POINTER
+        known = self._forms[form] = record[:cut], record[cut + 8 :], array.element.alignment
+        return known
 
 
 def library_of(value: Any) -> Library | None:
+    for module, name, library in _LIBRARIES:
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return library()
     return None
+
+
+@functools.cache
+def _torch() -> Library:
+    torch = sys.modules["torch"]
+
+    def describe(tensor: Any) -> tuple[int, Hashable]:
+        form = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_cuda, tensor.get_device()
+        return tensor.data_ptr(), (form, tensor.is_conj(), tensor.is_neg())
+
+    def current_handle(ordinal: int) -> Any:
+        return torch.cuda.current_stream(ordinal).cuda_stream
+
+    # The public way takes longer than a launch.
+    return Library(describe, getattr(torch._C, "_cuda_getCurrentRawStream", current_handle))
+
+
+@functools.cache
+def _cupy() -> Library:
+    current_stream = sys.modules["cupy"].cuda.get_current_stream
+
+    def describe(array: Any) -> tuple[int, Hashable]:
+        data = array.data
+        return data.ptr, (array.dtype, array.shape, array.strides, data.device_id)
+
+    return Library(describe, lambda ordinal: current_stream(ordinal).ptr)
+
+
+_LIBRARIES: list[tuple[str, str, Callable[[], Library]]] = [
+    ("torch", "Tensor", _torch),
+    ("cupy", "ndarray", _cupy),
+]

@@ -14,8 +14,10 @@ from ptxjit.frontend import composites
 from ptxjit.runtime.argument_kinds import Group, Plain, passed_as
 from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.runtime.device import Device
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.fast.tables import Action, Step, Tables, packed, row
+from ptxjit.runtime.streams import Stream
 from ptxjit.types import Array, Number, Optional, Static, Struct, Type, float32, float64, int64
 
 _FLOAT_CLASSES = float, np.float64, np.float32
@@ -39,7 +41,7 @@ class Steps:
     ) -> None:
         self.rows: list[list[int]] = []
         self.pattern: list[object] = []
-        self.libraries: set[records.Library] = set()
+        self._libraries: set[records.Library | None] = set()  # None stands for ptxjit.
         self._weak_floats = weak_floats
         self._tables = tables
         self._sources: list[_Source] = []
@@ -49,6 +51,15 @@ class Steps:
             self.pattern.append((type(source.value), fields["ACTION"], fields.get("EXPECTED")))
             cls = tables.id(type(source.value))
             self.rows.append(row(Step, SOURCE=index, CLASS=cls, **fields))
+
+    def library_stream(self) -> Callable[[Device], Stream | None] | None:
+        """What gives the stream for these arrays, where it needs no ordering with another."""
+        others = [library for library in self._libraries if library is not None]
+        if len(others) > 1:
+            raise NoPlan
+        if not others:
+            return None
+        return others[0].stream_ordered_with_ours if None in self._libraries else others[0].stream
 
     def _add_sources(self, values: Sequence[Any], types: Sequence[Type], position: int) -> None:
         starts = itertools.accumulate((len(type.leaves) for type in types), initial=position)
@@ -93,11 +104,14 @@ class Steps:
         return {"ACTION": Action.WORDS, "READER": self._tables.id(reader)}
 
     def _array(self, value: Any, passed: DeviceArray) -> dict[str, int]:
+        library = records.library_of(passed.memory.owner) if passed.follows else None
+        if records.is_on_host(passed) or (library is None and passed.follows):
+            raise NoPlan
+        self._libraries.add(library)
         reader: Callable[[Any], bytes | None] = records.note_record
         if passed is not value:
-            if (library := records.library_of(value)) is None:
+            if library is None or library.record(value) is None:
                 raise NoPlan
-            self.libraries.add(library)
             reader = library.record
         action = Action.OUR_ARRAY if passed is value else Action.OTHER_ARRAY
         kind = records.kind_of(passed)
