@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from ptxjit.source import Span
@@ -97,11 +97,23 @@ class KernelError(PtxjitError):
         return kernel_error, (type(self).__bases__[-1], self.args), self.__dict__
 
 
-def kernel_error(raised: type[BaseException], args: tuple[object, ...]) -> KernelError:
-    """An exception that is both a `KernelError` and a `raised`."""
-    cls = _kernel_error_class(cast(Any, raised))
-    error = cls.__new__(cls)  # A user's __init__ may want other arguments.
+def kernel_error(
+    raised: type[BaseException], args: tuple[object, ...], keywords: dict[str, Any] | None = None
+) -> KernelError:
+    """An exception that is both a `KernelError` and a `raised`.
+
+    With `keywords`, even none, `raised.__init__` makes what it will of the arguments.
+    """
+    cls: Any = _kernel_error_class(cast(Any, raised))
+    # The `__new__` of the built-in that gives the layout. A user's own may want other arguments.
+    builtin = cls
+    while builtin.__module__ != "builtins":
+        builtin = builtin.__base__
+    error: KernelError = builtin.__new__(cls)
     error.args = args
+    if keywords is not None:
+        with suppress(Exception):  # The failure is still worth raising, with the bare arguments.
+            raised.__init__(error, *args, **keywords)
     return error
 
 

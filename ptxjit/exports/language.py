@@ -15,3 +15,4 @@ from ptxjit.errors import (
     TypingError as TypingError,
     UnsupportedError as UnsupportedError,
 )
+from ptxjit.intrinsics.iterators import unroll as unroll

@@ -7,46 +7,64 @@ typed. Loops, whose back edges come too late for that, are in `loops`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
+from typing import NamedTuple
 
-from ptxjit.errors import CompileError
-from ptxjit.frontend import loops, protocols
+from ptxjit.errors import CompileError, UnsupportedError
+from ptxjit.frontend import displays, functions, loops, protocols
 from ptxjit.frontend.cfg import BasicBlock, control_flow
 from ptxjit.frontend.emitter import DeadEnd, Emitter
 from ptxjit.frontend.graph import Loop
-from ptxjit.frontend.interpreter import Interpreter, refuse_conflict
+from ptxjit.frontend.interpreter import Interpreter
 from ptxjit.frontend.ir.nodes import CONST, Block, Node
-from ptxjit.frontend.joins import Edge, State, merge, narrowed
+from ptxjit.frontend.joins import Edge, State, cells_in, merge, narrowed
 from ptxjit.frontend.loops import Progress
-from ptxjit.frontend.values import Value
+from ptxjit.frontend.snapshot import Snapshot
+from ptxjit.frontend.values import NONE, Value
+from ptxjit.frontend.variables import refuse_conflict, surviving_cells
+
+
+class Consumer(NamedTuple):
+    """What a generator's items go to. Its code is emitted at each `yield`."""
+
+    take: Callable[[Value], Node]  # Returns whether the generator should stop.
+    unrolls: bool  # It needs to know the number of items when compiling.
 
 
 class Activation:
-    def __init__(self, emit: Emitter, function: FunctionType, is_internal: bool = False) -> None:
-        """All that an internal function emits counts as its caller's line."""
+    def __init__(
+        self, emit: Emitter, function: FunctionType, consumer: Consumer | None = None
+    ) -> None:
         self.emit = emit
         self.function = function
-        self.is_internal = is_internal
-        self.caller = emit.span
+        self.consumer = consumer
+        self.caller, self.caller_site = emit.span, emit.site
+        # All that an internal function emits counts as its caller's line.
+        is_ours = functions.is_internal(function)
+        self.is_internal = is_ours and emit.span is not None
+        self.snapshot = Snapshot() if is_ours else emit.snapshot
 
     def run(self, arguments: State) -> Value:
         """Emit the whole function, and return its result."""
         emit = self.emit
         try:
-            whole = control_flow(emit.snapshot.read_attribute(self.function, "__code__"))
+            whole = control_flow(self.snapshot.read_attribute(self.function, "__code__"))
         except CompileError as error:
             error.at = error.at and error.at.called_from(self.caller)
             raise
-        progress = Progress({whole.header: [Edge(emit.block, arguments)]})
+        cells = emit.cells
+        progress = Progress({whole.header: [Edge(emit.block, arguments | cells)]})
         self.walk(whole.items, progress)
         if progress.errors:
             raise progress.errors[0]
         if None not in progress.edges:
             raise DeadEnd
-        result = merge(emit, progress.edges[None], emit.options.weak_floats)[0]
-        refuse_conflict(result, f"the result of `{self.function.__name__}`")
-        return result
+        emit.span = self.caller or emit.span
+        state = merge(emit, progress.edges[None], emit.options.weak_floats)
+        refuse_conflict(state[0], f"the result of `{self.function.__name__}`")
+        emit.cells = surviving_cells(cells_in(state), cells, state[0])
+        return state[0]
 
     def walk(self, items: Sequence[BasicBlock | Loop[BasicBlock]], progress: Progress) -> None:
         emit = self.emit
@@ -58,7 +76,10 @@ class Activation:
             try:
                 state = merge(emit, edges, emit.options.weak_floats)
                 if isinstance(item, Loop):
-                    loops.translate_loop(emit, item, state, progress, self.walk, self.function)
+                    unrolls = self.consumer is not None and self.consumer.unrolls
+                    loops.translate_loop(
+                        emit, item, state, progress, self.walk, self.function, unrolls
+                    )
                 else:
                     self._interpret(item, state, progress)
             except DeadEnd:
@@ -70,39 +91,68 @@ class Activation:
 
     def _interpret(self, block: BasicBlock, state: State, progress: Progress) -> None:
         emit = self.emit
-        machine = Interpreter(emit, self.function, state)
+        emit.budget.spend("bytecode instructions", emit.span, len(block.instructions))
+        machine = Interpreter(emit, self.function, self.snapshot, state)
+        for instruction in block.instructions:
+            if self.is_internal:
+                emit.site = self.caller_site, instruction
+            else:
+                emit.span, emit.site = instruction.span.called_from(self.caller), instruction
+            match instruction.op:
+                case "return":
+                    return self._return(machine.stack.pop(), progress)
+                case "branch":
+                    return self._branch(machine, block, progress)
+                case "next":
+                    return self._next(machine, block, progress)
+                case "yield":
+                    self._yield(machine, progress)
+                case _:
+                    machine.step(instruction)
+        [successor] = block.successors
+        progress.add(successor, Edge(emit.block, machine.state(successor.live)))
 
-        def leave_for(successor: BasicBlock) -> None:
+    def _return(self, result: Value, progress: Progress) -> None:
+        if self.function.__code__.co_name != "<listcomp>":
+            displays.refuse(result)
+        result = NONE if self.consumer else result
+        progress.add(None, Edge(self.emit.block, {**self.emit.cells, 0: result}))
+
+    def _branch(self, machine: Interpreter, block: BasicBlock, progress: Progress) -> None:
+        tested = machine.stack.pop()
+        refuse_conflict(tested)
+        displays.refuse(tested)
+        condition = self.emit.truth(tested)
+        for arm, start in self._arms(condition):
+            successor = block.successors[arm]
+            known = narrowed(machine.state(successor.live), condition, outcome=arm == 0)
+            progress.add(successor, Edge(start, known))
+
+    def _next(self, machine: Interpreter, block: BasicBlock, progress: Progress) -> None:
+        emit, iterator = self.emit, machine.stack[-1]
+        protocols.require_iterator(iterator)
+        for arm, start in self._arms(emit.call(protocols.has_next, iterator).node):
+            emit.block = start
+            if arm == 0:
+                item, advanced = emit.call(protocols.advance, iterator).members
+                machine.stack[-1:] = [advanced, item]
+            successor = block.successors[arm]
             progress.add(successor, Edge(emit.block, machine.state(successor.live)))
 
-        for instruction in block.instructions:
-            if not self.is_internal:
-                emit.span = instruction.span.called_from(self.caller)
-                emit.site = instruction
-            if instruction.op == "return":
-                progress.add(None, Edge(emit.block, {0: machine.stack.pop()}))
-                return
-            if instruction.op == "branch":
-                tested = machine.stack.pop()
-                refuse_conflict(tested)
-                condition = emit.truth(tested)
-                for arm, start in self._arms(condition):
-                    emit.block = start
-                    successor = block.successors[arm]
-                    known = narrowed(machine.state(successor.live), condition, outcome=arm == 0)
-                    progress.add(successor, Edge(start, known))
-                return
-            if instruction.op == "next":
-                iterator = machine.stack[-1]
-                for arm, start in self._arms(emit.call(protocols.has_next, iterator).node):
-                    emit.block = start
-                    if arm == 0:
-                        item, advanced = emit.call(protocols.advance, iterator).members
-                        machine.stack[-1:] = [advanced, item]
-                    leave_for(block.successors[arm])
-                return
-            machine.step(instruction)
-        leave_for(block.successors[0])
+    def _yield(self, machine: Interpreter, progress: Progress) -> None:
+        if self.consumer is None:
+            raise UnsupportedError("a kernel cannot be a generator")
+        item = machine.stack.pop()
+        refuse_conflict(item)
+        displays.refuse(item)
+        arms = dict(self._arms(self.consumer.take(item)))
+        if 0 in arms:
+            self.emit.block = arms[0]
+            self._return(NONE, progress)
+        if 1 not in arms:
+            raise DeadEnd
+        self.emit.block = arms[1]
+        machine.push(NONE)
 
     def _arms(self, condition: Node) -> list[tuple[int, Block]]:
         """The successors that can be taken, by index and false first, with a block for each."""

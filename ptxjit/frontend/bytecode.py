@@ -11,38 +11,16 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
 from ptxjit.errors import UnsupportedError
+from ptxjit.frontend import assertions, syntax
 from ptxjit.frontend.graph import reverse_postorder
+from ptxjit.frontend.instructions import NULL, Instruction
 from ptxjit.source import Span
 
 VERSION = sys.version_info[:2]
-
-
-class _Null:
-    """CPython's empty stack slot, as beside a callee that has no `self`."""
-
-
-NULL = _Null()
-
-
-@dataclass(eq=False)
-class Instruction:
-    """Takes `pops` values from the stack and leaves `pushes`. See `interpreter` for each `op`.
-
-    `branch` goes to its first successor on true, and `next` while the iterator has items.
-    """
-
-    op: str
-    arg: Any
-    pops: int
-    pushes: int
-    span: Span
-    successors: list[Instruction] = field(default_factory=list, repr=False)
-
 
 Step = tuple[str, Any, int, int]
 
@@ -84,17 +62,31 @@ def _swap(depth: int) -> Step:
 _POP: Step = ("pop", None, 1, 0)
 _RETURN: Step = ("return", None, 1, 0)
 _BRANCH: Step = ("branch", None, 1, 0)
+_COPY: Step = ("copy", 1, 0, 1)
 _NOP: Step = ("nop", None, 0, 0)
 _STORE_ITEM: Step = ("set_item", None, 3, 0)
 _SLICE: list[Step] = [_const(None), _apply(slice, 3)]
 # From 3.15 a loop keeps a second slot. We leave it empty, under the iterator.
 _LOOP_SLOTS = 2 if VERSION >= (3, 15) else 1
 
+_CONVERSIONS: list[list[Step]] = [[], [_apply(str, 1)], [_apply(repr, 1)], [_apply(ascii, 1)]]
+# By the flag that 3.11 and 3.12 give MAKE_FUNCTION, and later versions SET_FUNCTION_ATTRIBUTE.
+_FUNCTION_ATTRIBUTES = {
+    16: "annotations",
+    8: "cells",
+    4: "annotations",
+    2: "keywords",
+    1: "defaults",
+}
+# From 3.14, `any(x for ...)` tests for the built-in and then runs a loop in place of the call.
+# Putting another object in the test keeps the call.
+_EXPANDED_IN_PLACE = (tuple, list, set, all, any)
+
 _FIXED: dict[str, list[Step]] = {
     **{
         name: []
         for name in (
-            "NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN", "MAKE_CELL", "COPY_FREE_VARS",
+            "NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "NOT_TAKEN", "COPY_FREE_VARS",
             "KW_NAMES", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT",
         )
     },
@@ -114,7 +106,13 @@ _FIXED: dict[str, list[Step]] = {
     "INTRINSIC_UNARY_POSITIVE": [_apply(operator.pos, 1)],
     "BINARY_SUBSCR": [_apply(operator.getitem, 2)],
     "BINARY_SLICE": [*_SLICE, _apply(operator.getitem, 2)],
-    "LIST_APPEND": [("append", None, 2, 1)],
+    "DICT_MERGE": [("merge", None, 2, 1)],
+    "FORMAT_SIMPLE": [_apply(format, 1)],
+    "FORMAT_WITH_SPEC": [_apply(format, 2)],
+    "GET_LEN": [_COPY, _apply(len, 1)],
+    "MATCH_SEQUENCE": [_COPY, _apply(syntax.is_sequence, 1)],
+    "RETURN_GENERATOR": [_const(None)],
+    "YIELD_VALUE": [("yield", None, 1, 1)],
     "LIST_EXTEND": [("extend", None, 2, 1)],
     "LIST_TO_TUPLE": [("to_tuple", None, 1, 1)],
     "INTRINSIC_LIST_TO_TUPLE": [("to_tuple", None, 1, 1)],
@@ -124,18 +122,19 @@ _FIXED: dict[str, list[Step]] = {
 
 _UNSUPPORTED = {
     "BUILD_SET": "a set",
-    "_MAP": "a dict",
+    "MAPPING": "a mapping pattern",
+    "MAP_ADD": "a dict",
+    "DICT_UPDATE": "a dict",
     "IMPORT": "`import`",
     "STORE_GLOBAL": "assigning to a global",
-    "STORE_DEREF": "assigning to a variable of an enclosing function",
-    "DELETE": "`del` of anything but a local variable",
-    "FORMAT": "an f-string",
+    "DELETE": "`del` of anything but a variable",
     "LOAD_BUILD_CLASS": "a class definition",
-    "MAKE_FUNCTION": "a nested function",
-    "LOAD_FAST_AND_CLEAR": "a comprehension",
-    "MATCH": "a structural pattern",
-    "WITH": "`with`",
-    "LOAD_SPECIAL": "`with`",
+    "LOAD_SUPER_ATTR": "`super()`",
+    "INTERPOLATION": "a template string",
+    "TEMPLATE": "a template string",
+    "TYPE": "a type parameter or alias",
+    "YIELD_FROM": "`yield from`",
+    "SEND": "`yield from`",
 }
 
 
@@ -163,6 +162,8 @@ def decode(code: CodeType) -> Instruction:
     entry = Instruction(*_NOP, spans[0], [chains[0][0]])  # No edge leads back to it.
     for instruction in reverse_postorder(entry):
         instruction.successors = [_skip_nops(successor) for successor in instruction.successors]
+    if assertions.HELPERS in code.co_names:
+        assertions.drop_explanations(entry)
     return entry
 
 
@@ -181,22 +182,25 @@ def _spans(code: CodeType, originals: list[dis.Instruction]) -> list[Span]:
 def _refuse_other_control_flow(
     code: CodeType, originals: list[dis.Instruction], spans: list[Span]
 ) -> None:
-    """Handlers and generators have edges that no jump shows, so they cannot wait to be reached."""
-    suspends = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+    """Handlers and coroutines have edges that no jump shows, so they cannot wait to be reached."""
     names = [original.opname for original in originals]
-    if code.co_flags & suspends:
-        at = spans[names.index("YIELD_VALUE") if "YIELD_VALUE" in names else 0]
-        raise UnsupportedError("a generator or coroutine is not supported in a kernel", at)
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise UnsupportedError("`async def` is not supported in a kernel", spans[0])
     if "PUSH_EXC_INFO" in names:
-        start = dis.Bytecode(code).exception_entries[0].start  # type: ignore[attr-defined]
-        at = spans[[original.offset for original in originals].index(start)]
+        index = {original.offset: index for index, original in enumerate(originals)}
+        covered = [
+            index[entry.start]
+            for entry in dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+            if names[index[entry.target]] == "PUSH_EXC_INFO"
+        ]
+        at = spans[covered[0] if covered else names.index("PUSH_EXC_INFO")]
         what = "`with`" if "WITH_EXCEPT_START" in names else "`try`"
         raise UnsupportedError(f"{what} is not supported in a kernel", at)
 
 
 def _steps(original: dis.Instruction, code: CodeType, keywords: tuple[str, ...]) -> list[Step]:
     name, value, count = original.opname, original.argval, original.arg or 0
-    if name == "CALL_INTRINSIC_1":
+    if name.startswith("CALL_INTRINSIC"):
         name = original.argrepr
     if name in _FIXED:
         return _FIXED[name]
@@ -204,19 +208,42 @@ def _steps(original: dis.Instruction, code: CodeType, keywords: tuple[str, ...])
         case "LOAD_CONST" | "LOAD_SMALL_INT":
             return [_const(value)]
         case "LOAD_COMMON_CONSTANT":
-            return [_const(dis._common_constants[count])]  # type: ignore[attr-defined]
+            common = dis._common_constants[count]  # type: ignore[attr-defined]
+            return [_const(NotImplemented if common in _EXPANDED_IN_PLACE else common)]
         case "RETURN_CONST":
             return [_const(value), _RETURN]
         case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_CLOSURE":
-            if value in code.co_cellvars or value in code.co_freevars:
-                return [("cell", value, 0, 1)]
             return [("load", value, 0, 1)]
-        case "LOAD_DEREF":
-            return [("free" if value in code.co_freevars else "load", value, 0, 1)]
-        case "STORE_FAST" | "STORE_DEREF" if value not in code.co_freevars:
+        case "STORE_FAST":
             return [("store", value, 1, 0)]
         case "DELETE_FAST":
             return [("delete", value, 0, 0)]
+        case "LOAD_FAST_AND_CLEAR":
+            return [("set_aside", value, 0, 1)]
+        case "MAKE_CELL":
+            return [("make_cell", value, 0, 0)]
+        case "LOAD_DEREF":
+            return [("load_cell", value, 0, 1)]
+        case "STORE_DEREF":
+            return [("store_cell", value, 1, 0)]
+        case "DELETE_DEREF":
+            return [("delete_cell", value, 0, 0)]
+        case "MAKE_FUNCTION":
+            parts = [part for flag, part in _FUNCTION_ATTRIBUTES.items() if count & flag]
+            return [("function", None, 1, 1), *(("equip", part, 2, 1) for part in parts)]
+        case "SET_FUNCTION_ATTRIBUTE":
+            return [("equip", _FUNCTION_ATTRIBUTES[count], 2, 1)]
+        case "FORMAT_VALUE":
+            conversion = _CONVERSIONS[count & 3]
+            if count & 4:
+                return [_swap(2), *conversion, _swap(2), _apply(format, 2)]
+            return [*conversion, _apply(format, 1)]
+        case "CONVERT_VALUE":
+            return _CONVERSIONS[count]
+        case "BUILD_STRING":
+            return [_apply(syntax.concatenate, count)]
+        case "MATCH_CLASS":
+            return [_const(count), _apply(syntax.match_class, 4)]
         case "LOAD_FAST_LOAD_FAST":
             return [("load", value[0], 0, 1), ("load", value[1], 0, 1)]
         case "STORE_FAST_LOAD_FAST":
@@ -248,12 +275,21 @@ def _steps(original: dis.Instruction, code: CodeType, keywords: tuple[str, ...])
             return [("tuple", None, count, 1)]
         case "BUILD_LIST":
             return [("list", None, count, 1)]
+        case "LIST_APPEND":
+            return [("append", count, 1, 0)]
+        case "BUILD_MAP":
+            return [("dict", "in pairs", 2 * count, 1)]
+        case "BUILD_CONST_KEY_MAP":
+            return [("dict", "keys last", count + 1, 1)]
         case "CALL_FUNCTION_EX":
             return [("call_unpacked", None, 4 if VERSION >= (3, 14) else 3 + (count & 1), 1)]
         case "BUILD_SLICE":
             return _SLICE[count - 2 :]
         case "UNPACK_SEQUENCE":
             return [("unpack", count, 1, count)]
+        case "UNPACK_EX":
+            after, before = divmod(count, 256)
+            return [("unpack_starred", (before, after), 1, before + 1 + after)]
         case "CALL":
             return [("call", keywords, count + 2, 1)]
         case "CALL_KW":
@@ -265,7 +301,7 @@ def _steps(original: dis.Instruction, code: CodeType, keywords: tuple[str, ...])
         case "POP_JUMP_IF_NONE" | "POP_JUMP_IF_NOT_NONE":
             return [_const(None), _apply(operator.is_, 2), _BRANCH]
         case "JUMP_IF_TRUE_OR_POP" | "JUMP_IF_FALSE_OR_POP":
-            return [("copy", 1, 0, 1), _BRANCH]
+            return [_COPY, _BRANCH]
     what = next((text for part, text in _UNSUPPORTED.items() if part in name), None)
     return [("unsupported", what or f"this construct ({name})", 0, 0)]
 

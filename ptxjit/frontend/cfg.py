@@ -6,9 +6,10 @@ import weakref
 from dataclasses import dataclass, field
 from types import CodeType
 
-from ptxjit.frontend.bytecode import Instruction, decode
+from ptxjit.frontend.bytecode import decode
 from ptxjit.frontend.copies import merge_copies
 from ptxjit.frontend.graph import Loop, loop_nest, predecessors, reverse_postorder
+from ptxjit.frontend.instructions import Instruction
 
 
 @dataclass(eq=False)
@@ -20,6 +21,10 @@ class BasicBlock:
     live: set[str] = field(default_factory=set)  # On entry.
 
 
+# A variable that lives in a cell holds a reference to it, which each use of the cell reads.
+_READS = {"load", "delete", "set_aside", "make_cell", "load_cell", "store_cell", "delete_cell"}
+_ASSIGNS = {"store", "delete", "set_aside", "make_cell"}
+
 _graphs: dict[int, Loop[BasicBlock]] = {}
 
 
@@ -30,7 +35,7 @@ def control_flow(code: CodeType) -> Loop[BasicBlock]:
         entry = decode(code)
         merge_copies(entry)
         blocks = reverse_postorder(_split_into_blocks(entry))
-        _find_live_variables(blocks, always=set(code.co_cellvars))
+        _find_live_variables(blocks)
         _graphs[id(code)] = loop_nest(blocks)
         weakref.finalize(code, _graphs.pop, id(code), None)
     return _graphs[id(code)]
@@ -52,13 +57,12 @@ def _split_into_blocks(entry: Instruction) -> BasicBlock:
     return blocks[entry]
 
 
-def _find_live_variables(blocks: list[BasicBlock], always: set[str]) -> None:
+def _find_live_variables(blocks: list[BasicBlock]) -> None:
     for block in blocks:
-        block.reads |= always
         for instruction in block.instructions:
-            if instruction.op in ("load", "delete") and instruction.arg not in block.assigns:
+            if instruction.op in _READS and instruction.arg not in block.assigns:
                 block.reads.add(instruction.arg)
-            if instruction.op in ("store", "delete"):
+            if instruction.op in _ASSIGNS:
                 block.assigns.add(instruction.arg)
     changed = True
     while changed:

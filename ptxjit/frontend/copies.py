@@ -13,8 +13,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from ptxjit.frontend.bytecode import NULL, Instruction
 from ptxjit.frontend.graph import reverse_postorder
+from ptxjit.frontend.instructions import NULL, Instruction
 from ptxjit.source import Span
 
 # For each slot of the stack, the instruction that filled it.
@@ -79,7 +79,7 @@ def _stacks(order: list[Instruction]) -> dict[Instruction, Stack]:
 
 def _ambiguous_spans(order: list[Instruction]) -> set[Span]:
     """Spans with no columns, and those at which a name is read and also called or combined."""
-    reads = {each.span for each in order if each.op in ("load", "global", "free")}
+    reads = {each.span for each in order if each.op in ("load", "global", "load_cell")}
     uses = {each.span for each in order if each.op == "call" or each.pops >= 2}
     return (reads & uses) | {each.span for each in order if each.span.column is None}
 

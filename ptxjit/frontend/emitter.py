@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 from ptxjit.errors import TypingError
-from ptxjit.frontend import overloads, promotion
+from ptxjit.frontend import hints, overloads, promotion
 from ptxjit.frontend.conversion import convert
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import CONST, Block, Node, const
-from ptxjit.frontend.joins import Edge, merge
+from ptxjit.frontend.joins import Edge, State, cells_in, merge
+from ptxjit.frontend.limits import Budget
 from ptxjit.frontend.snapshot import Snapshot
-from ptxjit.frontend.values import NONE, Value, static
+from ptxjit.frontend.values import NONE, Choice, Value, static
 from ptxjit.options import Options
 from ptxjit.types import Number, Optional, Static, Type, boolean
 
@@ -30,8 +34,13 @@ class Emitter(Builder):
         super().__init__(block)
         self.options = options
         self.snapshot = snapshot
-        self.site: Hashable = None  # The user's bytecode instruction that is being translated.
+        self.site: Hashable = None  # Stands for the instruction that is being translated.
         self.call_stack: list[Any] = []  # The functions being inlined, outermost first.
+        self.cells: State = {}  # What each cell holds at this point.
+        self.budget = Budget()
+        self.nested_functions: dict[Hashable, FunctionType] = {}  # See `functions`.
+        self.open_objects: set[int] = set()  # Those being made values, which may hold themselves.
+        self.open_calls: list[Any] = []  # See `recursion`.
         # These three serve `loops`.
         self.settled_types: dict[Hashable, dict[Any, Type]] = {}
         self.unsigned_products: list[Hashable] = []
@@ -70,8 +79,8 @@ class Emitter(Builder):
             callee, values = operator.call, [self.constant(callee), *values]
         result = self.try_call(callee, values, keywords)
         if result is None:
-            if callee is operator.call:
-                raise _not_callable(values[0])
+            if callee is operator.call and values:
+                raise hints.not_callable(values[0])
             raise overloads.refusal(callee, values, keywords)
         return result
 
@@ -83,6 +92,13 @@ class Emitter(Builder):
         if any(isinstance(value.type, Optional) for value in (*args, *kwargs.values())):
             present = {name: self.unwrap(value) for name, value in kwargs.items()}
             return self.try_call(callee, [self.unwrap(value) for value in args], present)
+        for at, value in enumerate(args):
+            if isinstance(value.type, Choice):
+                calls = [
+                    partial(self.call, callee, *args[:at], Value(option), *args[at + 1 :], **kwargs)
+                    for option in value.type.options
+                ]
+                return self.switch(value.node, calls)
         return None
 
     def unwrap(self, value: Value) -> Value:
@@ -108,12 +124,30 @@ class Emitter(Builder):
         """`then() if condition else otherwise()`, running only the one that is chosen."""
         if condition.op is CONST:
             return then() if condition.attr else otherwise()
-        edges = []
-        for block, arm in zip(self.branch(condition), (then, otherwise), strict=True):
-            self.block = block
-            value = arm()
-            edges.append(Edge(self.block, {0: value}))
-        return merge(self, edges, self.options.weak_floats)[0]
+        return self._meet(zip(self.branch(condition), (then, otherwise), strict=True))
+
+    def switch(self, index: Node, arms: Sequence[Callable[[], Value]]) -> Value:
+        """`arms[index]()`, or the last of them if there is no such arm."""
+        if index.op is CONST:
+            return arms[index.attr if 0 <= index.attr < len(arms) else -1]()
+        starts = []
+        for number in range(len(arms) - 1):
+            start, self.block = self.branch(self.compare(index, "==", number))
+            starts.append(start)
+        return self._meet(zip([*starts, self.block], arms, strict=True))
+
+    def _meet(self, arms: Iterable[tuple[Block, Callable[[], Value]]]) -> Value:
+        cells, edges = self.cells, []
+        for start, arm in arms:
+            self.block, self.cells = start, dict(cells)
+            with contextlib.suppress(DeadEnd):
+                value = arm()
+                edges.append(Edge(self.block, {**self.cells, 0: value}))
+        if not edges:
+            raise DeadEnd
+        state = merge(self, edges, self.options.weak_floats)
+        self.cells = cells_in(state)
+        return state[0]
 
     def check(
         self,
@@ -134,9 +168,3 @@ class Emitter(Builder):
         """Emit a check that always fails. The caller raises what this returns."""
         self.check(const(boolean, False), error, *message)
         return DeadEnd()
-
-
-def _not_callable(callee: Value) -> TypingError:
-    if isinstance(callee.type, Static) and callable(callee.type.value):
-        return TypingError(f"{callee.type} cannot be called in a kernel")
-    return TypingError(f"{callee.describe()} is {callee.type}, which cannot be called")

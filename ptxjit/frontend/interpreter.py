@@ -3,51 +3,46 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
-from types import FunctionType
-from typing import Any
+from types import FunctionType, ModuleType
 
-from ptxjit.errors import CompileError, TypingError, UnsupportedError
-from ptxjit.frontend import protocols
-from ptxjit.frontend.bytecode import NULL, Instruction
+from ptxjit.errors import UnsupportedError
+from ptxjit.frontend import displays, functions, hints, protocols, variables
+from ptxjit.frontend.assertions import is_pytest_variable
 from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.joins import State
-from ptxjit.frontend.snapshot import MISSING
-from ptxjit.frontend.values import (
-    UNASSIGNED,
-    Conflict,
-    MaybeAssigned,
-    Unassigned,
-    Value,
-    static,
-    struct,
-    tuple_of,
-)
-from ptxjit.types import Struct
+from ptxjit.frontend.instructions import NULL, Instruction
+from ptxjit.frontend.joins import State, cells_in
+from ptxjit.frontend.snapshot import Snapshot
+from ptxjit.frontend.values import UNASSIGNED, Value, is_single_use, static, struct, tuple_of
 
 _NULL = static(NULL)
-_EXTEND_A_LIST = "append", "extend", "to_tuple"
-
-
-@dataclass(frozen=True, repr=False)
-class PendingTuple(Struct):
-    """The list in which CPython gathers `(*a, b)` or a long tuple."""
+# These only move values about, so a value of no usable type does no harm.
+_MOVES = {"store", "store_cell", "swap", "pop"}
+# These decide for themselves what a list or a dict means.
+_TAKE_DISPLAYS = {
+    *("swap", "pop", "store", "apply", "call", "call_unpacked", "equip", "extend", "merge"),
+    *("to_tuple", "unpack", "unpack_starred", "iterate"),
+}
 
 
 class Interpreter:
     """Runs the instructions of one basic block that do not choose a successor."""
 
-    def __init__(self, emit: Emitter, function: FunctionType, state: State) -> None:
+    def __init__(
+        self, emit: Emitter, function: FunctionType, snapshot: Snapshot, state: State
+    ) -> None:
         self.emit = emit
         self.function = function
+        self.snapshot = snapshot  # Where globals and closure variables are read.
         self.variables = dict(state)
         self.stack: list[Value] = []
         while len(self.stack) in self.variables:
             self.stack.append(self.variables.pop(len(self.stack)))
+        emit.cells = cells_in(state)
 
     def state(self, live: set[str]) -> State:
         state: State = {name: value for name, value in self.variables.items() if name in live}
         state.update(enumerate(self.stack))
+        state.update(self.emit.cells)
         return state
 
     def pop(self, count: int) -> list[Value]:
@@ -59,104 +54,154 @@ class Interpreter:
         self.stack.append(Value(value.type, value.parts, self.emit.span, name))
 
     def step(self, instruction: Instruction) -> None:
-        emit, arg = self.emit, instruction.arg
+        op = instruction.op
         operands = self.pop(instruction.pops)
-        if instruction.op != "store":
-            for operand in operands:
-                refuse_conflict(operand)
-        for operand in operands[instruction.op in _EXTEND_A_LIST :]:
-            if isinstance(operand.type, PendingTuple):
-                raise UnsupportedError(
-                    "a list is not supported in a kernel", operand.span, "use a tuple or an array"
-                )
-        match instruction.op:
-            case "nop" | "pop":
-                pass
-            case "copy":
-                self.stack.append(self.stack[-arg])
-            case "swap":
-                self.stack += [operands[-1], *operands[1:-1], operands[0]]
-            case "const":
-                self.push(_NULL if arg is NULL else emit.constant(arg))
-            case "load":
-                self.push(self._read(arg), arg)
-            case "store":
-                self.variables[arg] = operands[0]
-            case "delete":
-                self.variables.pop(arg, None)
-            case "global":
-                self._push_outer(arg, emit.snapshot.read_global(self.function, arg))
-            case "free":
-                cells = self.function.__closure__ or ()
-                cell = cells[self.function.__code__.co_freevars.index(arg)]
-                self._push_outer(arg, emit.snapshot.read_cell(cell))
-            case "attribute":
-                self.push(protocols.attribute(emit, operands[0], arg))
-            case "set_attribute":
-                protocols.set_attribute(emit, operands[1], arg, operands[0])
-            case "set_item":
-                value, container, index = operands
-                emit.call(operator.setitem, container, index, value)
-            case "apply":
-                self.push(emit.call(arg, *operands))
-            case "call":
-                self.push(self._call(operands, arg))
-            case "tuple":
-                self.push(tuple_of(operands))
-            case "call_unpacked":
-                callee, args = (each for each in operands if each.type is not _NULL.type)
-                self.push(emit.call(callee, *protocols.starred(emit, args)))
-            case "list":
-                self.push(struct(PendingTuple, operands))
-            case "append" | "extend":
-                added = (
-                    operands[1:]
-                    if instruction.op == "append"
-                    else protocols.starred(emit, operands[1])
-                )
-                self.push(struct(PendingTuple, [*operands[0].members, *added]))
-            case "to_tuple":
-                self.push(tuple_of(operands[0].members))
-            case "unpack":
-                for item in reversed(protocols.unpack(emit, operands[0], arg)):
-                    self.push(item)
-            case "iterate":
-                self.push(protocols.iterate(emit, operands[0]))
-            case "raise":
-                raise protocols.raise_exception(emit, operands)
-            case "cell":
-                raise UnsupportedError("a nested function is not supported in a kernel")
-            case _:
-                raise UnsupportedError(f"{arg} is not supported in a kernel")
+        for operand in operands:
+            if op not in _MOVES:
+                variables.refuse_conflict(operand)
+            if op not in _TAKE_DISPLAYS:
+                displays.refuse(operand)
+        _STEPS[op](self, instruction.arg, *operands)
 
-    def _read(self, name: str) -> Value:
-        value = self.variables.get(name, UNASSIGNED)
-        unbound = f"cannot access local variable '{name}' where it is not associated with a value"
-        if isinstance(value.type, Unassigned):
-            raise self.emit.fail(UnboundLocalError, unbound)
-        if isinstance(value.type, MaybeAssigned):
-            self.emit.check(value.parts[0], UnboundLocalError, unbound)
-            return Value(value.type.inner, value.parts[1:])
-        refuse_conflict(value, f"`{name}`")
-        return value
+    def do_nop(self, _: None, *dropped: Value) -> None:
+        pass
 
-    def _push_outer(self, name: str, found: Any) -> None:
-        if found is MISSING:
-            raise CompileError(f"name `{name}` is not defined")
-        self.push(self.emit.constant(found), name)
+    do_pop = do_nop
 
-    def _call(self, operands: list[Value], keywords: tuple[str, ...] | None) -> Value:
-        if keywords is None:
-            keywords = operands.pop().constant
+    def do_copy(self, depth: int) -> None:
+        if is_single_use(self.stack[-depth].type):
+            raise hints.used_twice("this expression")
+        self.stack.append(self.stack[-depth])
+
+    def do_swap(self, _: int, *operands: Value) -> None:
+        self.stack += [operands[-1], *operands[1:-1], operands[0]]
+
+    def do_const(self, value: object) -> None:
+        self.push(_NULL if value is NULL else self.emit.constant(value))
+
+    def do_load(self, name: str) -> None:
+        value = variables.load(self.emit, self.variables, name, name)
+        self.push(value, name if name.isidentifier() else None)
+
+    def do_store(self, name: str, value: Value) -> None:
+        if not is_pytest_variable(name):
+            displays.refuse(value)
+        self.variables[name] = value
+
+    def do_delete(self, name: str) -> None:
+        self.variables.pop(name, None)
+
+    def do_set_aside(self, name: str) -> None:
+        """A comprehension is about to use this name, and will put the value back."""
+        self.stack.append(self.variables.pop(name, UNASSIGNED))
+
+    def do_make_cell(self, name: str) -> None:
+        self.variables[name] = variables.make_cell(self.emit, self.variables.get(name, UNASSIGNED))
+
+    def do_load_cell(self, name: str) -> None:
+        self.push(variables.load_cell(self.emit, self.snapshot, self.variables[name], name), name)
+
+    def do_store_cell(self, name: str, value: Value = UNASSIGNED) -> None:
+        variables.store_cell(self.emit, self.variables[name], name, value)
+
+    do_delete_cell = do_store_cell
+
+    def do_global(self, name: str) -> None:
+        self.push(variables.load_global(self.emit, self.snapshot, self.function, name), name)
+
+    def do_attribute(self, name: str, holder: Value) -> None:
+        if self.snapshot is not self.emit.snapshot and isinstance(holder.constant, ModuleType):
+            self.push(self.emit.constant(getattr(holder.constant, name)))
+        else:
+            self.push(protocols.attribute(self.emit, holder, name))
+
+    def do_set_attribute(self, name: str, value: Value, holder: Value) -> None:
+        protocols.set_attribute(self.emit, holder, name, value)
+
+    def do_set_item(self, _: None, value: Value, container: Value, index: Value) -> None:
+        self.emit.call(operator.setitem, container, index, value)
+
+    def do_apply(self, function: object, *operands: Value) -> None:
+        if function is operator.contains:
+            operands = displays.as_tuple(operands[0]), operands[1]
+        for operand in operands:
+            displays.refuse(operand)
+        self.push(self.emit.call(function, *operands))
+
+    def do_call(self, names: tuple[str, ...] | None, *operands: Value) -> None:
+        if names is None:
+            names, operands = operands[-1].constant, operands[:-1]
         callee, *args = (operand for operand in operands if operand.type is not _NULL.type)
-        positional = len(args) - len(keywords)
-        named = dict(zip(keywords, args[positional:], strict=True))
-        return self.emit.call(callee, *args[:positional], **named)
+        positional = len(args) - len(names)
+        self._call(callee, args[:positional], dict(zip(names, args[positional:], strict=True)))
+
+    def do_call_unpacked(self, _: None, *operands: Value) -> None:
+        callee, args, *named = (each for each in operands if each.type is not _NULL.type)
+        keywords = functions.by_name(named[0]) if named else {}
+        self._call(callee, protocols.starred(self.emit, displays.as_tuple(args)), keywords)
+
+    def _call(self, callee: Value, args: list[Value], keywords: dict[str, Value]) -> None:
+        if displays.only_reads(callee) or functions.is_comprehension(callee):
+            args = [displays.as_tuple(arg) for arg in args]
+        for operand in (callee, *args, *keywords.values()):
+            displays.refuse(operand)
+        self.push(self.emit.call(callee, *args, **keywords))
+
+    def do_function(self, _: None, code: Value) -> None:
+        self.push(functions.closure(self.emit, code.constant, self.function))
+
+    def do_equip(self, part: str, value: Value, function: Value) -> None:
+        self.push(functions.equipped(function, part, value))
+
+    def do_tuple(self, _: None, *items: Value) -> None:
+        self.push(tuple_of(items))
+
+    def do_list(self, _: None, *items: Value) -> None:
+        self.push(struct(displays.List, items))
+
+    def do_append(self, depth: int, item: Value) -> None:
+        if not isinstance(self.stack[-depth].type, displays.List):
+            raise protocols.length_not_constant("a list")
+        self.stack[-depth] = displays.extended(self.stack[-depth], [item])
+
+    def do_extend(self, _: None, items: Value, added: Value) -> None:
+        self.push(displays.extended(items, protocols.starred(self.emit, displays.as_tuple(added))))
+
+    def do_to_tuple(self, _: None, items: Value) -> None:
+        self.push(displays.as_tuple(items))
+
+    def do_dict(self, order: str, *operands: Value) -> None:
+        if order == "keys last":
+            self.push(displays.new_dict(operands[-1].members, operands[:-1]))
+        else:
+            self.push(displays.new_dict(operands[::2], operands[1::2]))
+
+    def do_merge(self, _: None, keywords: Value, added: Value) -> None:
+        self.push(displays.merged(keywords, added))
+
+    def do_unpack(self, count: int, value: Value) -> None:
+        for item in reversed(protocols.unpack(self.emit, displays.as_tuple(value), count)):
+            self.push(item)
+
+    def do_unpack_starred(self, counts: tuple[int, int], value: Value) -> None:
+        items = protocols.unpack_starred(self.emit, displays.as_tuple(value), *counts)
+        for item in reversed(items):
+            self.push(item)
+
+    def do_iterate(self, _: None, value: Value) -> None:
+        self.push(protocols.iterate(self.emit, displays.as_tuple(value)))
+
+    def do_raise(self, _: None, *operands: Value) -> None:
+        raise protocols.raise_exception(self.emit, operands)
+
+    def do_unsupported(self, what: str) -> None:
+        if what in ("a set", "a dict"):
+            raise hints.no_container(what.removeprefix("a "))
+        raise UnsupportedError(f"{what} is not supported in a kernel")
 
 
-def refuse_conflict(value: Value, what: str = "this expression") -> None:
-    if isinstance(value.type, Conflict):
-        raise TypingError(
-            f"{what} is {value.type.left} on one path and {value.type.right} on another, "
-            "and no type holds both"
-        )
+_STEPS = {
+    name.removeprefix("do_"): method
+    for name, method in vars(Interpreter).items()
+    if name.startswith("do_")
+}

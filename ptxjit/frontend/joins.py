@@ -10,12 +10,12 @@ from ptxjit.frontend import promotion
 from ptxjit.frontend.conversion import convert
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
-from ptxjit.frontend.ir.nodes import CONST, Block, Node
-from ptxjit.frontend.values import UNASSIGNED, Value
-from ptxjit.types import Optional
+from ptxjit.frontend.ir.nodes import CONST, Block, Node, const
+from ptxjit.frontend.values import UNASSIGNED, Cell, Choice, Value
+from ptxjit.types import Optional, Static, Type, int64, void
 
-# A local variable by its name, or a slot of CPython's stack by its depth.
-Slot = str | int
+# A local variable by its name, a slot of CPython's stack by its depth, or a cell.
+Slot = str | int | Cell
 State = dict[Slot, Value]
 
 
@@ -24,6 +24,33 @@ class Edge(NamedTuple):
 
     block: Block
     state: State
+
+
+def join(left: Type, right: Type, weak_floats: bool) -> Type:
+    """The least type that holds both. Different constant objects give a choice between them."""
+    if left != right and (ours := _options(left)) and (theirs := _options(right)):
+        return Choice(tuple(dict.fromkeys((*ours, *theirs))))
+    return promotion.join(left, right, weak_floats)
+
+
+def _options(type: Type) -> tuple[Static, ...]:
+    if isinstance(type, Choice):
+        return type.options
+    return (type,) if isinstance(type, Static) and type != void else ()
+
+
+def widen(build: Builder, value: Value, type: Type) -> Value:
+    """`value` as a `type` that `join` gave."""
+    if not isinstance(type, Choice) or type == value.type:
+        return convert(build, value, type, joining=True)
+    first, *rest = (const(int64, type.options.index(each)) for each in _options(value.type))
+    for index, renumbered in enumerate(rest, 1):
+        first = build.select(build.compare(value.node, "==", index), renumbered, first)
+    return Value(type, [first])
+
+
+def cells_in(state: State) -> State:
+    return {slot: value for slot, value in state.items() if isinstance(slot, Cell)}
 
 
 def merge(build: Builder, edges: Sequence[Edge], weak_floats: bool) -> State:
@@ -41,13 +68,13 @@ def merge(build: Builder, edges: Sequence[Edge], weak_floats: bool) -> State:
         if values.count(last) == len(values):
             continue
         type = reduce(
-            lambda left, right: promotion.join(left, right, weak_floats),
+            lambda left, right: join(left, right, weak_floats),
             (value.type for value in values),
         )
         converted = []
         for edge, value in zip(edges, values, strict=True):
             build.block = edge.block
-            converted.append(convert(build, value, type, joining=True).parts)
+            converted.append(widen(build, value, type).parts)
         parts = []
         for incoming in zip(*converted, strict=True):
             part = incoming[0]

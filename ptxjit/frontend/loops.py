@@ -10,18 +10,16 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from ptxjit.errors import CompileError, TypingError, UnsupportedError
-from ptxjit.frontend import promotion, protocols
+from ptxjit.errors import CompileError, TypingError
+from ptxjit.frontend import displays, protocols
 from ptxjit.frontend.cfg import BasicBlock
-from ptxjit.frontend.conversion import convert
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.graph import Loop
 from ptxjit.frontend.ir.nodes import CONST, Block
-from ptxjit.frontend.joins import Edge, Slot, State, merge, slot_name
-from ptxjit.frontend.values import UNASSIGNED, Value
+from ptxjit.frontend.joins import Edge, Slot, State, cells_in, join, merge, slot_name, widen
+from ptxjit.frontend.limits import MAX_UNROLLED_TURNS, LimitExceeded
+from ptxjit.frontend.values import DYNAMIC, UNASSIGNED, Cell, Value, is_single_use
 from ptxjit.types import Type
-
-MAX_UNROLLED_ITERATIONS = 4096
 
 
 @dataclass
@@ -50,6 +48,7 @@ def translate_loop(
     progress: Progress,
     walk: Walk,
     function: object,
+    builds_tuple: bool,
 ) -> None:
     """Emit `loop`, entered with `state`, and add the edges that leave it to `progress`."""
 
@@ -59,28 +58,38 @@ def translate_loop(
         return inner, inner.edges.pop(loop.header, [])
 
     top = sum(isinstance(slot, int) for slot in state) - 1
-    iterator = state[top].type if loop.header.instructions[0].op == "next" else None
-    if isinstance(iterator, protocols.Iterator) and iterator.unrolled:
-        _unroll(emit, state, progress, run_body)
-        return
+    is_for = loop.header.instructions[0].op == "next"
+    if is_for:
+        protocols.require_iterator(state[top])
+        builds_list = any(isinstance(state[slot].type, displays.List) for slot in range(top))
+        if builds_tuple or builds_list or state[top].type.unrolled:
+            what = "a list" if builds_list else "a tuple"
+            _unroll(emit, state, top, progress, run_body, what)
+            return
     assigned = set[str]().union(*(block.assigns for block in loop.body))
-    carried: list[Slot] = [*sorted(assigned & loop.header.live), *[top] * (iterator is not None)]
+    carried: list[Slot] = [*sorted(assigned & loop.header.live), *[top] * is_for]
     key = _memo_key(emit, loop, state, carried, function)
-    progress.absorb(_settle(emit, state, carried, key, run_body, counted=iterator is not None))
+    progress.absorb(_settle(emit, state, carried, key, run_body, counted=is_for))
 
 
 RunBody = Callable[[State], tuple[Progress, list[Edge]]]
 
 
-def _unroll(emit: Emitter, state: State, progress: Progress, run_body: RunBody) -> None:
+def _unroll(
+    emit: Emitter, state: State, top: int, progress: Progress, run_body: RunBody, building: str
+) -> None:
     span = emit.span
-    for _ in range(MAX_UNROLLED_ITERATIONS + 1):
+    for _ in range(MAX_UNROLLED_TURNS + 1):
+        emit.budget.spend("unrolled turns", span)
+        if not state[top].type.unrolled:
+            if emit.call(protocols.has_next, state[top]).constant is DYNAMIC:
+                raise protocols.length_not_constant(building)
         inner, back_edges = run_body(state)
         progress.absorb(inner)
         if not back_edges or inner.errors:
             return
         state = merge(emit, back_edges, emit.options.weak_floats)
-    raise UnsupportedError(f"this loop unrolls more than {MAX_UNROLLED_ITERATIONS} times", span)
+    raise LimitExceeded(f"this loop unrolls more than {MAX_UNROLLED_TURNS} times", span)
 
 
 def _memo_key(
@@ -91,7 +100,7 @@ def _memo_key(
     known = frozenset(
         (slot, value.type, *(part if part.op is CONST else None for part in value.parts))
         for slot, value in state.items()
-        if slot in used
+        if slot in used or isinstance(slot, Cell)
     )
     return function, loop, emit.options, known
 
@@ -109,7 +118,7 @@ def _settle(
     entry_types = {slot: entry.get(slot, UNASSIGNED).type for slot in carried}
     types = emit.settled_types.get((key, len(emit.ordinary_products)), entry_types)
     products: set[Hashable] = set()
-    for _ in range(8 * len(carried) + 16):
+    for _ in range(8 * (len(carried) + len(cells_in(entry))) + 16):
         del before.nodes[node_count:], emit.unsigned_products[product_count:]
         emit.block, emit.span = before, span
         header = Block()
@@ -141,7 +150,7 @@ def _settle(
 
 
 def _enter(emit: Emitter, header: Block, state: State, types: dict[Slot, Type]) -> None:
-    values = [convert(emit, state.get(slot, UNASSIGNED), types[slot], True) for slot in types]
+    values = [widen(emit, state.get(slot, UNASSIGNED), types[slot]) for slot in types]
     emit.jump(header, [part for value in values for part in value.parts])
 
 
@@ -151,9 +160,16 @@ def _widen(
     widened = dict(types)
     for edge in back_edges:
         for slot, value in edge.state.items():
-            if isinstance(slot, int) and value.parts != state[slot].parts:
-                widened.setdefault(slot, state[slot].type)  # A temporary that the loop changes.
+            if slot not in widened and slot in state and _changes(slot, state[slot], value):
+                widened[slot] = state[slot].type
         for slot, type in widened.items():
             incoming = edge.state.get(slot, UNASSIGNED).type
-            widened[slot] = promotion.join(type, incoming, weak_floats)
+            widened[slot] = join(type, incoming, weak_floats)
     return widened
+
+
+def _changes(slot: Slot, before: Value, after: Value) -> bool:
+    """With no assignment in the loop to show it: a temporary, a cell, or an iterator used up."""
+    if (before.type, before.parts) == (after.type, after.parts):
+        return False
+    return not isinstance(slot, str) or is_single_use(before.type)

@@ -7,16 +7,20 @@ whole language beyond control flow. `ptxjit.intrinsics` fills it.
 
 from __future__ import annotations
 
+import bisect
 import inspect
+import operator
 import typing
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.bytecode import SYMBOLS
 from ptxjit.frontend.values import Value
+from ptxjit.types import Tuple
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,9 +46,12 @@ class Method(NamedTuple):
 
 
 class Overload:
-    def __init__(self, body: Callable[..., Value | None], callees: Sequence[object]) -> None:
+    def __init__(
+        self, body: Callable[..., Value | None], callees: Sequence[object], precedence: int
+    ) -> None:
         self.body = body
         self.callees = callees  # Keeps their ids valid.
+        self.precedence = precedence
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -68,6 +75,7 @@ class Overload:
             bound = self.signature.bind(*args, **kwargs).arguments.items()
         for name, given in bound:
             if (rule := self.rules[name]) is not None:
+                given = tuple(given.values()) if isinstance(given, dict) else given
                 for value in given if isinstance(given, tuple) else (given,):
                     if not rule.test(value):
                         return name, value
@@ -85,13 +93,17 @@ _overloads: dict[Hashable, list[Overload]] = {}
 _constants: dict[type, Callable[..., Value]] = {}
 
 
-def overload(*callees: object) -> Callable[[F], F]:
-    """Make the decorated function a meaning of each callee. The first one that fits is taken."""
+def overload(*callees: object, precedence: int = 0) -> Callable[[F], F]:
+    """Make the decorated function a meaning of each callee.
+
+    Of those that fit, the one of highest `precedence` is taken, and then the earliest.
+    """
 
     def register(body: F) -> F:
-        entry = Overload(body, callees)
+        entry = Overload(body, callees, precedence)
         for callee in callees:
-            _overloads.setdefault(_key(callee), []).append(entry)
+            entries = _overloads.setdefault(_key(callee), [])
+            bisect.insort(entries, entry, key=lambda each: -each.precedence)
         return body
 
     return register
@@ -135,9 +147,20 @@ def find(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Overlo
 def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> TypingError:
     """Why no overload of `callee` fits."""
     found = " and ".join(str(value.type) for value in (*args, *kwargs.values())) or "nothing"
-    if not isinstance(callee, Method) and callee in SYMBOLS:
+    if (callee is operator.getitem or callee is operator.setitem) and len(args) >= 2:
+        holder, index = args[:2]
+        verb = "indexed with" if callee is operator.getitem else "assigned to at an index of"
+        hint = "make a new one, or use `local.array`" if isinstance(holder.type, Tuple) else None
+        return TypingError(
+            f"{holder.describe()} is {holder.type}, which cannot be {verb} {index.type}",
+            hint=hint if callee is operator.setitem else None,
+        )
+    if callee is operator.contains and len(args) == 2:
+        found = f"{args[1].type} and {args[0].type}"
+    if isinstance(callee, BuiltinFunctionType) and callee in SYMBOLS:
         return TypingError(f"`{SYMBOLS[callee]}` cannot take {found}")
-    name = f"`{callee.name if isinstance(callee, Method) else callee.__name__}()`"
+    name = callee.name if isinstance(callee, Method) else getattr(callee, "__name__", callee)
+    name = f"`{name}()`"
     first, *others = overloads_of(callee)
     if others:
         return TypingError(f"{name} cannot take {found}")

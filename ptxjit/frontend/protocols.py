@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ptxjit.errors import TypingError, UnsupportedError
 from ptxjit.frontend import overloads
 from ptxjit.frontend.emitter import DeadEnd, Emitter
-from ptxjit.frontend.values import Value, static, struct
+from ptxjit.frontend.values import SingleUse, Value, static, struct, tuple_of
 from ptxjit.types import Struct, Tuple
 
 
 @dataclass(frozen=True, repr=False)
-class Iterator(Struct):
+class Iterator(SingleUse):
     """The state of a `for` loop. An `unrolled` one has a constant length, and may change type."""
 
     unrolled: bool
+
+    def __repr__(self) -> str:
+        return "an iterator"
+
+
+@dataclass(frozen=True, repr=False)
+class Generator(SingleUse):
+    """A call of a generator function that has yet to run: the function, a tuple and keywords."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +33,9 @@ class BoundMethod(Struct):
     """Its one member is the receiver."""
 
     name: str
+
+    def __repr__(self) -> str:
+        return f"the method `{self.name}`"
 
 
 def has_next(iterator: Any) -> None:
@@ -49,23 +61,57 @@ def iterate(emit: Emitter, value: Value) -> Value:
     return iterator
 
 
+def require_iterator(value: Value) -> None:
+    if isinstance(value.type, Generator):
+        raise UnsupportedError(
+            "a kernel cannot loop over a generator",
+            hint="pass it to `sum`, `min`, `max`, `any`, `all` or `tuple`, or write the loop out",
+        )
+
+
+def length_not_constant(what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the length of {what} must be a constant, but this one is only known at run time",
+        hint="`sum`, `min`, `max`, `any` and `all` take a generator expression of any length",
+    )
+
+
 def unpack(emit: Emitter, value: Value, count: int) -> list[Value]:
     found = emit.try_call(items, [value, emit.constant(count)], {})
-    if found is None:
-        raise TypingError(f"cannot unpack {value.describe()}, which is {value.type}", value.span)
-    if len(found.members) != count:
-        raise TypingError(f"cannot unpack {len(found.members)} values into {count} targets")
-    return found.members
+    members = starred(emit, value) if found is None else found.members
+    if len(members) != count:
+        raise TypingError(f"cannot unpack {len(members)} values into {count} targets")
+    return members
+
+
+def unpack_starred(emit: Emitter, value: Value, before: int, after: int) -> list[Value]:
+    members = starred(emit, value)
+    end = len(members) - after
+    if end < before:
+        raise TypingError(f"cannot unpack {len(members)} values into {before + after} or more")
+    return [*members[:before], tuple_of(members[before:end]), *members[end:]]
 
 
 def starred(emit: Emitter, value: Value) -> list[Value]:
+    """The items of something whose length is a constant."""
     value = emit.unwrap(value)
-    if not isinstance(value.type, Tuple):
-        raise TypingError(f"`*` needs a tuple, but {value.describe()} is {value.type}", value.span)
-    return value.members
+    if isinstance(value.type, Tuple):
+        return value.members
+    if overloads.find(iter, [value], {}) is None:
+        raise TypingError(f"cannot unpack {value.describe()}, which is {value.type}", value.span)
+    return emit.call(tuple, value).members
 
 
 def attribute(emit: Emitter, value: Value, name: str) -> Value:
+    found = find_attribute(emit, value, name)
+    if found is None:
+        raise TypingError(
+            f"{value.describe()} is {value.type}, which has no attribute `{name}` in a kernel"
+        )
+    return found
+
+
+def find_attribute(emit: Emitter, value: Value, name: str) -> Value | None:
     """An overload of `getattr`, for names that the value itself decides, or else a fixed one."""
     value = emit.unwrap(value)
     found = emit.try_call(getattr, [value, static(name)], {})
@@ -76,9 +122,7 @@ def attribute(emit: Emitter, value: Value, name: str) -> Value:
         receiver = next(iter(method.rules.values()))
         if receiver is None or receiver.test(value):
             return struct(BoundMethod, [value], name)
-    raise TypingError(
-        f"{value.describe()} is {value.type}, which has no attribute `{name}` in a kernel"
-    )
+    return None
 
 
 def set_attribute(emit: Emitter, holder: Value, name: str, value: Value) -> None:
@@ -86,9 +130,9 @@ def set_attribute(emit: Emitter, holder: Value, name: str, value: Value) -> None
         raise TypingError(f"cannot assign to attribute `{name}` of {holder.type} in a kernel")
 
 
-def raise_exception(emit: Emitter, operands: list[Value]) -> DeadEnd:
+def raise_exception(emit: Emitter, operands: Sequence[Value]) -> DeadEnd:
     if not operands:
         raise UnsupportedError("a bare `raise` is not supported in a kernel")
-    if emit.try_call(throw, operands[:1], {}) is None:
+    if emit.try_call(throw, [operands[0]], {}) is None:
         raise TypingError(f"can only raise an exception, but this is {operands[0].type}")
     return DeadEnd()

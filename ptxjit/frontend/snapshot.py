@@ -7,10 +7,12 @@ when one has been rebound.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from types import CellType, FunctionType, ModuleType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+
+from ptxjit.errors import TypingError
 
 
 class Missing:
@@ -29,7 +31,7 @@ class Snapshot:
     def read_global(self, function: FunctionType, name: str) -> Any:
         value = self._read_item(function.__globals__, name)
         if value is MISSING:
-            return self._read_item(function.__builtins__, name)
+            return self._read_item(function.__builtins__, name)  # type: ignore[attr-defined]
         return value
 
     def read_cell(self, cell: CellType) -> Any:
@@ -63,10 +65,10 @@ class Snapshot:
 def _attribute(holder: object, name: str) -> Any:
     try:
         return getattr(holder, name, MISSING)
-    except ValueError:
+    except Exception as error:
         if isinstance(holder, CellType):
             return MISSING
-        raise
+        raise TypingError(f"reading the attribute `{name}` raised {error!r}") from error
 
 
 def _same(left: Any, right: Any) -> bool:
@@ -79,4 +81,6 @@ def _same(left: Any, right: Any) -> bool:
         return bool(left.dtype == right.dtype and left.tobytes() == right.tobytes())
     if isinstance(left, float | complex):
         return repr(left) == repr(right)
-    return left is right or (isinstance(left, int | str | range | np.dtype) and bool(left == right))
+    # Each reading of a method makes a new object.
+    by_value = int | str | range | np.dtype | MethodType | BuiltinMethodType
+    return left is right or (isinstance(left, by_value) and bool(left == right))

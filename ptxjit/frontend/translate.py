@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from types import FunctionType
 
-from ptxjit.errors import CompileError, TypingError
+from ptxjit.errors import CompileError, TypingError, UnsupportedError
 from ptxjit.frontend import arrays
 from ptxjit.frontend.calls import inline, parameters_of
 from ptxjit.frontend.emitter import DeadEnd, Emitter
 from ptxjit.frontend.ir.nodes import RETURN, Block, Function, Node
+from ptxjit.frontend.limits import LimitExceeded, room_to_recurse
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.values import Value
 from ptxjit.options import Options
 from ptxjit.source import Span
-from ptxjit.types import Array, Signature, Struct, Type, void
+from ptxjit.types import Array, Signature, Static, Struct, Type, void
 
 
 def translate(
@@ -35,8 +37,11 @@ def translate(
     positional = len(arguments) - len(keyword_only)
     keywords = dict(zip(keyword_only, arguments[positional:], strict=True))
     return_type = signature.return_type
+    code = function.__code__
+    definition = Span(code.co_filename, code.co_name, code.co_firstlineno, code.co_firstlineno)
     try:
-        result = inline(emit, function, arguments[:positional], keywords)
+        with room_to_recurse():
+            result = inline(emit, function, arguments[:positional], keywords)
         if is_kernel and result.type != void:
             raise TypingError(
                 f"a kernel cannot return a value, but this one returns {result.type}",
@@ -48,10 +53,13 @@ def translate(
     except DeadEnd:
         pass
     except CompileError as error:
-        code = function.__code__
-        line = code.co_firstlineno
-        error.at = error.at or Span(code.co_filename, code.co_name, line, line)
+        error.at = error.at or definition
         raise
+    except LimitExceeded as error:
+        message, at = error.args
+        raise UnsupportedError(message, at or definition) from None
+    except RecursionError:
+        raise UnsupportedError("calls, loops or tuples are nested too deeply", definition) from None
     return Function(
         function.__name__, Signature(return_type or void, signature.args), entry, is_kernel
     )
@@ -73,7 +81,19 @@ def parameter_names(function: FunctionType, count: int) -> list[str]:
 def _parameter(emit: Emitter, type: Type, name: str) -> Value:
     value = Value(type, [emit.add_param(emit.block, leaf, name) for leaf in type.leaves], name=name)
     _bound_extents(value)
-    return value
+    return _with_constants(emit, value)
+
+
+def _with_constants(emit: Emitter, value: Value) -> Value:
+    """An argument whose type is one object means what that object would as a global."""
+    type = value.type
+    if isinstance(type, Static):
+        return emit.constant(type.value)
+    if not isinstance(type, Struct):
+        return value
+    members = [_with_constants(emit, member) for member in value.members]
+    type = dataclasses.replace(type, members=tuple(member.type for member in members))
+    return Value(type, [part for member in members for part in member.parts], name=value.name)
 
 
 def _bound_extents(value: Value) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from ptxjit.frontend.ir.nodes import CONST, Node
 from ptxjit.source import Span
-from ptxjit.types import Machine, Number, Static, Struct, Tuple, Type, boolean
+from ptxjit.types import Machine, Number, Optional, Static, Struct, Tuple, Type, boolean, int64
 
 
 class Dynamic:
@@ -126,3 +126,51 @@ class Conflict(Type):
 
 
 UNASSIGNED = Value(Unassigned())
+
+
+@dataclass(frozen=True)
+class Choice(Type):
+    """One of several constant objects, as in `"yes" if flag else "no"`. Its leaf says which."""
+
+    options: tuple[Static, ...]
+
+    def __repr__(self) -> str:
+        return " or ".join(dict.fromkeys(map(repr, self.options)))
+
+    @cached_property
+    def leaves(self) -> tuple[Machine, ...]:
+        return (int64,)
+
+
+@dataclass(frozen=True, repr=False)
+class SingleUse(Struct):
+    """An iterator. Values never change, so a second reader could not see what the first took."""
+
+
+@dataclass(frozen=True)
+class Spent(Type):
+    """The type of a variable whose iterator has been handed on."""
+
+
+class Cell:
+    """A variable that nested functions share. Its value travels with the state of every call."""
+
+
+@dataclass(frozen=True)
+class CellReference(Type):
+    cell: Cell
+
+
+def within(type: Type) -> Iterator[Type]:
+    """`type`, and every type that it is made of."""
+    yield type
+    if isinstance(type, Struct):
+        for member in type.members:
+            if not isinstance(member, Number):
+                yield from within(member)
+    elif isinstance(type, Optional | MaybeAssigned):
+        yield from within(type.inner)
+
+
+def is_single_use(type: Type) -> bool:
+    return not isinstance(type, Number) and any(isinstance(t, SingleUse) for t in within(type))

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ptxjit import types
-from ptxjit.errors import ArgumentError, TypingError, UnsupportedError
+from ptxjit.errors import ArgumentError, TypingError
+from ptxjit.frontend import hints
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import CONST, Node, const
 from ptxjit.frontend.overloads import constant_of
-from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.frontend.values import Value, scalar
 from ptxjit.types import Number
 
 # Between these magnitudes, a double rounds to a float32 that is neither 0 nor infinite.
@@ -52,18 +53,12 @@ def _(emit: Emitter, value: Any) -> Value:
         type = types.from_dtype(value.dtype)
     except ArgumentError as error:
         raise TypingError(str(error)) from None
-    assert isinstance(type, Number)
+    if not isinstance(type, Number):
+        raise TypingError(f"a constant of type {type} is not supported", hint="pass it in an array")
     parts = (value.real, value.imag) if type.is_complex else (value,)
     return Value(type, [const(type.leaves[0], part.item()) for part in parts])
 
 
-@constant_of(tuple)
-def _(emit: Emitter, value: tuple[Any, ...]) -> Value:
-    return tuple_of(map(emit.constant, value))
-
-
 @constant_of(list, dict, set)
 def _(emit: Emitter, value: object) -> Value:
-    raise UnsupportedError(
-        f"a {type(value).__name__} is not supported in a kernel", hint="use a tuple or an array"
-    )
+    raise hints.no_container(next(c.__name__ for c in (list, dict, set) if isinstance(value, c)))

@@ -8,6 +8,8 @@ import numpy as np
 
 from ptxjit import types
 from ptxjit.errors import ArgumentError, PtxjitError, TypingError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
 from ptxjit.frontend.overloads import Accepts
 from ptxjit.frontend.values import DYNAMIC, Value
 from ptxjit.types import Array, Element, Number, Static, Tuple
@@ -45,12 +47,18 @@ def static_instance(description: str, *classes: type) -> Accepts:
 def element_type(dtype: Value) -> Element | None:
     """The type that a value such as `float32`, `np.int8`, `a.dtype` or `float` names."""
     named = dtype.constant
-    if not isinstance(named, Element | np.dtype | type | str):
+    if not (isinstance(named, np.dtype | type | str) or types.recognised(named)):
         return None
     try:
         return types.from_dtype(named)
     except ArgumentError:
         return None
+
+
+def bounds_level(emit: Emitter) -> ops.Level:
+    """The level of a check on an index."""
+    levels = {True: ops.Level.ALWAYS, None: ops.Level.BOUNDS, False: ops.Level.DEBUG}
+    return levels[emit.options.boundscheck]
 
 
 def constant_shape(shape: Value) -> tuple[int, ...]:
@@ -64,7 +72,7 @@ def constant_shape(shape: Value) -> tuple[int, ...]:
             raise TypingError(
                 f"the shape must be a constant, but {shape.describe()} is only known at run time",
                 at=shape.span,
-                hint="use a literal, a global or a closure variable",
+                hint="use a literal, a global, a closure variable or a `Const` argument",
             )
         if extent.constant < 0:
             raise TypingError(f"an extent cannot be {extent.constant}", shape.span)
@@ -78,5 +86,7 @@ AnyNumber = Annotated[Value, number_kind("a number", "biufc")]
 AnyArray = Annotated[Value, typed("an array", Array)]
 AnyTuple = Annotated[Value, typed("a tuple", Tuple)]
 Object = Annotated[Value, typed("a constant object", Static)]
+String = Annotated[Value, static_instance("a constant string", str)]
+Constant = Annotated[Value, Accepts("a constant", lambda value: value.constant is not DYNAMIC)]
 ConstantInt = Annotated[Value, Accepts("a constant integer", lambda v: type(v.constant) is int)]
 DType = Annotated[Value, Accepts("a dtype", lambda value: element_type(value) is not None)]

@@ -1,23 +1,20 @@
 """`raise` and `assert`. The thread stops, and the host raises the error when it next waits."""
 
 import operator
-from dataclasses import dataclass
 from typing import Annotated
 
-from ptxjit.errors import TypingError
-from ptxjit.frontend import protocols
-from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.overloads import Accepts, overload
-from ptxjit.frontend.values import DYNAMIC, Value, struct
+from ptxjit.errors import UnsupportedError
+from ptxjit.frontend import protocols, reports
+from ptxjit.frontend.emitter import DeadEnd, Emitter
+from ptxjit.frontend.functions import keywords_of
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import const
+from ptxjit.frontend.overloads import Accepts, constant_of, overload
+from ptxjit.frontend.reports import Raised
+from ptxjit.frontend.values import Value, struct, tuple_of
 from ptxjit.intrinsics.declare import typed
-from ptxjit.types import Struct
-
-
-@dataclass(frozen=True, repr=False)
-class Raised(Struct):
-    """An exception. Its members are its arguments."""
-
-    error: type[BaseException]
+from ptxjit.intrinsics.text import check_showable
+from ptxjit.types import boolean
 
 
 def _is_exception_class(value: Value) -> bool:
@@ -27,9 +24,16 @@ def _is_exception_class(value: Value) -> bool:
 ExceptionClass = Annotated[Value, Accepts("an exception class", _is_exception_class)]
 
 
-@overload(operator.call)
-def _(emit: Emitter, error: ExceptionClass, *args: Value) -> Value:
-    return struct(Raised, args, error.constant)
+@overload(operator.call, precedence=1)
+def _(emit: Emitter, error: ExceptionClass, /, *args: Value, **kwargs: Value) -> Value:
+    for value in (*args, *kwargs.values()):
+        check_showable(value)
+    return struct(Raised, (tuple_of(args), keywords_of(kwargs)), error.constant)
+
+
+@constant_of(BaseException)
+def _(emit: Emitter, error: BaseException) -> Value:
+    return emit.call(type(error), *error.args)
 
 
 @overload(protocols.throw)
@@ -39,7 +43,8 @@ def _(emit: Emitter, error: ExceptionClass) -> None:
 
 @overload(protocols.throw)
 def _(emit: Emitter, exception: Annotated[Value, typed("an exception", Raised)]) -> None:
-    args = [member.constant for member in exception.members]
-    if any(arg is DYNAMIC for arg in args):
-        raise TypingError("the arguments of an exception must be constants")
-    raise emit.fail(exception.type.error, ", ".join(map(str, args)))
+    if len(exception.parts) > reports.MAX_RAISED_WORDS:
+        raise UnsupportedError(f"an exception may carry at most {reports.MAX_RAISED_WORDS} numbers")
+    failure = reports.Raise(exception.type.error, (), ops.Level.ALWAYS, emit.span, exception.type)
+    emit.op(ops.CHECK, None, const(boolean, False), *exception.parts, attr=failure)
+    raise DeadEnd

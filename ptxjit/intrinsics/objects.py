@@ -1,78 +1,190 @@
-"""Objects that are known when compiling: modules, functions, classes, strings and None."""
+"""Objects that are known when compiling, such as modules and classes; None; and `is`."""
 
 import operator
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
-from ptxjit.errors import TypingError
-from ptxjit.frontend.calls import inline, python_function
+import numpy as np
+
+from ptxjit.errors import TypingError, UnsupportedError
+from ptxjit.frontend import hints, protocols
 from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.ir.nodes import const
-from ptxjit.frontend.overloads import Accepts, Method, overload
-from ptxjit.frontend.protocols import BoundMethod
+from ptxjit.frontend.functions import python_function
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node, const
+from ptxjit.frontend.overloads import Accepts, overload
 from ptxjit.frontend.snapshot import MISSING
-from ptxjit.frontend.values import Value, scalar
-from ptxjit.intrinsics.declare import Object, typed
-from ptxjit.types import Optional, Static, boolean, void
+from ptxjit.frontend.values import DYNAMIC, Choice, Value, scalar, static
+from ptxjit.intrinsics.declare import Constant, Object, String, typed
+from ptxjit.types import Array, Number, Optional, Static, Tuple, Type, boolean, void
 
-PythonFunction = Annotated[
-    Value, Accepts("a function", lambda value: python_function(value.constant) is not None)
-]
+MaybeNone = Annotated[Value, typed("a value or None", Optional)]
+Definite = Annotated[Value, Accepts("a value", lambda value: not isinstance(value.type, Choice))]
+
+
+def evaluate(emit: Emitter, function: Callable[..., Any], *args: Value, **kwargs: Value) -> Value:
+    """Call a function that has no effects on constants, while compiling."""
+    try:
+        result = function(*(v.constant for v in args), **{k: v.constant for k, v in kwargs.items()})
+    except Exception as error:
+        raise TypingError(f"this raises {type(error).__name__}: {error}") from error
+    return emit.constant(result)
 
 
 @overload(getattr)
-def _(emit: Emitter, holder: Object, name: Object) -> Value:
+def _(emit: Emitter, holder: Object, name: String) -> Value:
     found = emit.snapshot.read_attribute(holder.constant, name.constant)
     if found is MISSING:
-        raise TypingError(f"{holder.describe(str(holder.type))} has no attribute `{name.constant}`")
+        raise TypingError(
+            f"{holder.describe(str(holder.type))} has no attribute `{name.constant}`",
+            hint=hints.closest(name.constant, dir(holder.constant)),
+        )
     return emit.constant(found)
 
 
-@overload(operator.call)
-def _(emit: Emitter, function: PythonFunction, /, *args: Value, **kwargs: Value) -> Value:
-    return inline(emit, function.constant, args, kwargs)
+@overload(hasattr)
+def _(emit: Emitter, holder: Definite, name: String, /) -> Value:
+    if isinstance(holder.type, Optional):
+        return emit.either(
+            holder.parts[0],
+            lambda: emit.call(hasattr, present(holder), name),
+            lambda: emit.call(hasattr, None, name),
+        )
+    if isinstance(holder.type, Static):
+        found = emit.snapshot.read_attribute(holder.constant, name.constant)
+        return emit.constant(found is not MISSING)
+    try:
+        return emit.constant(protocols.find_attribute(emit, holder, name.constant) is not None)
+    except TypingError:
+        return emit.constant(False)
 
 
-@overload(operator.call)
-def _(
-    emit: Emitter,
-    method: Annotated[Value, typed("a method", BoundMethod)],
-    /,
-    *args: Value,
-    **kwargs: Value,
-) -> Value:
-    return emit.call(Method(method.type.name), *method.members, *args, **kwargs)
+@overload(getattr)
+def _(emit: Emitter, holder: Definite, name: String, default: Value, /) -> Value:
+    return emit.either(
+        emit.call(hasattr, holder, name).node,
+        lambda: protocols.attribute(emit, holder, name.constant),
+        lambda: default,
+    )
+
+
+@overload(operator.getitem)
+def _(emit: Emitter, holder: Object, index: Value) -> Value:
+    named = holder.constant
+    if python_function(named) is not None:
+        raise UnsupportedError(
+            "a kernel cannot launch another", hint="call it as a function, with no `[grid, block]`"
+        )
+    if isinstance(named, type | Type | str | bytes | np.dtype) and index.constant is not DYNAMIC:
+        return evaluate(emit, operator.getitem, holder, index)
+    if isinstance(named, type | Type) or type(named).__module__ == "typing":
+        return static(Any)  # An annotation of a nested function, such as `float32[:]`.
+    raise TypingError(f"{holder.describe()} is {holder.type}, which a kernel cannot index this way")
+
+
+@overload(operator.or_)
+def _(emit: Emitter, left: Object, right: Object) -> Value:
+    """`int | float`, for `isinstance`."""
+    if isinstance(left.constant, Type) or isinstance(right.constant, Type):
+        return static(Any)
+    return evaluate(emit, operator.or_, left, right)
+
+
+@overload(np.issubdtype)
+def _(emit: Emitter, dtype: Object, kind: Object) -> Value:
+    return evaluate(emit, np.issubdtype, dtype, kind)
+
+
+@overload(issubclass)
+def _(emit: Emitter, cls: Object, bases: Constant, /) -> Value:
+    return evaluate(emit, issubclass, cls, bases)
+
+
+def present(value: Value) -> Value:
+    """What an optional value is when it is not None."""
+    if not isinstance(value.type, Optional):
+        return value
+    return Value(value.type.inner, value.parts[1:], value.span, value.name)
+
+
+def _is_there(value: Value) -> Node:
+    return (
+        value.parts[0] if isinstance(value.type, Optional) else const(boolean, value.type != void)
+    )
+
+
+def _compare_optional(emit: Emitter, test: Callable[..., Any], left: Value, right: Value) -> Value:
+    """None is and equals None alone. `test` compares two values that are there."""
+    one, other = _is_there(left), _is_there(right)
+    return emit.either(
+        emit.binary(ops.AND, one, other),
+        lambda: emit.call(test, present(left), present(right)),
+        lambda: scalar(emit.invert(emit.binary(ops.OR, one, other))),
+    )
 
 
 @overload(operator.is_)
-def _(emit: Emitter, left: Value, right: Value) -> Value:
-    if isinstance(right.type, Optional):
-        left, right = right, left
-    if isinstance(left.type, Optional):
-        if right.type == void:
-            return scalar(emit.invert(left.parts[0]))
-    elif isinstance(left.type, Static) or isinstance(right.type, Static):
+def _(emit: Emitter, left: Definite, right: Definite) -> Value:
+    if void in (left.type, right.type):
+        # The very node, inverted, by which a branch knows that a variable is not None.
+        return scalar(emit.invert(_is_there(right if left.type == void else left)))
+    if isinstance(left.type, Optional) or isinstance(right.type, Optional):
+        return _compare_optional(emit, operator.is_, left, right)
+    if isinstance(left.type, Static) or isinstance(right.type, Static):
         return emit.constant(left.type == right.type)
-    elif left.type is boolean and right.type is boolean:
+    if left.type is boolean and right.type is boolean:
         return scalar(emit.compare(left.node, "==", right.node))
+    if boolean in (left.type, right.type):
+        return emit.constant(False)
     raise TypingError(f"`is` cannot compare {left.type} and {right.type}", hint="use `==`")
 
 
-@overload(operator.eq)
-def _(emit: Emitter, left: Object, right: Object) -> Value:
-    return emit.constant(bool(left.constant == right.constant))
+@overload(operator.is_not)
+def _(emit: Emitter, left: Value, right: Value) -> Value:
+    return emit.call(operator.not_, emit.call(operator.is_, left, right))
 
 
-@overload(operator.ne)
-def _(emit: Emitter, left: Object, right: Object) -> Value:
-    return emit.constant(bool(left.constant != right.constant))
+def _register_equality(test: Callable[..., Any]) -> None:
+    def outcome(emit: Emitter, equal: Value) -> Value:
+        return equal if test is operator.eq else emit.call(operator.not_, equal)
+
+    @overload(test)
+    def _(emit: Emitter, left: Object, right: Object) -> Value:
+        return evaluate(emit, lambda left, right: bool(test(left, right)), left, right)
+
+    @overload(test, precedence=1)
+    def _(emit: Emitter, left: MaybeNone, right: Value) -> Value:
+        return outcome(emit, _compare_optional(emit, operator.eq, left, right))
+
+    @overload(test, precedence=1)
+    def _(emit: Emitter, left: Value, right: MaybeNone) -> Value:
+        return outcome(emit, _compare_optional(emit, operator.eq, left, right))
+
+    @overload(test, precedence=-1)
+    def _(emit: Emitter, left: NoneOrString, right: Data) -> Value:
+        return outcome(emit, emit.constant(False))
+
+    @overload(test, precedence=-1)
+    def _(emit: Emitter, left: Data, right: NoneOrString) -> Value:
+        return outcome(emit, emit.constant(False))
+
+
+NoneOrString = Annotated[
+    Value, Accepts("None or a string", lambda v: v.type == void or isinstance(v.constant, str))
+]
+Data = Annotated[Value, typed("a number, a tuple or an array", Number, Tuple, Array)]
+
+_register_equality(operator.eq)
+_register_equality(operator.ne)
 
 
 @overload(operator.truth)
 def _(emit: Emitter, value: Object) -> Value:
-    return emit.constant(bool(value.constant))
+    return evaluate(emit, bool, value)
 
 
 @overload(operator.truth)
-def _(emit: Emitter, value: Annotated[Value, typed("a value or None", Optional)]) -> Value:
-    inner = Value(value.type.inner, value.parts[1:])
-    return scalar(emit.select(value.parts[0], emit.truth(inner), const(boolean, False)))
+def _(emit: Emitter, value: MaybeNone) -> Value:
+    return emit.either(
+        value.parts[0], lambda: scalar(emit.truth(present(value))), lambda: emit.constant(False)
+    )

@@ -1,15 +1,16 @@
 """`range`, and loops over it."""
 
+import operator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from ptxjit.frontend import protocols
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import CONST, Node, const
-from ptxjit.frontend.overloads import constant_of, overload
+from ptxjit.frontend.overloads import Attribute, constant_of, overload
 from ptxjit.frontend.values import Value, scalar, struct, tuple_of
-from ptxjit.intrinsics.declare import Integer, typed
+from ptxjit.intrinsics.declare import Integer, Real, bounds_level, typed
 from ptxjit.types import Struct, int64, uint64
 
 
@@ -25,8 +26,14 @@ class RangeIterator(protocols.Iterator):
     step: int | None
 
 
+@dataclass(frozen=True, repr=False)
+class Countdown(protocols.Iterator):
+    """Gives `first + k * step` for each `k` from `above - 1` down to `least`: its members."""
+
+
 AnyRange = Annotated[Value, typed("a range", Range)]
 Counter = Annotated[Value, typed("a range's iterator", RangeIterator)]
+Backward = Annotated[Value, typed("a range's iterator", Countdown)]
 
 
 @constant_of(range)
@@ -70,5 +77,93 @@ def _(emit: Emitter, counter: Counter) -> Value:
 def _(emit: Emitter, counter: Counter) -> Value:
     current, stop, step = _state(counter)
     # Wrapping past the largest integer would restart the loop. Range analysis removes the guard.
-    following = emit.binary(ops.ADD_SATURATING, current, step)
+    if current.op is CONST and step.op is CONST:
+        following = const(int64, min(max(current.attr + step.attr, int64.min), int64.max))
+    else:
+        following = emit.binary(ops.ADD_SATURATING, current, step)
     return tuple_of([scalar(current), Value(counter.type, (following, stop, step))])
+
+
+def _length(emit: Emitter, numbers: Value) -> Node:
+    """As a uint64, which holds the length of any range."""
+    start, stop, step = numbers.parts
+    forward = emit.compare(step, ">", 0)
+    low, high = emit.select(forward, start, stop), emit.select(forward, stop, start)
+    gap = emit.cast(emit.binary(ops.SUB, emit.binary(ops.SUB, high, low), 1), uint64)
+    size = emit.cast(emit.select(forward, step, emit.binary(ops.SUB, 0, step)), uint64)
+    count = emit.binary(ops.ADD, emit.binary(ops.FLOORDIV, gap, size), 1)
+    return emit.select(emit.compare(low, "<", high), count, 0)
+
+
+def _signed_length(emit: Emitter, numbers: Value) -> Node:
+    length = _length(emit, numbers)
+    fits = emit.compare(length, "<=", int64.max)
+    emit.check(fits, OverflowError, "this range has 2**63 items or more", level=ops.Level.BOUNDS)
+    return emit.cast(length, int64)
+
+
+@overload(len)
+def _(emit: Emitter, numbers: AnyRange) -> Value:
+    return scalar(_signed_length(emit, numbers))
+
+
+@overload(operator.truth)
+def _(emit: Emitter, numbers: AnyRange) -> Value:
+    return emit.call(protocols.has_next, emit.call(iter, numbers))
+
+
+@overload(operator.getitem)
+def _(emit: Emitter, numbers: AnyRange, index: Integer) -> Value:
+    start, _, step = numbers.parts
+    length, at = _signed_length(emit, numbers), emit.cast(index.node, int64)
+    if index.type.is_signed:
+        at = emit.binary(ops.FROM_END, at, length)
+    inside = emit.compare(emit.cast(at, uint64), "<", emit.cast(length, uint64))
+    emit.check(inside, IndexError, "range object index out of range", level=bounds_level(emit))
+    return scalar(emit.binary(ops.ADD, start, emit.binary(ops.MUL, at, step)))
+
+
+def _holds(number: Any, start: Any, stop: Any, step: Any) -> Any:
+    if not (start <= number < stop if step > 0 else stop < number <= start):
+        return False
+    whole = int64(number)
+    # Unsigned, since the distance may pass 2**63.
+    distance = uint64(whole - start if step > 0 else start - whole)
+    return whole == number and distance % uint64(abs(step)) == 0
+
+
+@overload(operator.contains)
+def _(emit: Emitter, numbers: AnyRange, number: Real) -> Value:
+    return emit.call(_holds, number, *numbers.members)
+
+
+def _register_bound(name: str, position: int) -> None:
+    @overload(Attribute(name))
+    def _(emit: Emitter, numbers: AnyRange) -> Value:
+        return scalar(numbers.parts[position])
+
+
+for _position, _name in enumerate(("start", "stop", "step")):
+    _register_bound(_name, _position)
+
+
+@overload(reversed)
+def _(emit: Emitter, numbers: AnyRange) -> Value:
+    start, stop, step = numbers.parts
+    zero = const(int64, 0)
+    if step is const(int64, 1):
+        return struct(Countdown, map(scalar, (stop, start, zero, step)), False)
+    return struct(Countdown, map(scalar, (_signed_length(emit, numbers), zero, start, step)), False)
+
+
+@overload(protocols.has_next)
+def _(emit: Emitter, iterator: Backward) -> Value:
+    return scalar(emit.compare(iterator.parts[0], ">", iterator.parts[1]))
+
+
+@overload(protocols.advance)
+def _(emit: Emitter, iterator: Backward) -> Value:
+    above, least, first, step = iterator.parts
+    count = emit.binary(ops.SUB, above, 1, ops.EXACT)
+    item = emit.binary(ops.ADD, first, emit.binary(ops.MUL, count, step))
+    return tuple_of([scalar(item), Value(iterator.type, (count, least, first, step))])

@@ -1,20 +1,41 @@
 """Tuples. They exist only while compiling, so a loop over one is unrolled."""
 
 import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial, reduce
+from typing import Annotated, Any
 
-from ptxjit.errors import TypingError
-from ptxjit.frontend import protocols
+from ptxjit.errors import TypingError, UnsupportedError
+from ptxjit.frontend import hints, protocols
 from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.overloads import overload
-from ptxjit.frontend.values import Value, struct, tuple_of
-from ptxjit.intrinsics.declare import AnyTuple, ConstantInt, typed
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import CONST, Node, const
+from ptxjit.frontend.joins import join, widen
+from ptxjit.frontend.limits import MAX_TUPLE_LENGTH
+from ptxjit.frontend.overloads import Method, constant_of, overload
+from ptxjit.frontend.values import (
+    DYNAMIC,
+    Conflict,
+    Value,
+    is_single_use,
+    scalar,
+    struct,
+    tuple_of,
+)
+from ptxjit.intrinsics.declare import AnyTuple, Integer, bounds_level, typed
+from ptxjit.intrinsics.slices import AnySlice, constant_slice, not_an_integer
+from ptxjit.types import Struct, Tuple, boolean, int64, uint64
 
 
 @dataclass(frozen=True, repr=False)
 class TupleIterator(protocols.Iterator):
     """Its members are the items that are left."""
+
+
+@dataclass(frozen=True, repr=False)
+class FrozenSet(Struct):
+    """CPython makes one for `x in {1, 2}`."""
 
 
 Remaining = Annotated[Value, typed("a tuple's iterator", TupleIterator)]
@@ -31,30 +52,172 @@ def _(emit: Emitter, items: AnyTuple) -> Value:
 
 
 @overload(operator.getitem)
-def _(emit: Emitter, items: AnyTuple, index: ConstantInt) -> Value:
-    members = items.members
-    if not -len(members) <= index.constant < len(members):
+def _(emit: Emitter, items: AnyTuple, index: Integer) -> Value:
+    members, known = items.members, index.constant
+    if known is DYNAMIC and members:
+        return _item_at_run_time(emit, items, index)
+    if known is DYNAMIC or not -len(members) <= known < len(members):
         raise TypingError(
-            f"index {index.constant} is out of range for {items.describe('a tuple')}, "
-            f"which has {len(members)} items"
+            f"index {index.describe('') if known is DYNAMIC else known} is out of range for "
+            f"{items.describe('a tuple')}, which has {len(members)} items"
         )
-    member: Value = members[index.constant]
+    member: Value = members[known]
     return member
 
 
-@overload(operator.add, operator.iadd)
+def _item_at_run_time(emit: Emitter, items: Value, index: Value) -> Value:
+    members = items.members
+    type = reduce(partial(join, weak_floats=emit.options.weak_floats), items.type.members)
+    if isinstance(type, Conflict):
+        raise TypingError(
+            f"{items.describe('this tuple')} holds {type.left} and {type.right}, and no type holds "
+            "both, so its index must be a constant",
+            hint="loop over the tuple itself, or over `unroll(range(...))`",
+        )
+    at = emit.cast(index.node, int64)
+    if index.type.is_signed:
+        at = emit.binary(ops.FROM_END, at, len(members))
+    emit.check(
+        emit.compare(emit.cast(at, uint64), "<", len(members)),
+        IndexError,
+        *("index ", index.node, f" is out of range for {items.describe('a tuple')}, "),
+        f"which has {len(members)} items",
+        level=bounds_level(emit),
+    )
+    *others, chosen = (widen(emit, member, type).parts for member in members)
+    for number, parts in enumerate(others):
+        is_this = emit.compare(at, "==", number)
+        chosen = tuple(emit.select(is_this, *pair) for pair in zip(parts, chosen, strict=True))
+    return Value(type, chosen)
+
+
+@overload(operator.getitem)
+def _(emit: Emitter, items: AnyTuple, part: AnySlice) -> Value:
+    bounds = constant_slice(part)
+    if bounds is None:
+        raise protocols.length_not_constant("a slice of a tuple")
+    if bounds.step == 0:
+        raise TypingError("slice step cannot be zero")
+    return tuple_of(items.members[bounds])
+
+
+@overload(operator.getitem, precedence=-1)
+def _(emit: Emitter, items: AnyTuple, index: Value) -> Value:
+    if index is not (there := emit.unwrap(index)):
+        return emit.call(operator.getitem, items, there)
+    raise not_an_integer("a tuple's index", index)
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_TUPLE_LENGTH:
+        raise UnsupportedError(
+            f"a tuple of {length} items is over the limit of {MAX_TUPLE_LENGTH}",
+            hint="use an array",
+        )
+
+
+@overload(operator.add, operator.iadd, operator.concat)
 def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
-    return tuple_of([*left.members, *right.members])
+    _check_length(len(left.type.members) + len(right.type.members))
+    return Value(Tuple(left.type.members + right.type.members), left.parts + right.parts)
 
 
-@overload(protocols.items)
-def _(emit: Emitter, items: AnyTuple, count: Value) -> Value:
-    return items
+@overload(operator.mul, operator.imul)
+def _(emit: Emitter, items: AnyTuple, count: Integer) -> Value:
+    if count.constant is DYNAMIC:
+        raise protocols.length_not_constant("a tuple")
+    if is_single_use(items.type):
+        raise hints.used_twice(items.describe())
+    _check_length(max(len(items.type.members), 1) * count.constant)
+    return tuple_of(items.members * count.constant)
+
+
+@overload(operator.mul, operator.imul)
+def _(emit: Emitter, count: Integer, items: AnyTuple) -> Value:
+    return emit.call(operator.mul, items, count)
+
+
+def _equal(emit: Emitter, left: Value, right: Value) -> Node:
+    return emit.truth(emit.call(operator.eq, left, right))
+
+
+def _until(emit: Emitter, deciding: bool, tests: Iterable[Node]) -> Value:
+    """`any` or `all`. Nothing after a test that is a deciding constant is typed."""
+    result = const(boolean, not deciding)
+    for test in tests:
+        result = emit.binary(ops.OR if deciding else ops.AND, result, test)
+        if result is const(boolean, deciding):
+            break
+    return scalar(result)
+
+
+@overload(operator.eq)
+def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
+    if len(left.type.members) != len(right.type.members):
+        return emit.constant(False)
+    return _until(emit, False, map(partial(_equal, emit), left.members, right.members))
+
+
+@overload(operator.ne)
+def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
+    return emit.call(operator.not_, emit.call(operator.eq, left, right))
+
+
+def _register_ordering(test: Callable[[Any, Any], Any]) -> None:
+    @overload(test)
+    def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
+        """The first pair that differs decides, and failing that the lengths do."""
+        pairs = []
+        for one, other in zip(left.members, right.members, strict=False):
+            same = _equal(emit, one, other)
+            if same.op is not CONST or not same.attr:
+                pairs.append((same, emit.truth(emit.call(test, one, other))))
+            if same.op is CONST and not same.attr:
+                break
+        result = const(boolean, test(len(left.members), len(right.members)))
+        for same, decision in reversed(pairs):
+            result = emit.select(same, result, decision)
+        return scalar(result)
+
+
+for _test in (operator.lt, operator.le, operator.gt, operator.ge):
+    _register_ordering(_test)
+
+
+@constant_of(frozenset)
+def _(emit: Emitter, value: frozenset[object]) -> Value:
+    return struct(FrozenSet, map(emit.constant, sorted(value, key=repr)))
+
+
+@overload(operator.contains)
+def _(
+    emit: Emitter, items: Annotated[Value, typed("a tuple", Tuple, FrozenSet)], wanted: Value
+) -> Value:
+    return _until(emit, True, (_equal(emit, wanted, member) for member in items.members))
+
+
+@overload(Method("count"))
+def _(emit: Emitter, items: AnyTuple, wanted: Value, /) -> Value:
+    return emit.call(sum, tuple_of(scalar(_equal(emit, each, wanted)) for each in items.members))
+
+
+@overload(Method("index"))
+def _(emit: Emitter, items: AnyTuple, wanted: Value, /) -> Value:
+    found = const(int64, -1)
+    for at, member in reversed(list(enumerate(items.members))):
+        found = emit.select(_equal(emit, member, wanted), at, found)
+    emit.check(emit.compare(found, ">=", 0), ValueError, "tuple.index(x): x not in tuple")
+    return scalar(found)
 
 
 @overload(iter)
 def _(emit: Emitter, items: AnyTuple) -> Value:
-    return struct(TupleIterator, items.members, True)
+    return Value(TupleIterator(items.type.members, True), items.parts)
+
+
+@overload(reversed)
+def _(emit: Emitter, items: AnyTuple) -> Value:
+    return struct(TupleIterator, items.members[::-1], True)
 
 
 @overload(protocols.has_next)
@@ -64,5 +227,5 @@ def _(emit: Emitter, iterator: Remaining) -> Value:
 
 @overload(protocols.advance)
 def _(emit: Emitter, iterator: Remaining) -> Value:
-    first, *rest = iterator.members
-    return tuple_of([first, struct(TupleIterator, rest, True)])
+    types = iterator.type.members
+    return Value(Tuple((types[0], TupleIterator(types[1:], True))), iterator.parts)

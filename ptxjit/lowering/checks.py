@@ -7,13 +7,17 @@ that it adds to the number of the check, so that the host knows whose check it w
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
+from ptxjit.frontend.reports import MAX_RAISED_WORDS
 from ptxjit.lowering.code import Code, Operand, join, literal
 from ptxjit.lowering.target import lowers
 
 CLAIMED, FAILURE, BLOCK, THREAD, VALUES = 0, 1, 2, 5, 8
-MAILBOX_WORDS = VALUES + 72  # Room for an index and the 64 extents that NumPy allows.
+LOG = VALUES + MAX_RAISED_WORDS  # The address of the log, once any kernel prints; see `log`.
+MAILBOX_WORDS = LOG + 1
 
 _PLACE = [f"{register}.{axis}" for register in ("ctaid", "tid") for axis in "xyz"]
 
@@ -22,14 +26,27 @@ _PLACE = [f"{register}.{axis}" for register in ("ctaid", "tid") for axis in "xyz
 def _(code: Code, node: Node, condition: Operand, *values: Operand) -> None:
     passed, failed = code.branch(condition)
     code.start(failed)
-    number = code.module.failures.setdefault(node.attr, len(code.module.failures))
-    words = [code.binary("add", code.context["token"], number)]
+    words = [report_number(code, node)]
     words += [code.cast("zext", code.target.register(code, name), "i64") for name in _PLACE]
-    for arg, value in zip(node.args[1:], values, strict=True):
-        words.append(code.cast("sext" if arg.type.is_signed else "zext", value, "i64"))
+    words += as_words(code, node.args[1:], values)
     code.call(_reporter(code, len(words)), "void", code.context["mailbox"], *words)
     code.target.exit_thread(code)
     code.start(passed)
+
+
+def report_number(code: Code, node: Node) -> Operand:
+    number = code.module.failures.setdefault(node.attr, len(code.module.failures))
+    return code.binary("add", code.context["token"], number)
+
+
+def as_words(code: Code, nodes: Sequence[Node], values: Sequence[Operand]) -> list[Operand]:
+    """Integers are extended, and floats become doubles."""
+    return [
+        code.cast("bitcast", code.cast("fpext", value, "double"), "i64")
+        if node.type.is_float
+        else code.cast("sext" if node.type.is_signed else "zext", value, "i64")
+        for node, value in zip(nodes, values, strict=True)
+    ]
 
 
 def _reporter(caller: Code, count: int) -> str:

@@ -2,63 +2,101 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import os
+import sys
 import threading
 import weakref
+from contextlib import suppress
+from typing import Any
 
 from ptxjit.compiler import Compiled
-from ptxjit.errors import KernelError, kernel_error
+from ptxjit.errors import KernelError, PtxjitError, kernel_error
+from ptxjit.frontend import reports
 from ptxjit.frontend.ir import ops
 from ptxjit.lowering import checks
 from ptxjit.runtime.device import Device
+from ptxjit.runtime.log import Log
 from ptxjit.types import Number
 
-_lock = threading.Lock()
-# Every check of every loaded kernel, by the number that it reports, with the types of its values.
-# Entries stay, since a kernel may be dropped before its failure is read. 0 means no failure.
-_failures: list[tuple[ops.Failure, list[Number]] | None] = [None]
+_lock = threading.RLock()
+# Every check and `print` of every loaded kernel, by the number that it reports, with the types of
+# its values. Entries stay, since a kernel may be dropped before it is heard. 0 means no report.
+_reports: dict[int, tuple[Any, list[Number]]] = {}
+_mailboxes: weakref.WeakSet[Mailbox] = weakref.WeakSet()
+_logs: dict[Device, Log] = {}
+_printing = threading.Event()  # Until a kernel that prints is loaded, there are no logs.
 
 
 def register(compiled: Compiled) -> int:
     """Make a kernel's checks known, and return the token to launch it with."""
-    value_types = {
-        node.attr: [value.type for value in node.args[1:]]
-        for node in compiled.function.nodes()
-        if node.op is ops.CHECK
-    }
     with _lock:
-        token = len(_failures)
-        _failures.extend((failure, value_types[failure]) for failure in compiled.module.failures)
+        token = len(_reports) + 1
+        _reports.update(enumerate(compiled.checks, token))
+        if any(isinstance(attr, reports.Line) for attr, _ in compiled.checks):
+            _printing.set()
+            for mailbox in list(_mailboxes):
+                mailbox.open_log()
     return token
 
 
 class Mailbox:
     def __init__(self, device: Device) -> None:
+        self._device = device
         self.address = device.allocate_host(8 * checks.MAILBOX_WORDS)
         self._words = (ctypes.c_int64 * checks.MAILBOX_WORDS).from_address(self.address)
         self._words[checks.CLAIMED] = self._words[checks.FAILURE] = 0
+        self._log: Log | None = None
         weakref.finalize(self, device.free_host, self.address).atexit = False
+        with _lock:
+            _mailboxes.add(self)
+            if _printing.is_set():
+                self.open_log()
+
+    def open_log(self) -> None:
+        if self._device not in _logs:
+            _logs[self._device] = Log(self._device, lambda number: _reports[number][0])
+            atexit.register(_print_the_rest, self._device, os.getpid())
+        self._log = _logs[self._device]
+        self._words[checks.LOG] = self._log.address
 
     def take(self) -> KernelError | None:
-        """The failure that was posted, if any. The mailbox is then empty."""
+        """Print what kernels have logged, and hand over the failure that was posted, if any."""
+        if self._log is not None:
+            self._log.flush()
         if not self._words[checks.FAILURE]:
             return None
         with _lock:
             words = list(self._words)
+            if not words[checks.FAILURE]:
+                return None  # Another thread took it first.
             self._words[checks.FAILURE] = 0
             self._words[checks.CLAIMED] = 0
-        found = _failures[words[checks.FAILURE]]
-        if found is None:
-            return None  # Another thread took it first.
-        failure, types = found
-        values = [
-            type.wrap(word) for type, word in zip(types, words[checks.VALUES :], strict=False)
-        ]
-        text = "".join(
-            part if isinstance(part, str) else str(values[part]) for part in failure.message
-        )
-        error = kernel_error(failure.error, (text,) if failure.message else ())
+        failure, types = _reports[words[checks.FAILURE]]
+        error = _error(failure, types, words[checks.VALUES :])
         error.at = failure.span
         error.block = tuple(words[checks.BLOCK : checks.BLOCK + 3])
         error.thread = tuple(words[checks.THREAD : checks.THREAD + 3])
         return error
+
+
+def _error(failure: ops.Failure, types: list[Number], words: list[int]) -> KernelError:
+    if isinstance(failure, reports.Raise):
+        try:
+            return kernel_error(failure.error, *reports.rebuild(failure.exception, iter(words)))
+        except Exception as error:  # A format that suits only some values.
+            return kernel_error(failure.error, (f"<making the message raised {error!r}>",))
+    parts = (
+        part if isinstance(part, str) else reports.rebuild(types[part], iter(words[part:]))
+        for part in failure.message
+    )
+    return kernel_error(failure.error, ("".join(map(str, parts)),) if failure.message else ())
+
+
+def _print_the_rest(device: Device, process: int) -> None:
+    """A script that ends without waiting for its kernels still shows what they print."""
+    if os.getpid() == process and not isinstance(getattr(sys, "last_value", 0), KeyboardInterrupt):
+        with suppress(PtxjitError):
+            device.wait(None)
+        _logs[device].flush()

@@ -1,0 +1,83 @@
+"""`isinstance`, and the patterns of `match` that ask what a value is."""
+
+import typing
+from types import UnionType
+from typing import Any
+
+import numpy as np
+
+from ptxjit import types
+from ptxjit.errors import TypingError
+from ptxjit.frontend import protocols, syntax
+from ptxjit.frontend.composites import Instance
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.reports import Text
+from ptxjit.frontend.values import NONE, Value, tuple_of
+from ptxjit.intrinsics.declare import Constant
+from ptxjit.intrinsics.objects import Definite, present
+from ptxjit.intrinsics.ranges import Range
+from ptxjit.intrinsics.slices import Slice
+from ptxjit.types import Array, Element, Number, Optional, Static, Tuple, Type
+
+_BY_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+_BY_TYPE = {Tuple: tuple, Array: np.ndarray, Range: range, Slice: slice, Text: str}
+_MATCH_THEMSELVES = bool, int, float, str, tuple
+
+
+def _classes(type: Type) -> list[type]:
+    """A kernel does not tell Python's numbers from NumPy's, so a number is an instance of both."""
+    if isinstance(type, Instance):
+        return [type.cls]
+    if isinstance(type, types.Enumeration | types.IntegerEnumeration):
+        return [type.members]
+    if isinstance(type, Number):
+        return [_BY_KIND[type.kind], type.dtype.type]
+    if isinstance(type, Element):
+        return [type.dtype.type]
+    return [next((cls for kind, cls in _BY_TYPE.items() if isinstance(type, kind)), object)]
+
+
+def _is_instance(type: Type, wanted: Any) -> bool:
+    if isinstance(wanted, UnionType) or typing.get_origin(wanted) is typing.Union:
+        wanted = typing.get_args(wanted)
+    if isinstance(wanted, tuple):
+        return any(_is_instance(type, each) for each in wanted)
+    if isinstance(wanted, Type):
+        return wanted == getattr(type, "strong", type)
+    try:
+        if isinstance(type, Static):
+            return isinstance(type.value, wanted)
+        return any(issubclass(cls, wanted) for cls in _classes(type))
+    except TypeError:
+        raise TypingError(f"`isinstance` needs a class, but {wanted!r} is not one") from None
+
+
+@overload(isinstance)
+def _(emit: Emitter, value: Definite, classes: Constant, /) -> Value:
+    found = emit.constant(_is_instance(present(value).type, classes.constant))
+    if not isinstance(value.type, Optional):
+        return found
+    otherwise = emit.call(isinstance, None, classes)
+    return Value(found.type, [emit.select(value.parts[0], found.node, otherwise.node)])
+
+
+@overload(syntax.is_sequence)
+def _(emit: Emitter, subject: Value) -> Value:
+    return emit.call(isinstance, subject, (tuple, range))
+
+
+@overload(syntax.match_class)
+def _(
+    emit: Emitter, subject: Definite, cls: Constant, keywords: Constant, count: Constant
+) -> Value:
+    def attributes() -> Value:
+        value, positional = present(subject), count.constant
+        names = getattr(cls.constant, "__match_args__", ())
+        itself = [value] * (positional > 0 and not names and cls.constant in _MATCH_THEMSELVES)
+        if positional > len(names) + len(itself):
+            raise TypingError(f"{cls.type} takes {len(names) or len(itself)} positional patterns")
+        names = *names[:positional], *keywords.constant
+        return tuple_of([*itself, *(protocols.attribute(emit, value, name) for name in names)])
+
+    return emit.either(emit.call(isinstance, subject, cls).node, attributes, lambda: NONE)

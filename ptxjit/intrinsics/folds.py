@@ -1,0 +1,161 @@
+"""The built-ins that use up an iterable: `sum`, `min`, `max`, `any`, `all` and `tuple`.
+
+Each runs the iterable as a generator, whose code is inlined with the built-in's own step at every
+`yield`. So a generator expression may be of any length, and its effects keep their order.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend import protocols, variables
+from ptxjit.frontend.activation import Consumer
+from ptxjit.frontend.calls import inline
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.functions import by_name
+from ptxjit.frontend.ir.nodes import Node, const
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import NONE, Cell, Conflict, Value, scalar, tuple_of
+from ptxjit.intrinsics.declare import typed
+from ptxjit.intrinsics.objects import present
+from ptxjit.types import Number, Tuple, boolean, void
+
+# Arrays and numbers have overloads of their own, which come first.
+_GENERAL = -1
+
+
+def _items_of(iterator: Any) -> Iterator[Any]:
+    for item in iterator:  # noqa: UP028  (Kernels have no `yield from`.)
+        yield item
+
+
+def fold(
+    emit: Emitter,
+    iterable: Value,
+    initial: Value,
+    step: Callable[[Value, Value], Value],
+    stops: Callable[[Value], Node] = lambda _: const(boolean, False),
+    builds_tuple: bool = False,
+) -> Value:
+    """`step(total, item)` for each item, until `stops(total)`."""
+    generator = protocols.iterate(emit, iterable)
+    if not isinstance(generator.type, protocols.Generator):
+        generator = emit.call(_items_of, generator)
+    cell = Cell()
+    emit.cells[cell] = initial
+
+    def total() -> Value:
+        if builds_tuple and isinstance(emit.cells[cell].type, Conflict):
+            raise protocols.length_not_constant("a tuple")
+        variables.refuse_conflict(emit.cells[cell], "the result")
+        return emit.cells[cell]
+
+    def take(item: Value) -> Node:
+        result = step(total(), item)
+        emit.cells[cell] = result
+        return stops(result)
+
+    callee, args, keywords = generator.members
+    inline(emit, callee, args.members, by_name(keywords), Consumer(take, builds_tuple))
+    result = total()
+    del emit.cells[cell]
+    return result
+
+
+@overload(tuple)
+def _(emit: Emitter, iterable: Value | None = None, /) -> Value:
+    if iterable is None or type(iterable.type) is Tuple:
+        return iterable or tuple_of(())
+
+    def append(items: Value, item: Value) -> Value:
+        return emit.call(operator.add, items, tuple_of([item]))
+
+    return fold(emit, iterable, tuple_of(()), append, builds_tuple=True)
+
+
+@overload(sum, precedence=_GENERAL)
+def _(emit: Emitter, iterable: Value, /, start: Value | None = None) -> Value:
+    initial = start or emit.constant(0)
+    return fold(emit, iterable, initial, lambda total, item: emit.call(operator.add, total, item))
+
+
+@overload(math.prod, precedence=_GENERAL)
+def _(emit: Emitter, iterable: Value, /, *, start: Value | None = None) -> Value:
+    initial = start or emit.constant(1)
+    return fold(emit, iterable, initial, lambda total, item: emit.call(operator.mul, total, item))
+
+
+def _register_search(function: Callable[..., bool], deciding: bool) -> None:
+    @overload(function, precedence=_GENERAL)
+    def _(emit: Emitter, iterable: Value, /) -> Value:
+        return fold(
+            emit,
+            iterable,
+            emit.constant(not deciding),
+            lambda _, item: scalar(emit.truth(item)),
+            lambda found: found.node if deciding else emit.invert(found.node),
+        )
+
+
+_register_search(any, True)
+_register_search(all, False)
+
+
+@overload(operator.contains, precedence=_GENERAL)
+def _(
+    emit: Emitter,
+    items: Annotated[Value, typed("an iterator", protocols.Iterator, protocols.Generator)],
+    wanted: Value,
+) -> Value:
+    def matches(_: Value, item: Value) -> Value:
+        return scalar(emit.truth(emit.call(operator.eq, item, wanted)))
+
+    return fold(emit, items, emit.constant(False), matches, lambda found: found.node)
+
+
+def _register_extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> None:
+    name = function.__name__
+
+    @overload(function, precedence=_GENERAL)
+    def _(
+        emit: Emitter,
+        first: Value,
+        /,
+        *rest: Value,
+        key: Value = NONE,
+        default: Value | None = None,
+    ) -> Value:
+        if rest and default is not None:
+            raise TypingError(f"`{name}()` takes a default only with one iterable")
+
+        def better(best: Value, other: Value) -> Value:
+            """Each is a tuple of a key, if there is one, and an item."""
+            one, another = best.members[0], other.members[0]
+            if key.type == void and all(_is_real(each) for each in (one, another)):
+                return tuple_of([emit.call(function, one, another)])
+            wins = emit.truth(emit.call(beats, another, one))
+            return emit.either(wins, lambda: other, lambda: best)
+
+        def step(best: Value, item: Value) -> Value:
+            entry = tuple_of([item] if key.type == void else [emit.call(key, item), item])
+            is_first = emit.call(operator.is_, best, None).node
+            return emit.either(is_first, lambda: entry, lambda: better(present(best), entry))
+
+        def empty() -> Value:
+            if default is None:
+                raise emit.fail(ValueError, f"{name}() iterable argument is empty")
+            return default
+
+        best = fold(emit, tuple_of([first, *rest]) if rest else first, NONE, step)
+        is_empty = emit.call(operator.is_, best, None).node
+        return emit.either(is_empty, empty, lambda: present(best).members[-1])
+
+
+def _is_real(value: Value) -> bool:
+    return isinstance(value.type, Number) and not value.type.is_complex
+
+
+_register_extreme(min, operator.lt)
+_register_extreme(max, operator.gt)

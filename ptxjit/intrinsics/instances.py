@@ -1,0 +1,251 @@
+"""Named tuples and dataclasses. They are values: a field is set only while one is being made."""
+
+import dataclasses
+import inspect
+import operator
+from collections.abc import Callable
+from types import FunctionType
+from typing import Annotated, Any
+
+from ptxjit.errors import CompileError, TypingError, UnsupportedError
+from ptxjit.frontend import composites, hints, protocols, variables
+from ptxjit.frontend.composites import Instance, NamedTuple, field_names, is_composite
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.functions import is_generated, python_function
+from ptxjit.frontend.overloads import Accepts, Method, constant_of, overload
+from ptxjit.frontend.snapshot import MISSING
+from ptxjit.frontend.values import UNASSIGNED, Value, scalar, static, struct, tuple_of
+from ptxjit.intrinsics.callables import partial
+from ptxjit.intrinsics.declare import AnyTuple, String, typed
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Unfinished(Instance):
+    """The `self` of a dataclass's `__init__`. Its members refer to a cell for each field."""
+
+    def __repr__(self) -> str:
+        return self.cls.__name__
+
+
+def _is_users(cls: Any) -> bool:
+    """ptxjit's own objects, such as its types, stay constant objects whatever their class."""
+    if not (isinstance(cls, type) and is_composite(cls)):
+        return False
+    return not cls.__module__.startswith("ptxjit.") or cls.__module__.startswith("ptxjit.library.")
+
+
+AnyInstance = Annotated[Value, typed("a named tuple or a dataclass", Instance)]
+Class = Annotated[Value, Accepts("a class", lambda value: _is_users(value.constant))]
+
+
+def instance(cls: type, members: list[Value]) -> Value:
+    type = composites.composite_type(cls, [member.type for member in members])
+    return Value(type, [part for member in members for part in member.parts])
+
+
+@constant_of(tuple)
+def _(emit: Emitter, value: tuple[Any, ...]) -> Value:
+    members = [emit.constant(each) for each in value]
+    return instance(type(value), members) if is_composite(type(value)) else tuple_of(members)
+
+
+@constant_of(object)
+def _(emit: Emitter, value: object) -> Value:
+    """A dataclass that holds more than a kernel can stays an object, whose attributes are read."""
+    cls = type(value)
+    if not _is_users(cls) or set(getattr(value, "__dict__", ())) - set(field_names(cls)):
+        return static(value)
+    fields = [emit.snapshot.read_attribute(value, name) for name in field_names(cls)]
+    if any(each is MISSING for each in fields) or id(value) in emit.open_objects:
+        return static(value)
+    emit.open_objects.add(id(value))
+    try:
+        return instance(cls, [emit.constant(each) for each in fields])
+    except CompileError:
+        return static(value)
+    finally:
+        emit.open_objects.remove(id(value))
+
+
+@overload(operator.call)
+def _(emit: Emitter, cls: Class, /, *args: Value, **kwargs: Value) -> Value:
+    made = cls.constant
+    if issubclass(made, tuple):
+        return emit.call(made.__new__, cls, *args, **kwargs)
+    names = field_names(made)
+    defaults = (inspect.getattr_static(made, name, MISSING) for name in names)
+    cells = [
+        variables.make_cell(emit, UNASSIGNED if _is_no_value(each) else emit.constant(each))
+        for each in defaults
+    ]
+    emit.call(made.__init__, struct(Unfinished, cells, made), *args, **kwargs)
+    fields = [_contents(emit, *pair) for pair in zip(cells, names, strict=True)]
+    for cell in cells:
+        del emit.cells[cell.type.cell]
+    return instance(made, fields)
+
+
+def _is_no_value(default: object) -> bool:
+    return default is MISSING or inspect.isdatadescriptor(default)
+
+
+def _contents(emit: Emitter, reference: Value, name: str) -> Value:
+    if reference.type.cell not in emit.cells:
+        raise UnsupportedError("`self` cannot be kept beyond `__init__` in a kernel")
+    return variables.load(emit, emit.cells, reference.type.cell, name)
+
+
+@overload(tuple.__new__)
+def _(emit: Emitter, cls: Class, members: AnyTuple, /) -> Value:
+    if len(members.members) != len(field_names(cls.constant)):
+        raise TypingError(f"{cls.type} has {len(field_names(cls.constant))} fields")
+    return instance(cls.constant, members.members)
+
+
+@overload(setattr, object.__setattr__)
+def _(emit: Emitter, holder: AnyInstance, name: String, value: Value) -> None:
+    names = field_names(holder.type.cls)
+    if not isinstance(holder.type, Unfinished):
+        replace = "`._replace(...)`" if isinstance(holder.type, NamedTuple) else "`replace(...)`"
+        raise TypingError(
+            f"cannot assign to `{name.constant}`: in a kernel, a {holder.type.cls.__name__} is a "
+            "value that does not change",
+            hint=f"make a new one with {replace}, or keep the field in an array",
+        )
+    if name.constant not in names:
+        raise TypingError(f"`{holder.type}` has no field `{name.constant}`")
+    reference = holder.members[names.index(name.constant)]
+    variables.store_cell(emit, reference, name.constant, value)
+
+
+@overload(getattr)
+def _(emit: Emitter, holder: AnyInstance, name: String) -> Value:
+    cls, wanted = holder.type.cls, name.constant
+    names = field_names(cls)
+    if wanted in names:
+        member: Value = holder.members[names.index(wanted)]
+        return _contents(emit, member, wanted) if isinstance(holder.type, Unfinished) else member
+    if wanted == "__class__":
+        return static(cls)
+    found = inspect.getattr_static(cls, wanted, MISSING)
+    if isinstance(holder.type, NamedTuple) and wanted in ("_replace", "count", "index"):
+        return struct(protocols.BoundMethod, [holder], wanted)
+    if found is MISSING:
+        raise TypingError(
+            f"{holder.describe()} is {holder.type}, which has no attribute `{wanted}`",
+            hint=hints.closest(wanted, [*names, *vars(cls)]),
+        )
+    if isinstance(found, property):
+        return emit.call(found.fget, holder)
+    if isinstance(found, classmethod):
+        return partial(static(found.__func__), static(cls))
+    attribute = emit.constant(emit.snapshot.read_attribute(cls, wanted))
+    is_method = python_function(found) is not None and not isinstance(found, staticmethod)
+    return partial(attribute, holder) if is_method else attribute
+
+
+@overload(dataclasses.replace, Method("_replace"))
+def _(emit: Emitter, old: AnyInstance, /, **changes: Value) -> Value:
+    cls = old.type.cls
+    fields = dict(zip(field_names(cls), old.members, strict=True))
+    if not isinstance(old.type, NamedTuple):
+        kept = {each.name: fields[each.name] for each in dataclasses.fields(cls) if each.init}
+        return emit.call(cls, **kept | changes)
+    for name in changes.keys() - fields.keys():
+        raise TypingError(f"`{cls.__name__}` has no field `{name}`")
+    return instance(cls, list((fields | changes).values()))
+
+
+def _special(value: Value, name: str) -> FunctionType | None:
+    """The method of that name, if it is written in Python."""
+    if not isinstance(value.type, Instance):
+        return None
+    return python_function(inspect.getattr_static(value.type.cls, name, None))
+
+
+def _having(*names: str) -> Accepts:
+    return Accepts("an instance", lambda value: any(_special(value, name) for name in names))
+
+
+def _call_special(emit: Emitter, name: str, receiver: Value, *args: Value) -> Value:
+    method = _special(receiver, name)
+    if method is None:
+        return static(NotImplemented)
+    if name == "__eq__" and is_generated(method):
+        [other] = args
+        if getattr(other.type, "cls", None) is not receiver.type.cls:
+            return emit.constant(False)
+        return emit.call(operator.eq, _compared(receiver), _compared(other))
+    return emit.call(method, receiver, *args)
+
+
+def _compared(value: Value) -> Value:
+    pairs = zip(dataclasses.fields(value.type.cls), value.members, strict=True)
+    return tuple_of(member for field, member in pairs if field.compare)
+
+
+def _register_binary(function: Callable[..., Any], names: list[str], reflected: str) -> None:
+    def apply(emit: Emitter, left: Value, right: Value) -> Value:
+        for name, *operands in (*((name, left, right) for name in names), (reflected, right, left)):
+            result = _call_special(emit, name, *operands)
+            if result.constant is not NotImplemented:
+                return result
+        if function is operator.eq:
+            return emit.constant(False)
+        raise TypingError(f"`{names[-1]}` does not take {left.type} and {right.type}")
+
+    for side, accepts in (("left", _having(*names)), ("right", _having(reflected))):
+
+        def body(emit: Emitter, left: Value, right: Value) -> Value:
+            return apply(emit, left, right)
+
+        body.__annotations__ = {side: Annotated[Value, accepts]}
+        overload(function, precedence=2)(body)
+
+
+def _register_method(function: Callable[..., Any], name: str) -> None:
+    @overload(function, precedence=2)
+    def _(emit: Emitter, receiver: Annotated[Value, _having(name)], /, *args: Value) -> Value:
+        result = _call_special(emit, name, receiver, *args)
+        return scalar(emit.truth(result)) if name in ("__bool__", "__contains__") else result
+
+
+for _name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split():
+    _plain, _reflected, _in_place = f"__{_name}__", f"__r{_name}__", f"__i{_name}__"
+    _register_binary(getattr(operator, _plain), [_plain], _reflected)
+    _register_binary(getattr(operator, _in_place), [_in_place, _plain], _reflected)
+for _name, _mirror in {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq"}.items():
+    _register_binary(getattr(operator, _name), [f"__{_name}__"], f"__{_mirror}__")
+for _name in ("ne", "neg", "pos", "invert", "getitem", "setitem", "contains"):
+    _register_method(getattr(operator, _name), f"__{_name}__")
+for _function in (abs, len, int, float, iter):
+    _register_method(_function, f"__{_function.__name__}__")
+_register_method(operator.truth, "__bool__")
+
+
+@overload(operator.call)
+def _(
+    emit: Emitter, callee: Annotated[Value, _having("__call__")], /, *args: Value, **kwargs: Value
+) -> Value:
+    return emit.call(_special(callee, "__call__"), callee, *args, **kwargs)
+
+
+def _is_dataclass(value: Value) -> bool:
+    return isinstance(value.type, Instance) and not isinstance(value.type, NamedTuple)
+
+
+@overload(operator.ne, precedence=1)
+def _(
+    emit: Emitter, left: Annotated[Value, Accepts("a dataclass", _is_dataclass)], right: Value
+) -> Value:
+    return emit.call(operator.not_, emit.call(operator.eq, left, right))
+
+
+@overload(operator.truth, precedence=1)
+def _(emit: Emitter, value: Annotated[Value, _having("__len__")]) -> Value:
+    return scalar(emit.truth(emit.call(len, value)))
+
+
+@overload(operator.truth)
+def _(emit: Emitter, value: Annotated[Value, Accepts("a dataclass", _is_dataclass)]) -> Value:
+    return emit.constant(True)

@@ -1,0 +1,33 @@
+"""`print`. The thread logs its values, and the host prints them when it next waits."""
+
+from ptxjit.errors import UnsupportedError
+from ptxjit.frontend import reports
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir.nodes import Node, Op
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import NONE, Value
+from ptxjit.intrinsics.text import text
+from ptxjit.lowering import log
+from ptxjit.lowering.code import Code, Operand
+from ptxjit.lowering.target import lowers
+
+PRINT = Op("print", reports=True)  # attr: a Line
+
+
+def _line(sep: str | None, end: str | None, *values: object) -> str:
+    return (" " if sep is None else sep).join(map(str, values)) + ("\n" if end is None else end)
+
+
+@overload(print)
+def _(
+    emit: Emitter, *values: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE
+) -> None:
+    line = text(_line, sep, end, *values)
+    if len(line.parts) > reports.MAX_PRINTED_WORDS:
+        raise UnsupportedError(f"one `print` may show at most {reports.MAX_PRINTED_WORDS} numbers")
+    emit.op(PRINT, None, *line.parts, attr=reports.Line(line.type))
+
+
+@lowers(PRINT)
+def _(code: Code, node: Node, *values: Operand) -> None:
+    log.append(code, node, values)

@@ -1,0 +1,133 @@
+"""Strings. A constant one is worked out while compiling, and any other on the host."""
+
+import operator
+from collections.abc import Callable
+from types import BuiltinMethodType
+from typing import Annotated, Any
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend import reports, syntax
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.functions import keywords_of
+from ptxjit.frontend.ir.nodes import CONST
+from ptxjit.frontend.overloads import Accepts, overload
+from ptxjit.frontend.reports import Text
+from ptxjit.frontend.values import DYNAMIC, Choice, Value, static, struct, tuple_of, within
+from ptxjit.intrinsics.declare import ConstantInt, String
+from ptxjit.intrinsics.objects import evaluate
+from ptxjit.types import Array
+
+
+def _is_text(value: Value) -> bool:
+    if isinstance(value.type, Choice):
+        return all(isinstance(option.value, str) for option in value.type.options)
+    return isinstance(value.type, Text) or isinstance(value.constant, str)
+
+
+AnyText = Annotated[Value, Accepts("a string", _is_text)]
+
+
+def check_showable(value: Value) -> None:
+    if not reports.can_rebuild(value.type):
+        has_array = any(isinstance(each, Array) for each in within(value.type))
+        raise TypingError(
+            f"{value.describe()} is {value.type}, which a kernel cannot turn into text",
+            at=value.span,
+            hint="show its elements one by one" if has_array else None,
+        )
+
+
+def text(render: Callable[..., str], *members: Value) -> Value:
+    """`render(*members)`. It is tried here, so that a bad format is a compile error."""
+    for member in members:
+        check_showable(member)
+    value = struct(Text, members, render)
+    is_constant = all(part.op is CONST for part in value.parts)
+    words = [reports.word_of(part) if part.op is CONST else 0 for part in value.parts]
+    try:
+        sample = reports.rebuild(value.type, iter(words))
+    except Exception as error:
+        if is_constant or isinstance(error, TypeError | ValueError | LookupError):
+            raise TypingError(f"this raises {type(error).__name__}: {error}") from error
+        return value
+    return static(sample) if is_constant else value
+
+
+def _concatenated(*pieces: str) -> str:
+    return "".join(pieces)
+
+
+def _formatted(template: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+    return template.format(*args, **keywords)
+
+
+def _str(value: object = "") -> str:
+    return str(value)
+
+
+def _register_conversion(function: object, render: Callable[..., str]) -> None:
+    @overload(function)
+    def _(emit: Emitter, /, *args: Value) -> Value:
+        return text(render, *args)
+
+
+for _function in (format, repr, ascii, hex, oct, bin, chr):
+    _register_conversion(_function, _function)
+_register_conversion(str, _str)
+_register_conversion(syntax.concatenate, _concatenated)
+
+
+@overload(operator.add, operator.iadd)
+def _(emit: Emitter, left: AnyText, right: AnyText) -> Value:
+    return text(_concatenated, left, right)
+
+
+@overload(operator.mod, operator.imod)
+def _(emit: Emitter, template: AnyText, values: Value) -> Value:
+    return text(operator.mod, template, values)
+
+
+@overload(operator.mul, operator.imul)
+def _(emit: Emitter, piece: String, count: ConstantInt) -> Value:
+    if len(piece.constant) * count.constant > _LONGEST:
+        raise TypingError(f"a string in a kernel may have at most {_LONGEST} characters")
+    return evaluate(emit, operator.mul, piece, count)
+
+
+_LONGEST = 2**20
+
+
+def _is_string_method(value: Value) -> bool:
+    method = value.constant
+    return isinstance(method, BuiltinMethodType) and isinstance(method.__self__, str)
+
+
+@overload(operator.call)
+def _(
+    emit: Emitter,
+    method: Annotated[Value, Accepts("a method of a string", _is_string_method)],
+    /,
+    *args: Value,
+    **kwargs: Value,
+) -> Value:
+    if method.constant.__name__ == "format":
+        template = static(method.constant.__self__)
+        return text(_formatted, template, tuple_of(args), keywords_of(kwargs))
+    if any(each.constant is DYNAMIC for each in (*args, *kwargs.values())):
+        raise TypingError(f"the arguments of {method.type} must be constants in a kernel")
+    return evaluate(emit, method.constant, *args, **kwargs)
+
+
+def _register_constant_function(function: Callable[..., Any]) -> None:
+    @overload(function)
+    def _(emit: Emitter, /, *strings: String) -> Value:
+        return evaluate(emit, function, *strings)
+
+
+for _other in (len, ord, operator.contains, operator.lt, operator.le, operator.gt, operator.ge):
+    _register_constant_function(_other)
+
+
+@overload(iter)
+def _(emit: Emitter, string: String) -> Value:
+    return emit.call(iter, tuple(string.constant))

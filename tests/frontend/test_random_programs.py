@@ -1,0 +1,14 @@
+"""A quick run of the differential fuzzer. Each version of Python takes seeds of its own."""
+
+import sys
+
+import pytest
+from fuzz.compare import mismatch
+
+FIRST = 100 * sys.version_info.minor
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + 24))
+def test_a_random_program_matches_cpython(seed):
+    report = mismatch(seed, boundscheck=seed % 2 == 0)
+    assert report is None, report
