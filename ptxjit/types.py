@@ -134,6 +134,11 @@ class Number(Element):
         dtype: np.dtype[Any] = np.dtype(self.strong.name)
         return dtype
 
+    @cached_property
+    def alignment(self) -> int:
+        """As in CUDA, a complex number is aligned as a whole, so that one instruction loads it."""
+        return self.itemsize
+
     @property
     def strong(self) -> Number:
         return {pyfloat: float64, pycomplex: complex128}[self] if self.weak else self
@@ -205,6 +210,10 @@ def _round_to_float(value: float, precision: int, limit: int) -> float:
 def precision(type: Number) -> int:
     """The bits in the significand of a float type, the leading one included."""
     return _FLOAT_FORMATS[type.strong][0]
+
+
+def smallest_normal(type: Number) -> float:
+    return 2.0 ** (2 - _FLOAT_FORMATS[type.strong][1])
 
 
 def integer_type(bits: int, signed: bool) -> Number:

@@ -1,5 +1,9 @@
 """Public names: numbers."""
 
+from ptxjit import libdevice as libdevice
+from ptxjit.intrinsics import fp16 as fp16
+from ptxjit.intrinsics.bits import brev as brev, clz as clz, ffs as ffs, popc as popc, selp as selp
+from ptxjit.intrinsics.maths import cbrt as cbrt, fma as fma
 from ptxjit.type_names import (
     NPDatetime as NPDatetime,
     NPTimedelta as NPTimedelta,

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from ptxjit.errors import TypingError
-from ptxjit.frontend import arrays
+from ptxjit.frontend import arrays, time_units
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
-from ptxjit.frontend.ir.nodes import CONST, Node, const
+from ptxjit.frontend.ir.nodes import CONST, Node, Op, const
 from ptxjit.frontend.values import Conflict, MaybeAssigned, Unassigned, Value
 from ptxjit.types import (
     Array,
+    IntegerEnumeration,
     Number,
     Optional,
     Pointer,
     Space,
     Struct,
+    Time,
     Type,
     boolean,
+    float32,
+    int64,
     uint64,
     void,
 )
+
+# What a float becomes on a trip through int64 and back, without the two slow conversions.
+THROUGH_INT64 = Op("through_int64")
 
 
 def convert(build: Builder, value: Value, target: Type, joining: bool = False) -> Value:
@@ -49,7 +56,13 @@ def _convert_parts(build: Builder, value: Value, target: Type, joining: bool) ->
         if type(source) is type(target):
             present, value = value.parts[0], Value(source.inner, value.parts[1:], value.span)
         return [present, *convert(build, value, target.inner, joining).parts]
-    if isinstance(source, Number) and isinstance(target, Number):
+    if isinstance(source, Time) and isinstance(target, Time):
+        return [time_units.convert(build, value, target)]
+    if isinstance(source, Number) and source.is_integer and isinstance(target, Time):
+        return [build.cast(value.node, int64)]
+    is_number = isinstance(target, Number) and not isinstance(target, IntegerEnumeration)
+    if isinstance(source, Number) and is_number:
+        assert isinstance(target, Number)
         if joining:
             refuse_negative_constant(value, target)
         return _convert_number(build, value, target)
@@ -73,7 +86,7 @@ def accepts_array(target: Array, source: Array) -> bool:
 
 
 def _convert_number(build: Builder, value: Value, target: Number) -> list[Node]:
-    parts = [build.cast(part, target.leaves[0]) for part in value.parts]
+    parts = [_cast(build, part, target.component.strong) for part in value.parts]
     if target.is_complex:
         return [*parts, const(target.leaves[0], 0)][:2]
     if not value.type.is_complex:
@@ -85,3 +98,14 @@ def _convert_number(build: Builder, value: Value, target: Number) -> list[Node]:
         at=value.span,
         hint="take its `.real`, its `.imag` or its `abs()`",
     )
+
+
+def _cast(build: Builder, node: Node, type: Number) -> Node:
+    """A cast, or the same value by a cheaper way."""
+    if node.op is ops.CAST and node.type is int64 and node.args[0].type is type:
+        if type.is_float and type.bits > 16:  # As in `x - math.floor(x)`.
+            return build.op(THROUGH_INT64, type, node.args[0])
+    if node.op is ops.NEG and type is float32 and node.type is not float32:
+        # Leaves the Python float argument in `-alpha * x` with no use but as a float32.
+        return build.op(ops.NEG, type, build.cast(node.args[0], type))
+    return build.cast(node, type)

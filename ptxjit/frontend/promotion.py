@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 
 from ptxjit import types
+from ptxjit.frontend.time_units import common_time
 from ptxjit.frontend.values import Conflict, MaybeAssigned, Unassigned
-from ptxjit.types import Array, Number, Optional, Space, Struct, Type
+from ptxjit.types import Array, Number, Optional, Space, Struct, Time, Type
 
 _COMPLEX = {
     types.float32: types.complex64,
@@ -25,7 +26,7 @@ def complex_of(component: Number) -> Number:
 
 def arithmetic_type(left: Number, right: Number, weak_floats: bool) -> Number:
     if left.is_integral and right.is_integral:
-        return types.uint64 if types.uint64 in (left, right) else types.int64
+        return types.uint64 if types.uint64 in (left.strong, right.strong) else types.int64
     real = _float_type(left.component, right.component, weak_floats)
     return complex_of(real) if left.is_complex or right.is_complex else real
 
@@ -56,7 +57,7 @@ def join(left: Type, right: Type, weak_floats: bool) -> Type:
         if isinstance(one, Conflict):
             return one
         if isinstance(one, Unassigned):
-            reads_as_is = isinstance(other, Number | MaybeAssigned | Conflict)
+            reads_as_is = isinstance(other, Number | Time | MaybeAssigned | Conflict)
             return other if reads_as_is else MaybeAssigned(other)
     if isinstance(left, MaybeAssigned) or isinstance(right, MaybeAssigned):
         inner = join(_assigned(left), _assigned(right), weak_floats)
@@ -80,6 +81,8 @@ def _present(type: Type) -> Type:
 def _join_alike(left: Type, right: Type, weak_floats: bool) -> Type | None:
     if isinstance(left, Number) and isinstance(right, Number):
         return common_type(left, right, weak_floats)
+    if isinstance(left, Time) and isinstance(right, Time):
+        return common_time(left, right)
     if isinstance(left, Array) and isinstance(right, Array):
         if (left.element, left.ndim) == (right.element, right.ndim):
             layout = left.layout if left.layout == right.layout else "A"

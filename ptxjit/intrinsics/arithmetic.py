@@ -1,21 +1,24 @@
 """The arithmetic and bitwise operators on real numbers, with Python's meaning."""
 
+import enum
 import math
 import operator
 from typing import Any
+
+import numpy as np
 
 from ptxjit import types
 from ptxjit.frontend import promotion
 from ptxjit.frontend.conversion import refuse_negative_constant
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
-from ptxjit.frontend.ir.nodes import Op
+from ptxjit.frontend.ir.nodes import Op, const
 from ptxjit.frontend.overloads import overload
-from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.frontend.values import DYNAMIC, Value, scalar, tuple_of
 from ptxjit.intrinsics.constants import number
 from ptxjit.intrinsics.declare import Integer, Real
-from ptxjit.intrinsics.maths import float_floor
-from ptxjit.types import Number
+from ptxjit.intrinsics.floats import call_float_routine
+from ptxjit.types import IntegerEnumeration, Number
 
 
 def result_type(emit: Emitter, left: Value, right: Value) -> Number:
@@ -103,7 +106,7 @@ def _float_divmod(top: Any, bottom: Any) -> tuple[Any, Any]:
     if bottom == 0:
         return top / bottom, remainder
     # The quotient is within rounding of a whole number.
-    whole = float_floor(quotient)
+    whole = np.floor(quotient)
     if quotient - whole > 0.5:
         whole += 1
     return math.copysign(whole, whole if whole != 0 else top / bottom), remainder
@@ -112,10 +115,10 @@ def _float_divmod(top: Any, bottom: Any) -> tuple[Any, Any]:
 @overload(divmod)
 def _(emit: Emitter, left: Real, right: Real) -> Value:
     type = result_type(emit, left, right)
-    working = types.float32 if type.bits == 16 else type
-    operands = (emit.convert(emit.convert(each, type), working) for each in (left, right))
-    results = emit.call(_float_divmod, *operands)
-    return tuple_of(emit.convert(each, type) for each in results.members)
+    if left.constant is not DYNAMIC and right.constant is not DYNAMIC and right.constant:
+        exact = divmod(type.nearest(left.constant), type.nearest(right.constant) or math.nan)
+        return tuple_of(number(type, const(type.strong, each)) for each in exact)
+    return call_float_routine(emit, _float_divmod, left, right, type=type)
 
 
 @overload(operator.floordiv, operator.ifloordiv)
@@ -131,7 +134,9 @@ def _(emit: Emitter, left: Real, right: Real) -> Value:
 def _register_bitwise(op: Op, *callees: object) -> None:
     @overload(*callees)
     def _(emit: Emitter, left: Integer, right: Integer) -> Value:
-        return apply(emit, op, promotion.common_type(left.type, right.type, True), left, right)
+        type = promotion.common_type(left.type, right.type, True)
+        is_flag = isinstance(type, IntegerEnumeration) and issubclass(type.members, enum.Flag)
+        return apply(emit, op, type if is_flag else type.strong, left, right)
 
 
 def _register_shift(op: Op, *callees: object) -> None:
@@ -147,9 +152,17 @@ _register_shift(ops.SHL, operator.lshift, operator.ilshift)
 _register_shift(ops.SHR, operator.rshift, operator.irshift)
 
 
-@overload(operator.invert)
+@overload(operator.invert, operator.inv)
 def _(emit: Emitter, value: Integer) -> Value:
+    if isinstance(value.type, IntegerEnumeration) and issubclass(value.type.members, enum.Flag):
+        return invert_flag(emit, value)
     return scalar(emit.invert(value.node))
+
+
+def invert_flag(emit: Emitter, flag: Value) -> Value:
+    """As in Python, the complement holds only flags that the class has."""
+    every = (~flag.type.members(0)).value
+    return Value(flag.type, [emit.binary(ops.AND, emit.invert(flag.node), every)])
 
 
 @overload(operator.pos)
@@ -157,10 +170,15 @@ def _(emit: Emitter, value: Real) -> Value:
     return value if value.type.is_float else emit.convert(value, result_type(emit, value, value))
 
 
+def negated(emit: Emitter, value: Value) -> Value:
+    """For a float or a complex number."""
+    return Value(value.type, [emit.op(ops.NEG, part.type, part) for part in value.parts])
+
+
 @overload(operator.neg)
 def _(emit: Emitter, value: Real) -> Value:
     if value.type.is_float:
-        return Value(value.type, [emit.op(ops.NEG, value.node.type, value.node)])
+        return negated(emit, value)
     return emit.call(operator.sub, 0, value)
 
 

@@ -16,8 +16,6 @@ from ptxjit.frontend.values import Value, scalar
 from ptxjit.intrinsics.declare import AnyNumber, Real
 from ptxjit.types import boolean, int64, uint64
 
-_MANTISSA_BITS = {types.float32: 24, types.float64: 53}
-
 
 def compare(emit: Emitter, left: Value, predicate: str, right: Value) -> Node:
     if left.type.is_integral and right.type.is_integral:
@@ -50,7 +48,7 @@ def _compare_with_float(emit: Emitter, integer: Node, predicate: str, real: Node
         real = emit.cast(real, types.float32)
     rounded = emit.cast(integer, real.type)
     approximate = emit.compare(rounded, predicate, real)
-    if integer.type.bits <= _MANTISSA_BITS[real.type]:
+    if integer.type.bits <= types.precision(real.type):
         return approximate
     if integer.op is CONST and rounded.attr == integer.attr:
         return approximate

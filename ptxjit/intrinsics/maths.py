@@ -1,20 +1,32 @@
-"""`math`, through libdevice on the GPU and the C library on the CPU."""
+"""The functions of `math` that work in floats."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from ptxjit import types
-from ptxjit.frontend import promotion
+from ptxjit.errors import TypingError
 from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.ir.nodes import CONST, Node, Op, const
+from ptxjit.frontend.ir import ops
 from ptxjit.frontend.overloads import overload
-from ptxjit.frontend.values import Value, scalar
-from ptxjit.intrinsics.constants import number
-from ptxjit.intrinsics.declare import Real, intrinsic
-from ptxjit.lowering.code import Code, Operand
-from ptxjit.lowering.target import lowers
+from ptxjit.frontend.values import DYNAMIC, Value, scalar, tuple_of
+from ptxjit.intrinsics.casts import reinterpret
+from ptxjit.intrinsics.declare import AnyTuple, Integer, Real, intrinsic
+from ptxjit.intrinsics.floats import (
+    as_result,
+    call_c,
+    call_float_routine,
+    call_routine,
+    float_type,
+    fused,
+    working_type,
+)
+from ptxjit.intrinsics.libdevice_calls import call_libdevice
+from ptxjit.types import float32
 
 # Each function of `math` that C has too, by its name there.
 _UNARY: dict[Callable[..., Any], str] = {
@@ -28,96 +40,256 @@ _UNARY: dict[Callable[..., Any], str] = {
     math.erf: "erf", math.erfc: "erfc", math.gamma: "tgamma", math.lgamma: "lgamma",
 }  # fmt: skip
 _BINARY: dict[Callable[..., Any], str] = {
-    math.atan2: "atan2", math.copysign: "copysign", math.fmod: "fmod", math.hypot: "hypot",
-    math.pow: "pow", math.remainder: "remainder", math.nextafter: "nextafter",
-}  # fmt: skip
-_ROUNDING: dict[Callable[..., Any], str] = {
-    math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc", round: "roundeven",
+    math.atan2: "atan2", math.copysign: "copysign", math.remainder: "remainder",
 }  # fmt: skip
 
-# LLVM selects these on every target. It kills the process over others, such as `llvm.exp`.
-_INSTRUCTIONS = {"sqrt", "fabs", "copysign", *_ROUNDING.values()}
-_ON_HOST = {name: function for function, name in (_UNARY | _BINARY | _ROUNDING).items()}
+
+def _since(*names: str) -> list[Any]:
+    """Those of these functions that this Python's `math` has."""
+    return [getattr(math, name) for name in names if hasattr(math, name)]
 
 
-def _fold(node: Node) -> Node | None:
-    if node.type is not types.float64 or any(arg.op is not CONST for arg in node.args):
-        return None
-    try:
-        result = _ON_HOST[node.attr](*(arg.attr for arg in node.args))
-    except (KeyError, ValueError, OverflowError):
-        return None
-    if isinstance(result, int):
-        result = math.copysign(result, node.args[0].attr)  # ceil(-0.5) is -0.0 in C.
-    return const(node.type, result)
-
-
-C_MATH = Op("math", fold=_fold)  # attr: the name of the double-precision function in C
-
-
-@lowers(C_MATH)
-def _(code: Code, node: Node, *args: Operand) -> Operand:
-    first = args[0]
-    if node.attr in _INSTRUCTIONS:
-        return code.call(f"llvm.{node.attr}.{first.suffix}", first.type, *args)
-    name = node.attr + "f" * (first.type == "float")
-    return code.target.call_math(code, name, code.module.type(node.type), *args)
-
-
-def call_c(emit: Emitter, name: str, *args: Value) -> Value:
-    """The C function `name`, in the float type of its arguments. Integers are Python floats."""
-    given = [emit.python_float if arg.type.is_integral else arg.type for arg in args]
-    type = reduce(lambda a, b: promotion.common_type(a, b, emit.options.weak_floats), given)
-    working = types.float32 if type.bits == 16 else type.strong
-    operands = (emit.cast(arg.node, working) for arg in args)
-    return number(type, emit.cast(emit.op(C_MATH, working, *operands, attr=name), type.strong))
-
-
-def _register_unary(function: object, name: str) -> None:
-    @overload(function)
-    def _(emit: Emitter, x: Real) -> Value:
+def register_unary(name: str, *callees: object) -> None:
+    @overload(*callees)
+    def _(emit: Emitter, x: Real, /) -> Value:
         return call_c(emit, name, x)
 
 
-def _register_binary(function: object, name: str) -> None:
-    @overload(function)
-    def _(emit: Emitter, x: Real, y: Real) -> Value:
+def _register_binary(name: str, *callees: object) -> None:
+    @overload(*callees)
+    def _(emit: Emitter, x: Real, y: Real, /) -> Value:
         return call_c(emit, name, x, y)
 
 
-def _register_rounding(function: object, name: str) -> None:
-    @overload(function)
-    def _(emit: Emitter, x: Real) -> Value:
-        return emit.call(int, x if x.type.is_integral else call_c(emit, name, x))
-
-
-for _table, _register in (
-    (_UNARY, _register_unary),
-    (_BINARY, _register_binary),
-    (_ROUNDING, _register_rounding),
-):
-    for _function, _name in _table.items():
-        _register(_function, _name)
+for _function, _name in _UNARY.items():
+    register_unary(_name, _function)
+for _function, _name in _BINARY.items():
+    _register_binary(_name, _function)
+_register_binary("maximumnum", *_since("fmax"))
+_register_binary("minimumnum", *_since("fmin"))
 
 
 @intrinsic
-def float_floor(x: Any) -> Any:
-    """`math.floor`, staying a float."""
+def cbrt(x: Any) -> Any:
+    """The cube root of `x`, in its own float type."""
 
 
-_register_unary(float_floor, "floor")
+register_unary("cbrt", cbrt)
+
+
+@intrinsic
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` in floats, rounded once, whatever the `fma` option says."""
+
+
+@overload(fma, *_since("fma"))
+def _(emit: Emitter, a: Real, b: Real, c: Real) -> Value:
+    return fused(emit, a, b, c)
+
+
+@overload(math.log)
+def _(emit: Emitter, x: Real, base: Real, /) -> Value:
+    type = float_type(emit, x, base)
+    logs = (call_c(emit, "log", emit.convert(each, working_type(type))) for each in (x, base))
+    return as_result(emit, emit.call(operator.truediv, *logs), type)
+
+
+@overload(math.degrees)
+def _(emit: Emitter, x: Real, /) -> Value:
+    return call_float_routine(emit, lambda x: x * (180 / math.pi), x)
+
+
+@overload(math.radians)
+def _(emit: Emitter, x: Real, /) -> Value:
+    return call_float_routine(emit, lambda x: x * (math.pi / 180), x)
+
+
+@overload(math.fmod)
+def _(emit: Emitter, x: Real, y: Real, /) -> Value:
+    divisor = y.constant
+    if x.constant is DYNAMIC and divisor is not DYNAMIC:
+        if 1 <= divisor < 2**64 and math.frexp(divisor)[0] == 0.5:
+            return call_float_routine(emit, _fmod_power_of_two, x, y)
+    return call_c(emit, "fmod", x, y)
+
+
+def _fmod_power_of_two(x: Any, y: Any) -> Any:
+    """Every step is exact, so `x % 1.0` needs none of the loops in `fmod`."""
+    return math.copysign(x - np.trunc(x / y) * y, x)
+
+
+@overload(math.hypot)
+def _(emit: Emitter, *coordinates: Real) -> Value:
+    if len(coordinates) <= 1:
+        return call_c(emit, "fabs", *coordinates or [emit.constant(0)])
+    type = float_type(emit, *coordinates)
+    operands = (emit.convert(each, working_type(type)) for each in coordinates)
+    return as_result(emit, reduce(lambda a, b: call_c(emit, "hypot", a, b), operands), type)
+
+
+@overload(math.dist)
+def _(emit: Emitter, p: AnyTuple, q: AnyTuple, /) -> Value:
+    if len(p.members) != len(q.members):
+        raise TypingError("`dist()` needs two points with the same number of coordinates")
+
+    def difference(a: Value, b: Value) -> Value:
+        a, b = (emit.call(float, x) if _is_integral(x) else x for x in (a, b))
+        return emit.call(operator.sub, a, b)
+
+    return emit.call(math.hypot, *map(difference, p.members, q.members))
+
+
+def _is_integral(value: Value) -> bool:
+    return isinstance(value.type, types.Number) and value.type.is_integral
+
+
+@overload(math.prod)
+def _(emit: Emitter, iterable: Value, /, *, start: Value | None = None) -> Value:
+    return emit.call(_product, iterable, start or 1)
+
+
+def _product(items: Any, total: Any) -> Any:
+    for item in items:
+        total *= item
+    return total
+
+
+@overload(math.modf)
+def _(emit: Emitter, x: Real, /) -> Value:
+    return call_float_routine(emit, _modf, x)
+
+
+def _modf(x: Any) -> tuple[Any, Any]:
+    whole = np.trunc(x)
+    return math.copysign(0.0 if math.isinf(x) else x - whole, x), whole
+
+
+@overload(math.frexp)
+def _(emit: Emitter, x: Real, /) -> Value:
+    type = float_type(emit, x)
+    name = "frexpf" if working_type(type) is float32 else "frexp"
+    fraction, exponent = call_libdevice(emit, name, x).members
+    # C leaves the exponent of infinity and NaN open.
+    finite = emit.call(math.isfinite, x).node
+    exponent = scalar(emit.select(finite, exponent.node, 0))
+    return tuple_of([as_result(emit, fraction, type), exponent])
+
+
+@overload(math.ldexp)
+def _(emit: Emitter, x: Real, i: Integer, /) -> Value:
+    type = float_type(emit, x)
+    exponent = emit.call(max, emit.convert(emit.call(min, i, 4096), types.int64), -4096)
+    name = "ldexpf" if working_type(type) is float32 else "ldexp"
+    return as_result(emit, call_libdevice(emit, name, x, exponent), type)
+
+
+@overload(math.nextafter)
+def _(emit: Emitter, x: Real, y: Real, /, *, steps: Integer | None = None) -> Value:
+    type = float_type(emit, x, y)
+    if type.weak and DYNAMIC not in (x.constant, y.constant) and steps is None:
+        return call_c(emit, "nextafter", x, y)
+    x, y = emit.convert(x, type.strong), emit.convert(y, type.strong)
+    bits = [reinterpret(emit, each, types.integer_type(type.bits, True)) for each in (x, y)]
+    sign = -(1 << (type.bits - 1))
+    moved = call_routine(emit, _step_towards, *bits, sign, steps or 1)
+    result = reinterpret(emit, emit.convert(moved, bits[0].type), type.strong).node
+    either_nan = emit.binary(ops.OR, emit.call(math.isnan, x).node, emit.call(math.isnan, y).node)
+    return Value(type, [emit.select(either_nan, math.nan, result)])
+
+
+def _step_towards(start: Any, goal: Any, sign: Any, steps: Any) -> Any:
+    """Takes and gives the bits of floats, as signed integers whose sign bit is `sign`."""
+    if steps < 0:
+        raise ValueError("steps must be a non-negative integer")
+    # In these, neighbouring floats are neighbouring integers.
+    here = sign - start if start < 0 else start
+    there = sign - goal if goal < 0 else goal
+    if steps == 0:
+        return start
+    if here == there:
+        return goal
+    steps = min(np.uint64(there - here if here < there else here - there), steps)
+    here += np.int64(steps if here < there else -steps)
+    return sign - here if here < 0 or (here == 0 and start < 0) else here
+
+
+@overload(math.ulp)
+def _(emit: Emitter, x: Real, /) -> Value:
+    type = float_type(emit, x)
+    return as_result(emit, call_routine(emit, _ulp, emit.convert(x, type.strong)), type)
+
+
+def _ulp(x: Any) -> Any:
+    size = abs(x)
+    if not math.isfinite(size):
+        return size
+    above = math.nextafter(size, x.dtype.type(math.inf))
+    return size - math.nextafter(size, -size) if math.isinf(above) else above - size
 
 
 @overload(math.isnan)
-def _(emit: Emitter, x: Real) -> Value:
+def _(emit: Emitter, x: Real, /) -> Value:
     return scalar(emit.compare(x.node, "!=", x.node))
 
 
+def _compare_size(emit: Emitter, x: Value, predicate: str, bound: float) -> Value:
+    if x.type.is_integral:
+        return emit.constant(predicate == "<")
+    return scalar(emit.compare(call_c(emit, "fabs", x).node, predicate, bound))
+
+
 @overload(math.isinf)
-def _(emit: Emitter, x: Real) -> Value:
-    return scalar(emit.compare(call_c(emit, "fabs", x).node, "==", math.inf))
+def _(emit: Emitter, x: Real, /) -> Value:
+    return _compare_size(emit, x, "==", math.inf)
 
 
 @overload(math.isfinite)
-def _(emit: Emitter, x: Real) -> Value:
-    return scalar(emit.compare(call_c(emit, "fabs", x).node, "<", math.inf))
+def _(emit: Emitter, x: Real, /) -> Value:
+    return _compare_size(emit, x, "<", math.inf)
+
+
+@overload(*_since("isnormal"))
+def _(emit: Emitter, x: Real, /) -> Value:
+    least = types.smallest_normal(float_type(emit, x))
+    return call_routine(emit, lambda x, least: least <= abs(x) < math.inf, x, least)
+
+
+@overload(*_since("issubnormal"))
+def _(emit: Emitter, x: Real, /) -> Value:
+    least = types.smallest_normal(float_type(emit, x))
+    return call_routine(emit, lambda x, least: 0 < abs(x) < least, x, least)
+
+
+def sign_bit(emit: Emitter, x: Value) -> Value:
+    if x.type.is_float:
+        x = reinterpret(emit, x, types.integer_type(x.type.bits, True))
+    return emit.call(operator.lt, x, 0)
+
+
+@overload(*_since("signbit"))
+def _(emit: Emitter, x: Real, /) -> Value:
+    return sign_bit(emit, x)
+
+
+@overload(math.isclose)
+def _(
+    emit: Emitter, a: Real, b: Real, *, rel_tol: Real | None = None, abs_tol: Real | None = None
+) -> Value:
+    return is_close(emit, a, b, rel_tol, abs_tol)
+
+
+def is_close(
+    emit: Emitter, a: Value, b: Value, rel_tol: Value | None, abs_tol: Value | None
+) -> Value:
+    working = working_type(float_type(emit, a, b))
+    a, b = emit.convert(a, working), emit.convert(b, working)
+    return call_routine(emit, _is_close, a, b, rel_tol or 1e-9, abs_tol or 0.0)
+
+
+def _is_close(a: Any, b: Any, rel_tol: Any, abs_tol: Any) -> Any:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    if np.isinf(a) or np.isinf(b):
+        return a == b
+    gap = abs(a - b)
+    return gap <= abs(rel_tol * a) or gap <= abs(rel_tol * b) or gap <= abs_tol

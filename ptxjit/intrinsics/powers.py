@@ -1,4 +1,4 @@
-"""`**` on real numbers."""
+"""`**`, `pow` and `math.pow` on real numbers."""
 
 import math
 import operator
@@ -10,29 +10,35 @@ from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import DYNAMIC, Value
 from ptxjit.intrinsics.arithmetic import apply, result_type
 from ptxjit.intrinsics.declare import Integer, Real
+from ptxjit.intrinsics.floats import as_result, call_c, float_type, select, working_type
+from ptxjit.types import Number, float32
 
-_POWER = operator.pow, operator.ipow, pow
+POWER = operator.pow, operator.ipow, pow
 
-# Up to here, multiplying floats stays as close to the true power as libdevice's `pow` does.
-_LARGEST_MULTIPLIED = 4
+# Multiplying out loses up to half a unit in the last place for each factor. A whole float
+# exponent asks for `pow`, so it is multiplied only while that is about as close as libdevice's.
+_LARGEST_INTEGER_EXPONENT = 16
+_LARGEST_FLOAT_EXPONENT = 4
 
 
-@overload(*_POWER)
-def _(emit: Emitter, base: Integer, exponent: Integer) -> Value:
-    if exponent.constant is not DYNAMIC and exponent.constant < 0:
-        return emit.call(operator.pow, emit.convert(base, emit.python_float), exponent)
-    base = emit.convert(base, result_type(emit, base, exponent))
-    if exponent.constant is not DYNAMIC:
-        return _multiply_out(emit, base, int(exponent.constant))
+@overload(*POWER)
+def _(emit: Emitter, base: Integer, exp: Integer) -> Value:
+    if exp.constant is not DYNAMIC and exp.constant < 0:
+        return emit.call(operator.pow, emit.convert(base, emit.python_float), exp)
+    base = emit.convert(base, result_type(emit, base, exp))
+    if exp.constant is not DYNAMIC:
+        return multiply_out(emit, base, int(exp.constant))
     emit.check(
-        emit.call(operator.ge, exponent, 0).node,
+        emit.call(operator.ge, exp, 0).node,
         ValueError,
         "an integer to a negative power that is not a constant; make the base a float",
     )
-    return emit.call(_square_and_multiply, base, exponent, _multiply_out(emit, base, 0))
+    if base.constant == 2:
+        return emit.call(operator.lshift, multiply_out(emit, base, 0), exp)
+    return emit.call(square_and_multiply, base, exp, multiply_out(emit, base, 0))
 
 
-def _square_and_multiply(base: Any, exponent: Any, result: Any) -> Any:
+def square_and_multiply(base: Any, exponent: Any, result: Any) -> Any:
     while exponent:
         if exponent & 1:
             result *= base
@@ -41,27 +47,62 @@ def _square_and_multiply(base: Any, exponent: Any, result: Any) -> Any:
     return result
 
 
-@overload(*_POWER)
-def _(emit: Emitter, base: Real, exponent: Real) -> Value:
-    type = result_type(emit, base, exponent)
-    base, known = emit.convert(base, type), exponent.constant
-    if base.constant is DYNAMIC and known is not DYNAMIC:
-        if known in range(_LARGEST_MULTIPLIED + 1):
-            return _multiply_out(emit, base, int(known))
-        if known == -1:
-            return apply(emit, ops.DIV, type, emit.constant(1), base)
-    result = emit.call(math.pow, base, emit.convert(exponent, type))
-    if exponent.type.is_integer and known is DYNAMIC:
-        # A large odd exponent may have rounded to an even float.
-        odd = emit.truth(emit.call(operator.and_, exponent, 1))
-        signed = emit.call(math.copysign, result, base)
-        result = Value(result.type, [emit.select(odd, signed.node, result.node)])
-    return result if type.weak else emit.convert(result, type)
-
-
-def _multiply_out(emit: Emitter, base: Value, exponent: int) -> Value:
+def multiply_out(emit: Emitter, base: Value, exponent: int) -> Value:
     if exponent <= 1:
         return base if exponent else emit.convert(emit.constant(1), base.type)
-    root = _multiply_out(emit, base, exponent // 2)
-    square = apply(emit, ops.MUL, base.type, root, root)
-    return apply(emit, ops.MUL, base.type, square, base) if exponent % 2 else square
+    root = multiply_out(emit, base, exponent // 2)
+    square = emit.call(operator.mul, root, root)
+    return emit.call(operator.mul, square, base) if exponent % 2 else square
+
+
+@overload(*POWER)
+def _(emit: Emitter, base: Real, exp: Real) -> Value:
+    return _float_power(emit, result_type(emit, base, exp), base, exp)
+
+
+@overload(math.pow)
+def _(emit: Emitter, x: Real, y: Real, /) -> Value:
+    return _float_power(emit, float_type(emit, x, y), x, y)
+
+
+def _float_power(emit: Emitter, type: Number, base: Value, exponent: Value) -> Value:
+    working = working_type(type)
+    base = emit.convert(base, working)
+    if base.constant is DYNAMIC and (cheap := _without_pow(emit, base, exponent)) is not None:
+        return as_result(emit, cheap, type)
+    if base.constant == 2 and exponent.constant is DYNAMIC:
+        return as_result(emit, call_c(emit, "exp2", emit.convert(exponent, working)), type)
+    # A large odd exponent may round to an even float, and the fast `pow` takes no negative base.
+    is_whole = exponent.type.is_integral or (
+        exponent.constant is not DYNAMIC and exponent.constant % 1 == 0
+    )
+    size = call_c(emit, "fabs", base) if is_whole else base
+    result = call_c(emit, "pow", size, emit.convert(exponent, working))
+    if is_whole:
+        odd = emit.truth(emit.call(operator.mod, exponent, 2))
+        result = select(emit, odd, call_c(emit, "copysign", result, base), result)
+    if emit.options.fastmath and working is float32:
+        is_zero = emit.call(operator.eq, exponent, 0).node
+        result = select(emit, is_zero, multiply_out(emit, base, 0), result)
+    return as_result(emit, result, type)
+
+
+def _without_pow(emit: Emitter, base: Value, exponent: Value) -> Value | None:
+    known = exponent.constant
+    if known is DYNAMIC:
+        return None
+
+    def reciprocal(value: Value) -> Value:
+        return apply(emit, ops.DIV, base.type, emit.constant(1), value)
+
+    limit = _LARGEST_FLOAT_EXPONENT if exponent.type.is_float else _LARGEST_INTEGER_EXPONENT
+    if abs(known) <= limit and known == int(known):
+        return multiply_out(emit, reciprocal(base) if known < 0 else base, abs(int(known)))
+    if abs(known) != 0.5:
+        return None
+    root = call_c(emit, "sqrt", base)
+    if not emit.options.fastmath:
+        # Unlike `sqrt`, `pow` gives 0.0 for -0.0, and infinity for its negative.
+        lowest = emit.compare(base.node, "==", -math.inf)
+        root = call_c(emit, "fabs", select(emit, lowest, base, root))
+    return reciprocal(root) if known < 0 else root

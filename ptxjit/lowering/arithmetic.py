@@ -1,14 +1,15 @@
-"""Lowers arithmetic, comparisons and casts. LLVM folds away the guards that it can prove."""
+"""Lowers arithmetic and comparisons. LLVM folds away the guards that it can prove."""
 
 from __future__ import annotations
 
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, Op
+from ptxjit.lowering import casts
 from ptxjit.lowering.code import Code, Operand, literal
 from ptxjit.lowering.target import lowers
-from ptxjit.types import Pointer, boolean, uint64
 
 _PREDICATES = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
+_FIRST_WITH_FMA = {"half": 53, "bfloat": 80}  # Architectures.
 
 
 def float_flags(node: Node) -> str:
@@ -26,7 +27,9 @@ def _register_arithmetic(op: Op) -> None:
     @lowers(op)
     def _(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
         if node.type.is_float:
-            return code.binary(f"f{op.name} {float_flags(node)}", left, right)
+            operands = (casts.computable(code, each) for each in (left, right))
+            result = code.binary(f"f{op.name} {float_flags(node)}", *operands)
+            return casts.resize_float(code, result, left.type)
         no_wrap = f" n{_sign(node)}w" if node.attr == ops.EXACT else ""
         return code.binary(op.name + no_wrap, left, right)
 
@@ -45,12 +48,30 @@ for _op, _name in ((ops.MIN, "min"), (ops.MAX, "max"), (ops.ADD_SATURATING, "add
 
 @lowers(ops.NEG)
 def _(code: Code, node: Node, value: Operand) -> Operand:
-    return code.value(value.type, f"fneg {value}")
+    operand = casts.computable(code, value)
+    return casts.resize_float(code, code.value(operand.type, f"fneg {operand}"), value.type)
 
 
 @lowers(ops.FMA)
 def _(code: Code, node: Node, a: Operand, b: Operand, c: Operand) -> Operand:
+    architecture = getattr(code.target, "architecture", 0)
+    if architecture < _FIRST_WITH_FMA.get(a.type, 0):
+        return _emulate_short_fma(code, a, b, c)
     return code.call(f"llvm.fma.{a.suffix}", a.type, a, b, c, flags=float_flags(node))
+
+
+def _emulate_short_fma(code: Code, *operands: Operand) -> Operand:
+    """LLVM's own emulation rounds twice. Here the product is exact, and the sum rounds to odd."""
+    a, b, c = (casts.resize_float(code, each, "double") for each in operands)
+    product = code.binary("fmul", a, b)
+    total = code.binary("fadd", product, c)
+    # Knuth's two-sum gives what the addition lost.
+    c_kept = code.binary("fsub", total, product)
+    product_kept = code.binary("fsub", total, c_kept)
+    lost = code.binary(
+        "fadd", code.binary("fsub", product, product_kept), code.binary("fsub", c, c_kept)
+    )
+    return casts.resize_float(code, casts.round_to_odd(code, total, lost), operands[0].type)
 
 
 @lowers(ops.FLOORDIV)
@@ -98,6 +119,7 @@ def _(code: Code, node: Node, index: Operand, extent: Operand) -> Operand:
 def _(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
     predicate = _PREDICATES[node.attr]
     if node.args[0].type.is_float:
+        left, right = casts.computable(code, left), casts.computable(code, right)
         return code.binary(f"fcmp {'u' if predicate == 'ne' else 'o'}{predicate}", left, right)
     sign = "" if predicate in ("eq", "ne") else _sign(node.args[0])
     return code.binary(f"icmp {sign}{predicate}", left, right)
@@ -111,35 +133,3 @@ def _(code: Code, node: Node, condition: Operand, then: Operand, otherwise: Oper
 @lowers(ops.EXTRACT)
 def _(code: Code, node: Node, results: Operand) -> Operand:
     return code.value(code.module.type(node.type), f"extractvalue {results}, {node.attr}")
-
-
-@lowers(ops.BITCAST)
-def _(code: Code, node: Node, value: Operand) -> Operand:
-    opcode = "bitcast"
-    if isinstance(node.type, Pointer):
-        opcode = "inttoptr"
-    elif isinstance(node.args[0].type, Pointer):
-        opcode = "ptrtoint"
-    return code.cast(opcode, value, code.module.type(node.type))
-
-
-@lowers(ops.CAST)
-def _(code: Code, node: Node, value: Operand) -> Operand:
-    source, target = node.args[0].type, node.type
-    type = code.module.type(target)
-    if isinstance(target, Pointer):
-        return code.cast("addrspacecast", value, type)
-    if target is boolean:
-        zero = code.module.constant(source, 0)
-        return code.binary("fcmp une" if source.is_float else "icmp ne", value, zero)
-    if source.is_integral and target.is_integral:
-        widen = "sext" if source.is_signed else "zext"
-        return code.cast("trunc" if target.bits < source.bits else widen, value, type)
-    if source.is_integral:
-        return code.cast(f"{_sign(node.args[0])}itofp", value, type)
-    if source.bits == 16:
-        value = code.cast("fpext", value, "float")
-    if target.is_float:
-        return code.cast("fpext" if type == "double" else "fptrunc", value, type)
-    intrinsic = f"llvm.fpto{'u' if target is uint64 else 's'}i.sat.i64.{value.suffix}"
-    return code.cast("trunc", code.call(intrinsic, "i64", value), type)

@@ -345,7 +345,7 @@ def _is_signature(value: Any) -> bool:
     of_types = (
         isinstance(value, tuple) and bool(value) and all(isinstance(each, Type) for each in value)
     )
-    return of_types or isinstance(value, str | Signature)
+    return of_types or type(value) is str or isinstance(value, Signature)
 
 
 def _cast(value: Any, declared: Type | None) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, cast
@@ -15,9 +16,11 @@ from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.lowering import llvm
 from ptxjit.lowering.cpu import CpuTarget
 from ptxjit.options import Options
-from ptxjit.types import Signature, int64, void
+from ptxjit.types import Signature, Type, int64, void
 
 _serial = itertools.count()
+# The names that `substitutes` defines, as they stand in an object file's table of strings.
+_SUBSTITUTED = re.compile(rb"(__nv_[a-z0-9_]+|__trunc[sd]f[hb]f2|__extendhf[sd]f2)\0")
 
 
 @functools.cache
@@ -31,6 +34,9 @@ class Library:
     def __init__(self, image: bytes, symbols: Sequence[str]) -> None:
         with llvm.lock:
             builder = llvm.binding().JITLibraryBuilder().add_object_img(image).add_current_process()
+            for needed in sorted({name.decode() for name in _SUBSTITUTED.findall(image)}):
+                if (library := _substitute_library(needed)) is not None:
+                    builder.import_symbol(needed, library.address("run"))
             for symbol in symbols:
                 builder.export_symbol(symbol)
             self._tracker = builder.link(_linker(), f"ptxjit{next(_serial)}")
@@ -43,13 +49,26 @@ class Library:
         return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)(self.address(symbol))
 
 
+def _compile(function: Any, signature: Signature) -> tuple[Library, Type | None]:
+    options = Options(weak_floats=True)
+    typed = type_function(function, signature, options, Snapshot(), is_kernel=False)
+    code = compile_function(typed, CpuTarget(), options, Level.NONE).code
+    return Library(code, ["run"]), typed.signature.return_type
+
+
+@functools.cache
+def _substitute_library(symbol: str) -> Library | None:
+    from ptxjit.runtime.cpu.substitutes import substitute  # Few kernels need any.
+
+    found = substitute(symbol)
+    return found and _compile(*found)[0]
+
+
 @functools.cache
 def _native_library(function: FunctionType) -> Library:
-    options = Options(weak_floats=True)
-    signature = Signature(None, (int64,) * function.__code__.co_argcount)
-    typed = type_function(function, signature, options, Snapshot(), is_kernel=False)
-    assert typed.signature.return_type in (void, int64)
-    return Library(compile_function(typed, CpuTarget(), options, Level.NONE).code, ["run"])
+    library, result = _compile(function, Signature(None, (int64,) * function.__code__.co_argcount))
+    assert result in (void, int64)
+    return library
 
 
 def native(function: Callable[..., Any]) -> Callable[..., int]:

@@ -1,0 +1,166 @@
+"""What the functions of floats are built from: C's maths library, and routines of our own.
+
+C's functions come from libdevice on the GPU and from the C library on the CPU.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ptxjit.frontend import promotion
+from ptxjit.frontend.conversion import convert
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import CONST, Node, Op, const
+from ptxjit.frontend.values import Value, tuple_of
+from ptxjit.intrinsics.constants import number
+from ptxjit.lowering.code import Code, Operand
+from ptxjit.lowering.target import lowers
+from ptxjit.types import Number, Tuple, float32
+
+C_MATH = Op("math")  # attr: the name of the double-precision function in C
+FAST_MATH = Op("fast_math")  # Likewise, for a float32 result that the GPU may approximate.
+
+# LLVM selects these on every target. It kills the process over others, such as `llvm.exp`.
+_INSTRUCTIONS = {
+    *("sqrt", "fabs", "copysign", "floor", "ceil", "trunc", "roundeven"),
+    *("minimum", "maximum", "minimumnum", "maximumnum"),
+}
+_APPROXIMATED = {"sqrt", "sin", "cos", "tan", "tanh", "exp", "exp2", "log", "log2", "log10", "pow"}
+_ON_HOST: dict[str, Callable[..., Any]] = {
+    **{"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "roundeven": np.rint},
+    "tgamma": math.gamma,
+}
+
+
+def float_type(emit: Emitter, *args: Value) -> Number:
+    """The float or complex type of a function of these numbers. Integers are Python floats."""
+    given = [emit.python_float if arg.type.is_integral else arg.type for arg in args]
+    return reduce(lambda a, b: promotion.common_type(a, b, emit.options.weak_floats), given)
+
+
+def working_type(type: Number) -> Number:
+    """Functions of 16-bit floats are computed in float32."""
+    return float32 if type.bits == 16 else type.strong
+
+
+def as_result(emit: Emitter, value: Value, type: Number) -> Value:
+    """`value` with each float or complex number in it at the precision of `type`."""
+    if isinstance(value.type, Tuple):
+        return tuple_of(as_result(emit, member, type) for member in value.members)
+    if value.type.is_integral:
+        return value
+    target = promotion.complex_of(type.component) if value.type.is_complex else type.component
+    return number(target, *emit.convert(value, target).parts)
+
+
+def call_c(emit: Emitter, name: str, *args: Value) -> Value:
+    """The C function `name`, in the float type of its arguments."""
+    type = float_type(emit, *args)
+    working = working_type(type)
+    operands = [emit.convert(arg, working).node for arg in args]
+    approximate = emit.options.fastmath and working is float32 and name in _APPROXIMATED
+    result = _evaluate(name, operands) or emit.op(
+        FAST_MATH if approximate else C_MATH, working, *operands, attr=name
+    )
+    return as_result(emit, Value(working, [result]), type)
+
+
+def _evaluate(name: str, operands: list[Node]) -> Node | None:
+    """Done only while typing: a variant that folded more would round unlike the others."""
+    function = _ON_HOST.get(name) or getattr(math, name, None)
+    if function is None or any(operand.op is not CONST for operand in operands):
+        return None
+    if name == "nextafter" and operands[0].type is float32:
+        return None
+    try:
+        return const(operands[0].type, function(*(operand.attr for operand in operands)))
+    except (ValueError, OverflowError):
+        return None
+
+
+def call_routine(
+    emit: Emitter, routine: Callable[..., Any], *args: Any, fastmath: bool = False
+) -> Value:
+    """Inline one of our own functions, whose arithmetic does not bend to the user's options."""
+    outer = emit.options
+    emit.options = dataclasses.replace(outer, weak_floats=True, fastmath=fastmath, fma=False)
+    try:
+        return emit.call(routine, *args)
+    finally:
+        emit.options = outer
+
+
+def call_float_routine(
+    emit: Emitter, routine: Callable[..., Any], *args: Value, type: Number | None = None
+) -> Value:
+    """Inline `routine` with all its arguments in one working precision."""
+    type = type or float_type(emit, *args)
+    operands = [emit.convert(arg, working_type(type)) for arg in args]
+    return as_result(emit, call_routine(emit, routine, *operands), type)
+
+
+@lowers(FAST_MATH, "cpu")
+@lowers(C_MATH)
+def _(code: Code, node: Node, *args: Operand) -> Operand:
+    first = args[0]
+    if node.attr in _INSTRUCTIONS:
+        return code.call(f"llvm.{node.attr}.{first.suffix}", first.type, *args)
+    return code.target.call_math(code, node.attr + "f" * (first.type == "float"), first.type, *args)
+
+
+@lowers(FAST_MATH, "cuda")
+def _(code: Code, node: Node, x: Operand, *rest: Operand) -> Operand:
+    """The instructions that `nvcc --use_fast_math` gives, with no need of libdevice."""
+
+    def approximate(name: str, *args: Operand) -> Operand:
+        suffix = "f32" if name == "ex2" else "f"
+        return code.call(f"llvm.nvvm.{name}.approx.ftz.{suffix}", "float", *args)
+
+    def times(value: Operand, factor: float) -> Operand:
+        return code.binary(
+            "fmul", value, code.module.constant(float32, const(float32, factor).attr)
+        )
+
+    match node.attr:
+        case "sqrt":
+            # As an ordinary root, so that LLVM makes `1 / sqrt(x)` one instruction.
+            return code.call("llvm.sqrt.f32", "float", x, flags="afn arcp contract")
+        case "sin" | "cos":
+            return approximate(node.attr, x)
+        case "tan":
+            return approximate("div", approximate("sin", x), approximate("cos", x))
+        case "exp":
+            return approximate("ex2", times(x, math.log2(math.e)))
+        case "exp2":
+            return approximate("ex2", x)
+        case "log":
+            return times(approximate("lg2", x), math.log(2))
+        case "log2":
+            return approximate("lg2", x)
+        case "log10":
+            return times(approximate("lg2", x), math.log10(2))
+        case "pow":
+            return approximate("ex2", code.binary("fmul", rest[0], approximate("lg2", x)))
+    if getattr(code.target, "architecture", 0) < 75:
+        return code.target.call_math(code, "tanhf", "float", x)
+    code.module.ptx_version = max(code.module.ptx_version, 70)
+    return code.assembly("tanh.approx.f32 $0, $1;", "=f,f", "float", x, effects=False)
+
+
+def select(emit: Emitter, condition: Node, then: Value, otherwise: Value) -> Value:
+    """One of two values, in the type that they join to, with no branch."""
+    type = promotion.join(then.type, otherwise.type, emit.options.weak_floats)
+    a, b = (convert(emit, each, type, joining=True).parts for each in (then, otherwise))
+    return Value(type, [emit.select(condition, *pair) for pair in zip(a, b, strict=True)])
+
+
+def fused(emit: Emitter, a: Value, b: Value, c: Value) -> Value:
+    """`a * b + c`, rounded once."""
+    type = float_type(emit, a, b, c)
+    operands = (emit.convert(each, type).node for each in (a, b, c))
+    return Value(type, [emit.op(ops.FMA, type.strong, *operands)])

@@ -1,0 +1,37 @@
+"""The functions of NVIDIA's libdevice, by their own names: `libdevice.rsqrtf(x)`.
+
+Each has one fixed signature, which its docstring gives, and casts its arguments to it. Where C
+stores results through pointers, a tuple comes back. All of them work on the CPU back end too.
+"""
+
+from typing import Any
+
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import Value
+from ptxjit.intrinsics.declare import intrinsic
+from ptxjit.intrinsics.libdevice_calls import SIGNATURES, call_libdevice, signature_of
+
+__all__ = sorted(SIGNATURES)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def __getattr__(name: str) -> Any:
+    """There are hundreds, so each is declared when it is first used."""
+    if name not in SIGNATURES:
+        raise AttributeError(f"libdevice has no function {name!r}")
+
+    def stub(*args: Any) -> Any: ...
+
+    stub.__name__ = stub.__qualname__ = name
+    stub.__doc__ = f"libdevice's `__nv_{name}`, whose signature is `{signature_of(name)}`."
+    function = intrinsic(stub)
+
+    @overload(function)
+    def _(emit: Emitter, *args: Value) -> Value:
+        return call_libdevice(emit, name, *args)
+
+    return globals().setdefault(name, function)
