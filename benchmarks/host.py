@@ -1,0 +1,279 @@
+"""Times what ptxjit does on the host, each row beside its reference in the same run.
+
+    python benchmarks/host.py [--verbose] [ROW ...]
+
+Needs a GPU, nvcc, CuPy, PyTorch, Triton and numba-cuda. Each row has a process of its own.
+"""
+
+import argparse
+import compileall
+import ctypes
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+import uuid
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from suite import CASES
+
+import ptxjit as cuda
+
+ROUNDS = 15
+LAUNCHES = 2000
+PROCESSES = 5
+
+CXX_LOOP = """
+__global__ void add(const float* a, const float* b, float* c, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) c[i] = a[i] + b[i];
+}
+extern "C" int launch(const float* a, const float* b, float* c, int times) {
+    for (int i = 0; i < times; i++) add<<<1, 32>>>(a, b, c, 32);
+    return cudaGetLastError();
+}
+"""
+
+OPEN_A_CONTEXT = """
+import numpy
+from cuda.bindings import driver
+driver.cuInit(0)
+status, context = driver.cuDevicePrimaryCtxRetain(driver.cuDeviceGet(0)[1])
+assert not status and not driver.cuCtxSetCurrent(context)[0]
+"""
+
+FIRST_RESULT = """
+import numpy as np
+import ptxjit as cuda
+
+@cuda.jit
+def add(a, b, c):
+    i = cuda.grid(1)
+    if i < c.size:
+        c[i] = a[i] + b[i]
+
+a, c = np.ones(1000, np.float32), np.zeros(1000, np.float32)
+add[4, 256](a, a.copy(), c)
+assert c.sum() == 2000
+"""
+
+
+class Row(NamedTuple):
+    what: str
+    seconds: float
+    reference: str
+    reference_seconds: float
+    details: str = ""
+
+
+def add(a, b, c):
+    i = cuda.grid(1)
+    if i < c.size:
+        c[i] = a[i] + b[i]
+
+
+def numba_add():
+    np.row_stack = np.vstack  # numba-cuda uses it, and NumPy 2.5 has dropped it.
+    from numba import cuda as numba_cuda
+
+    numba_cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False
+    numba_cuda.config.CUDA_WARN_ON_IMPLICIT_COPY = False
+    return numba_cuda.jit(type(add)(add.__code__, {"cuda": numba_cuda}))
+
+
+def seconds_of(function, *args):
+    start = time.perf_counter()
+    function(*args)
+    cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def medians(loops, times, rounds=ROUNDS):
+    """Seconds for one turn of each loop. They alternate, so that a drifting clock favours none."""
+    for loop in loops:
+        seconds_of(loop, 3)
+    table = [[seconds_of(loop, times) / times for loop in loops] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*table, strict=True)]
+
+
+def launch_loop(kernel, a, b, c, grid=1, block=32):
+    def loop(times):
+        for _ in range(times):
+            kernel[grid, block](a, b, c)
+
+    return loop
+
+
+def launch():
+    architecture = "sm_{}{}".format(*cuda.get_current_device().compute_capability)
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(folder, "loop.cu"), Path(folder, "loop.so")
+        source.write_text(CXX_LOOP)
+        flags = "-O3", f"-arch={architecture}", "-shared", "-Xcompiler=-fPIC"
+        subprocess.run(["nvcc", *flags, "-o", library, source], check=True)
+        native = ctypes.CDLL(str(library)).launch
+    a, b, ours, theirs = (cuda.to_device(np.ones(32, np.float32)) for _ in range(4))
+    pointers = [ctypes.c_void_p(each.address) for each in (a, b, theirs)]
+    loops = [launch_loop(cuda.jit(add), a, b, ours), lambda times: native(*pointers, times)]
+    seconds, reference = medians(loops, LAUNCHES)
+    assert all((each.copy_to_host() == 2).all() for each in (ours, theirs))
+    return [Row("Launch on device arrays", seconds, "C++ loop", reference)]
+
+
+def foreign():
+    import cupy
+    import torch
+    import triton_add
+
+    a, b, ours, theirs = (torch.ones(32, device="cuda") for _ in range(4))
+    arrays = [cupy.asarray(np.ones(32, np.float32)) for _ in range(3)]
+
+    def triton_loop(times, kernel=triton_add.add):
+        for _ in range(times):
+            kernel[(1,)](a, b, theirs, 32)
+
+    loops = launch_loop(cuda.jit(add), a, b, ours), launch_loop(cuda.jit(add), *arrays), triton_loop
+    on_torch, on_cupy, reference = medians(loops, LAUNCHES)
+    assert ours.tolist() == theirs.tolist() == arrays[2].tolist() == [2] * 32
+    return [
+        Row("Launch on PyTorch tensors", on_torch, "Triton", reference),
+        Row("Launch on CuPy arrays", on_cupy, "Triton on PyTorch", reference),
+    ]
+
+
+def first_launches(with_twins):
+    """For each kernel: seconds until the module load, until the launch returns, and NVRTC's."""
+    import cupy
+
+    loads = []
+    device = cuda.get_current_device()
+    load = device.load
+    device.load = lambda compiled: (loads.append(time.perf_counter()), load(compiled))[1]
+
+    def ours(function, grid, block, args):
+        cuda.synchronize()
+        start = time.perf_counter()
+        cuda.jit(function)[grid, block](*args)
+        return loads[-1] - start, time.perf_counter() - start
+
+    def twin(source, name):
+        # The comment defeats CuPy's cache for this source, and leaves it for CuPy's own kernels.
+        kernel = cupy.RawKernel(f"{source}\n// {uuid.uuid4()}", name)
+        start = time.perf_counter()
+        kernel.compile()
+        return time.perf_counter() - start
+
+    # A process's first kernel also pays for loading the compiler, which is another row.
+    ours(add, 1, 32, [cuda.device_array(32, np.float32) for _ in range(3)])
+    if with_twins:
+        twin('extern "C" __global__ void first(float* a) { a[0] = 1; }', "first")
+    found = {}
+    for name, case in CASES.items():
+        problem = case.problem(cupy)
+        args = [cuda.as_cuda_array(a) if isinstance(a, cupy.ndarray) else a for a in problem.args]
+        times = ours(case.kernel, problem.grid, problem.block, args)
+        cuda.synchronize()
+        found[name] = *times, twin(case.twin, name) if with_twins else 0
+    return found
+
+
+def compile_time():
+    cold, cached = in_new_process(first_launches, True), in_new_process(first_launches, False)
+    columns = "cold, to the load", "cold", "NVRTC", "cached, to the load", "cached"
+    table = {name: [*cold[name], *cached[name][:2]] for name in CASES}
+    middle = table["median"] = [statistics.median(c) for c in zip(*table.values(), strict=True)]
+    lines = [f"{'ms':20}" + "".join(f"{column:>20}" for column in columns)]
+    lines += [f"{name:20}" + "".join(f"{1e3 * t:20.1f}" for t in table[name]) for name in table]
+    return [
+        Row("First launch, caches cold", middle[1], "NVRTC", middle[2], "\n".join(lines)),
+        Row("Disk-cache hit, up to the module load", middle[3], "no cache", middle[0]),
+    ]
+
+
+def process():
+    compileall.compile_dir(Path(cuda.__file__).parent, quiet=2)  # As installing does.
+
+    def run(program):
+        cuda.clear_cache()
+        timed = f"{program}\nimport time; print(time.time())"
+        start = time.time()
+        return float(subprocess.check_output([sys.executable, "-c", timed])) - start
+
+    table = [(run(FIRST_RESULT), run(OPEN_A_CONTEXT)) for _ in range(PROCESSES)]
+    seconds, reference = map(statistics.median, zip(*table, strict=True))
+    details = "New processes (s): " + ", ".join(f"{a:.2f} and {b:.2f}" for a, b in table)
+    return [Row("New process to first result", seconds, "NumPy and a context", reference, details)]
+
+
+def numpy_arguments():
+    kernels, rows = (cuda.jit(add), numba_add()), []
+    for label, n, times, rounds in ("1e3", 10**3, 100, ROUNDS), ("1e7", 10**7, 2, 7):
+        a, b, *results = np.random.default_rng(0).random((4, n), np.float32)
+        a, b, results = a.copy(), b.copy(), [each.copy() for each in results]
+        loops = [
+            launch_loop(kernel, a, b, c, -(-n // 256), 256)
+            for kernel, c in zip(kernels, results, strict=True)
+        ]
+        seconds, reference = medians(loops, times, rounds)
+        assert all(np.array_equal(c, a + b) for c in results)
+        rows.append(Row(f"`c = a + b`, {label} float32 in NumPy", seconds, "numba-cuda", reference))
+    return rows
+
+
+ROWS = {
+    "launch": launch,
+    "foreign": foreign,
+    "compile": compile_time,
+    "process": process,
+    "numpy": numpy_arguments,
+}
+
+
+def in_new_process(function, *args):
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",)) as pool:
+        return pool.submit(function, *args).result()
+
+
+def duration(seconds):
+    scale, unit = (1, "s") if seconds >= 0.2 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--verbose", action="store_true", help="show what each median is of")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"no row named {', '.join(unknown)}; there are {', '.join(ROWS)}")
+    os.environ.pop("PTXJIT_VERIFY", None)
+    os.environ.update(PTXJIT_BACKEND="cuda", PTXJIT_CACHE="1", CUDA_CACHE_DISABLE="1")
+
+    print("| What | ptxjit | Reference | Its time | Ratio |\n| --- | ---: | --- | ---: | ---: |")
+    details, failed = [], []
+    for name in arguments.rows or ROWS:
+        with tempfile.TemporaryDirectory() as os.environ["PTXJIT_CACHE_DIR"]:
+            try:
+                rows = in_new_process(ROWS[name])
+            except Exception:
+                rows = []
+                failed.append(f"{name} failed:\n{traceback.format_exc(limit=0)}")
+        for what, seconds, reference, theirs, detail in rows:
+            cells = what, duration(seconds), reference, duration(theirs), f"{seconds / theirs:.2f}"
+            print(f"| {' | '.join(cells)} |", flush=True)
+            details += [detail] * bool(detail and arguments.verbose)
+    print("", *details, *failed, sep="\n")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
