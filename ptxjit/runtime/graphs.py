@@ -10,6 +10,7 @@ from typing import Any
 from ptxjit.errors import InvalidValueError, PtxjitError
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.failures import Failures
+from ptxjit.runtime.memory import Borrowed
 from ptxjit.runtime.streams import CaptureError, Stream, as_stream, find_stream, new_stream
 
 
@@ -26,6 +27,8 @@ class Graph:
         self.failures = Failures(self.device)  # Its kernels report here, on whichever stream.
         self._streams: list[Stream] = []
         self._kept: dict[int, object] = {}
+        # When the graph goes, this holds them until its queued replays are done.
+        self._holder = Borrowed(self.device, self._kept, 0)
 
     def __repr__(self) -> str:
         return f"<ptxjit graph on device {self.device.id}>"

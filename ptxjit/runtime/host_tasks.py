@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ptxjit.runtime import forking
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.workers import Task, Worker
 
@@ -54,6 +55,7 @@ class HostTasks:
         device, depth = self._device, _running.depth + 1
 
         def work() -> None:
+            outer = _running.depth, local.device  # At exit, this may be the caller's thread.
             _running.depth = depth
             local.device, local.stream = device, None
             try:
@@ -65,6 +67,7 @@ class HostTasks:
                 self._report(error)
             finally:
                 device.destroy_event(event)
+                (_running.depth, local.device), local.stream = outer, None
 
         event = device.create_event(sleeping=True)
         with _lock:
@@ -79,13 +82,16 @@ class HostTasks:
                 self._lanes[depth] = _Lane(device, self._blocking, depth, worker)
             lane = self._lanes[depth]
             _drop_done(_everywhere)
-            self._pending[lane] = _everywhere[lane] = queued = Task(work)
-            lane.worker.submit(queued)
+            queued = Task(work)
+            lane.worker.put(queued)
+            self._pending[lane] = _everywhere[lane] = queued
+        lane.worker.wake()
 
     def pending(self) -> Pending:
         """What a wait for the stream must include."""
         if not _everywhere:
             return {}
+        forking.check()  # A thread that the child lacks may hold the lock.
         with _lock:
             _drop_done(self._pending)
             if self._stream:

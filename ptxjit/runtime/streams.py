@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -20,8 +22,10 @@ if TYPE_CHECKING:
 
 _LEGACY, _PER_THREAD = 1, 2  # CUDA's handles for the default streams.
 
-_owned: weakref.WeakValueDictionary[tuple[Device, int], Stream] = weakref.WeakValueDictionary()
-_wrapped: dict[tuple[Device, int], Stream] = {}
+_known: weakref.WeakValueDictionary[tuple[Device, int], Stream] = weakref.WeakValueDictionary()
+# So that a stream of another library is not wrapped anew for each launch.
+_recently_wrapped: deque[Stream] = deque(maxlen=64)
+_lock = threading.RLock()
 
 
 class CaptureError(InvalidValueError, RuntimeError):
@@ -41,6 +45,7 @@ class Stream:
         self.handle = handle
         self.blocking = blocking  # Known to be ordered with the default stream.
         self.external = external  # Its owner may wait for it without our knowing.
+        self.owner: object = None  # The other library's object, without which the handle dies.
         self.graph: Graph | None = None  # What we are capturing from it.
         self.direct = True  # A launch needs no more than the call of the driver.
         self.failures = failures.failures_of(device, handle)
@@ -211,7 +216,7 @@ def stream(priority: int = 0) -> Stream:
 def new_stream(device: Device, blocking: bool, priority: int = 0) -> Stream:
     created = Stream(device, device.create_stream(blocking, priority), blocking)
     weakref.finalize(created, device.destroy_stream, created.handle).atexit = False
-    _owned[device, created.handle] = created
+    _known[device, created.handle] = created
     return created
 
 
@@ -240,7 +245,7 @@ def per_thread_default_stream() -> Stream:
 def external_stream(ptr: Any) -> Stream:
     """A stream that another library owns, given as its object or as a handle on this device.
 
-    The owner must keep it alive while it is used.
+    An object is kept alive by this. A handle's owner must keep it valid while it is used.
     """
     if isinstance(ptr, int) and not isinstance(ptr, bool):
         if not (0 <= ptr <= _PER_THREAD or 16 <= ptr < 2**64):
@@ -252,10 +257,12 @@ def external_stream(ptr: Any) -> Stream:
 def wrap_stream(device: Device, handle: int) -> Stream:
     """The one `Stream` for a handle."""
     key = device, 0 if handle == _LEGACY else handle
-    found = _owned.get(key) or _wrapped.get(key)
-    if found is None:
+    if (found := _known.get(key)) is not None:
+        return found
+    with _lock:
         external = bool(key[1])
-        found = _wrapped.setdefault(key, Stream(*key, blocking=not external, external=external))
+        found = _known.setdefault(key, Stream(*key, blocking=not external, external=external))
+        _recently_wrapped.append(found)
     return found
 
 
@@ -297,9 +304,11 @@ def _foreign_stream(given: Any) -> Stream:
     else:
         advice = "; wrap a handle with `external_stream`" * isinstance(given, int)
         raise ArgumentError(f"expected a stream, or 0 for the default, but got {given!r}{advice}")
-    return wrap_stream(
-        get_current_device() if ordinal < 0 else gpus[ordinal], operator.index(handle)
-    )
+    device = get_current_device() if ordinal < 0 else gpus[ordinal]
+    found = wrap_stream(device, operator.index(handle))
+    if found.external and found.owner is None:
+        found.owner = given
+    return found
 
 
 def synchronize() -> None:

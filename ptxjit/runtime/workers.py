@@ -32,11 +32,14 @@ class Task:
         self._running.acquire()
 
     def run(self) -> None:
+        """A second call does nothing."""
+        if self._work is None:
+            return
         try:
-            assert self._work is not None
-            self._work()
+            work, self._work = self._work, None
+            work()
+            del work
         finally:
-            self._work = None
             self._finished = True
             self._kept.clear()
             self._running.release()
@@ -67,9 +70,17 @@ class Worker:
         self._last: Task | None = None
 
     def submit(self, task: Task) -> None:
+        self.put(task)
+        self.wake()
+
+    def put(self, task: Task) -> None:
+        """Call `wake` after this, holding no lock, since it may have to run the task itself."""
         with self._lock:
             self._last = task
             self._tasks.put(task)
+
+    def wake(self) -> None:
+        with self._lock:
             if self in _busy:
                 return
             _busy.add(self)

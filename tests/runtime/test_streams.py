@@ -317,3 +317,25 @@ def test_streams_of_pytorch_and_cupy(number):
         append_digit[1, 1, theirs](number, 1)
         ours.async_done().result()
     assert number.copy_to_host()[0] == 11111
+
+
+@pytest.mark.cpu
+def test_an_error_of_the_cpus_own_goes_to_the_future_after_it():
+    stream = ptxjit.stream()
+    with held_up(stream):
+        futures = []
+        for work in lambda: 1 / 0, lambda: None, lambda: [][0]:
+            stream.device.enqueue(stream.handle, work)
+            futures.append(stream.async_done())
+    stream.synchronize()
+    errors = [type(future.exception()) for future in futures]
+    assert errors == [ZeroDivisionError, type(None), IndexError]
+
+
+def test_each_spawned_launch_has_its_own_error():
+    stream = ptxjit.stream()
+    require[1, 1, stream](False)
+    futures = [require[1, 1, stream].spawn(index % 3 > 0) for index in range(30)]
+    assert [future.exception() is None for future in futures] == [i % 3 > 0 for i in range(30)]
+    with pytest.raises(ValueError, match="not ok"):
+        stream.synchronize()

@@ -20,6 +20,8 @@ from ptxjit.runtime.workers import Task, Worker
 
 Work = Callable[[], object]
 
+_BACKLOG = 1024
+
 _handles = itertools.count(16)  # Small numbers mean default streams to CUDA.
 
 
@@ -31,6 +33,16 @@ class _Queue:
         self.error: BaseException | None = None
         self.recording: list[Work] | None = None
         self.destroyed = False
+        self._count = 0
+        self._milestone: Task | None = None
+
+    def hold_back(self, latest: Task) -> None:
+        """As under CUDA, the host can run only so far ahead."""
+        self._count += 1
+        if self._count % _BACKLOG == 0:
+            previous, self._milestone = self._milestone, latest
+            if previous is not None:
+                _wait([previous], [self])
 
     def raise_error(self) -> None:
         error, self.error = self.error, None
@@ -44,16 +56,30 @@ class _Mark:
 
     queue: _Queue
     recording: list[Work] | None
+    claims_error: bool
     task: Task | None = None
     seconds: float = 0.0
-    failed: bool = False
+    error: BaseException | None = None
 
     def reach(self) -> None:
         self.seconds = time.perf_counter()
-        self.failed = self.queue.error is not None
+        self.error = self.queue.error
+        if self.claims_error:
+            self.queue.error = None
+
+    def wait(self) -> None:
+        if self.task is not None:
+            _wait([self.task], [self.queue])
+        error, self.error = self.error, None
+        if error is not None and self.claims_error:
+            raise error
+        if error is not None and error is self.queue.error:
+            self.queue.raise_error()
 
 
 _events: dict[int, _Mark | None] = {}  # One device's stream may wait for another's event.
+# Host tasks sleep on these. Each takes the error of the work before it, and so of its own launch.
+_sleeping: set[int] = set()
 
 
 @dataclass
@@ -104,13 +130,20 @@ class QueuedDevice(Device):
                     raise
                 queue.error = queue.error or error
 
-        with self._lock:
-            earlier = [*self.unfinished(stream), *(task for task in after if not task.done())]
-            queue.last = queued = Task(run)
-            if earlier or not brief:
+        queued = Task(run)
+        earlier: list[Task] = []
+        try:
+            with self._lock:
+                earlier = [*self.unfinished(stream), *(task for task in after if not task.done())]
+                queue.last = queued
+                if threaded := bool(earlier or not brief):
+                    queue.worker.put(queued)
+            queue.worker.wake() if threaded else queued.run()
+        except BaseException:
+            if queue.last is queued:  # After Ctrl-C, or all later work would wait for ever.
                 queue.worker.submit(queued)
-                return queued
-        queued.run()
+            raise
+        queue.hold_back(queued)
         return queued
 
     def unfinished(self, stream: int | None) -> list[Task]:
@@ -161,16 +194,20 @@ class QueuedDevice(Device):
         return not self.unfinished(stream)
 
     def create_event(self, timing: bool = False, sleeping: bool = False) -> int:
+        forking.check()
         event = next(_handles)
+        if sleeping:
+            _sleeping.add(event)
         _events[event] = None
         return event
 
     def destroy_event(self, event: int) -> None:
         del _events[event]
+        _sleeping.discard(event)
 
     def record_event(self, event: int, stream: int) -> None:
         queue = self._queue(stream)
-        mark = _Mark(queue, queue.recording)
+        mark = _Mark(queue, queue.recording, claims_error=event in _sleeping)
         if mark.recording is None:
             mark.task = self.enqueue(stream, mark.reach, brief=True)
         _events[event] = mark
@@ -180,10 +217,8 @@ class QueuedDevice(Device):
         return mark is None or mark.task is None or mark.task.done()
 
     def wait_event(self, event: int) -> None:
-        if (mark := _events[event]) and mark.task:
-            _wait([mark.task], [mark.queue])
-            if mark.failed:
-                mark.queue.raise_error()
+        if mark := _events[event]:
+            mark.wait()
 
     def stream_wait_event(self, stream: int, event: int) -> None:
         if (mark := _events[event]) is None:

@@ -94,9 +94,22 @@ class PrimaryContext:
 
     def may_be_capturing(self) -> bool:
         """Waiting for the device spoils every capture, and CUDA has no way to ask for one."""
-        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-        return bool(
-            self.captures
-            or (torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-            or (cupy and cupy.cuda.get_current_stream().is_capturing())
-        )
+        return bool(self.captures) or _pytorch_is_capturing() or _cupy_is_capturing()
+
+
+# These two fail if another thread is still importing the library, or after a fault.
+
+
+def _pytorch_is_capturing() -> bool:
+    if torch := sys.modules.get("torch"):
+        with suppress(AttributeError, RuntimeError):
+            return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    return False
+
+
+def _cupy_is_capturing() -> bool:
+    if cupy := sys.modules.get("cupy"):
+        with suppress(AttributeError, RuntimeError):
+            stream = cupy.cuda.get_current_stream()
+            return bool(stream.ptr and stream.is_capturing())
+    return False
