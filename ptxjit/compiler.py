@@ -64,7 +64,8 @@ class Compiled:
         """Each failure, by the number that a thread reports, with the types of its values."""
         checks = (node for node in self.function.nodes() if node.op is ops.CHECK)
         types = {node.attr: [value.type for value in node.args[1:]] for node in checks}
-        return [(failure, types[failure]) for failure in self.module.failures]
+        # A `print` is numbered among them, and knows the types of its own values.
+        return [(failure, types.get(failure, [])) for failure in self.module.failures]
 
     @cached_property
     def code(self) -> bytes:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Snapshot:
     def read_global(self, function: FunctionType, name: str) -> Any:
         value = self._read_item(function.__globals__, name)
         if value is MISSING:
-            return self._read_item(function.__builtins__, name)  # type: ignore[attr-defined]
+            return self._read_item(cast(Any, function).__builtins__, name)
         return value
 
     def read_cell(self, cell: CellType) -> Any:

@@ -1,9 +1,10 @@
-"""The built-ins that use up an iterable: `sum`, `min`, `max`, `any`, `all` and `tuple`.
+"""The built-ins that use up an iterable: `sum`, `min`, `max`, `any`, `all`, `tuple`, `reduce`.
 
 Each runs the iterable as a generator, whose code is inlined with the built-in's own step at every
 `yield`. So a generator expression may be of any length, and its effects keep their order.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -85,6 +86,27 @@ def _(emit: Emitter, iterable: Value, /, start: Value | None = None) -> Value:
 def _(emit: Emitter, iterable: Value, /, *, start: Value | None = None) -> Value:
     initial = start or emit.constant(1)
     return fold(emit, iterable, initial, lambda total, item: emit.call(operator.mul, total, item))
+
+
+@overload(functools.reduce)
+def _(emit: Emitter, function: Value, iterable: Value, /, initial: Value | None = None) -> Value:
+    if initial is not None:
+        return fold(emit, iterable, initial, lambda total, item: emit.call(function, total, item))
+
+    def step(held: Value, item: Value) -> Value:
+        """`held` is None or a tuple of the total, which may itself be None."""
+        return emit.either(
+            emit.call(operator.is_, held, None).node,
+            lambda: tuple_of([item]),
+            lambda: tuple_of([emit.call(function, *present(held).members, item)]),
+        )
+
+    def empty() -> Value:
+        raise emit.fail(TypeError, "reduce() of empty iterable with no initial value")
+
+    held = fold(emit, iterable, NONE, step)
+    is_empty = emit.call(operator.is_, held, None).node
+    return emit.either(is_empty, empty, lambda: present(held).members[0])
 
 
 def _register_search(function: Callable[..., bool], deciding: bool) -> None:

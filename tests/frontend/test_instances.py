@@ -1,0 +1,162 @@
+"""Named tuples and dataclasses: as arguments, as globals, and made in a kernel."""
+
+import collections
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from like_python import like_python
+from support import call
+
+import ptxjit
+
+Point = collections.namedtuple("Point", "x y", defaults=[7])
+
+
+class Interval(NamedTuple):
+    low: int
+    high: int
+
+    @property
+    def width(self):
+        return self.high - self.low
+
+    def holds(self, x):
+        return self.low <= x < self.high
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Vector:
+    x: float
+    y: float = 0.0
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+    def __rmul__(self, factor):
+        return Vector(factor * self.x, factor * self.y)
+
+    def __abs__(self):
+        return abs(self.x) + abs(self.y)
+
+    @classmethod
+    def diagonal(cls, x):
+        return cls(x, x)
+
+
+@dataclasses.dataclass(slots=True, kw_only=True)
+class Square:
+    side: int
+    area: int = dataclasses.field(init=False)
+
+    def __post_init__(self):
+        self.area = self.side**2
+
+
+@dataclasses.dataclass
+class Particles:
+    position: np.ndarray
+    velocity: np.ndarray
+    limits: Interval
+    drag: float | None = None
+
+    def move(self, i, dt):
+        if self.limits.holds(i):
+            self.position[i] += dt * self.velocity[i] * (1 if self.drag is None else self.drag)
+
+
+UNIT = Vector(1.0, -1.0)
+
+
+@like_python
+def test_named_tuples(n):
+    point, span = Point(n), Interval(high=9, low=n)
+    x, y = point._replace(y=2 * n)
+    return (
+        point,
+        point.y,
+        x,
+        y,
+        span.width,
+        span.holds(5),
+        span[-1],
+        span == (3, 9),
+        span._fields[0] == "low",
+    )
+
+
+@like_python
+def test_dataclasses_with_operators(n):
+    total = Vector(0)
+    for i in range(n):
+        total += i * UNIT + Vector.diagonal(0.5)
+    moved = dataclasses.replace(total, y=n)
+    return total.x, abs(total), moved.y, total == Vector(0), total != moved, total < moved
+
+
+@like_python
+def test_post_init_sets_fields(n):
+    return Square(side=n).area
+
+
+@like_python
+def test_class_patterns(n):
+    match Vector(n % 3, n):
+        case Point():
+            return -1
+        case Vector(0, y):
+            return y
+        case Vector(x=x):
+            return 100 * x
+
+
+@pytest.mark.parametrize("drag", [None, 0.5])
+def test_a_dataclass_of_arrays_is_an_argument(drag):
+    @ptxjit.jit
+    def step(particles, dt):
+        particles.move(ptxjit.grid(1), dt)
+
+    particles = Particles(np.zeros(4), ptxjit.to_device(np.arange(4.0)), Interval(1, 3), drag)
+    step[1, 4](particles, 2.0)
+    assert particles.position.tolist() == [0, 2 * (drag or 1), 4 * (drag or 1), 0]
+
+
+def test_a_tuple_of_arrays_takes_a_run_time_index():
+    @ptxjit.jit
+    def kernel(outs, values):
+        i = ptxjit.grid(1)
+        outs[i][0] = values[1][i] + values[0].y
+
+    outs = np.zeros(1), np.zeros(4)[::2], np.zeros(2)
+    kernel[1, 3](outs, (Point(0, 10), (1, 2.5, True)))
+    assert [out[0] for out in outs] == [11, 12.5, 11]
+
+
+def test_each_launch_reads_the_fields_again():
+    @ptxjit.jit
+    def kernel(out, square):
+        out[0] = square.side
+
+    out, square = ptxjit.device_array(1), Square(side=0)
+    for square.side in (1, 2, 3, 4.5):
+        kernel[1, 1](out, square)
+        assert out.copy_to_host()[0] == square.side
+
+
+def test_a_change_to_a_field_of_a_global_is_noticed():
+    @ptxjit.jit
+    def kernel(out):
+        out[0] = square.side
+
+    out, square = np.zeros(1), Square(side=0)
+    for square.side in (1, 2):
+        kernel[1, 1](out)
+        assert out[0] == square.side
+
+
+def test_classes_with_the_same_fields_stay_apart():
+    def is_point(value):
+        return isinstance(value, Point)
+
+    assert [call(is_point, each) for each in (Point(1, 2), Interval(1, 2), (1, 2))] == [1, 0, 0]
