@@ -29,7 +29,7 @@ def site_here(emit: Emitter, element: Element, shape: tuple[int, ...] | None) ->
     following = getattr(emit.site, "successors", ())
     name = following[0].arg if following and following[0].op == "store" else None
     numbers = _numbers.setdefault(emit, {})
-    number = numbers.setdefault((emit.call_stack[-1], emit.site), len(numbers))
+    number = numbers.setdefault((*emit.call_stack[-1:], emit.site), len(numbers))
     return Site(number, name, element, shape)
 
 
