@@ -1,0 +1,162 @@
+"""PTX instructions that LLVM does not know, and the choice between them and portable code.
+
+The typed IR is the same for every target, so an intrinsic emits both forms, under a test of
+`ARCHITECTURE` that is folded away when the target is known.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ptxjit.errors import UnsupportedError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node, Op
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import Value, scalar
+from ptxjit.intrinsics.declare import intrinsic
+from ptxjit.lowering.code import Code, Operand
+from ptxjit.lowering.ptx_check import check_instructions
+from ptxjit.lowering.target import lowers
+from ptxjit.types import Machine, Pointer, Space, int32, uint64
+
+_CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+
+
+@intrinsic
+def architecture() -> Any:
+    """What the kernel is compiled for: 90 for sm_90, and 0 for the CPU back end.
+
+    A branch on it costs nothing, and the arm that is not taken may use what the target lacks.
+    """
+
+
+@overload(architecture)
+def _(emit: Emitter) -> Value:
+    return scalar(emit.op(ops.ARCHITECTURE, int32, range=(0, 10_000)))
+
+
+def by_architecture(
+    emit: Emitter, native: Callable[[], Value], portable: Callable[[], Value], since: int = 1
+) -> Value:
+    """`native()` on a GPU of architecture `since` or later, and `portable()` anywhere else."""
+    return emit.either(emit.compare(emit.call(architecture).node, ">=", since), native, portable)
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """PTX in LLVM's notation: `$0` is the first result, and the operands follow the results."""
+
+    text: str
+    feature: str = "inline PTX"  # What to call it where it is missing.
+    since: int = 0  # The first architecture that has it.
+    ptx_version: int = 0
+    is_users: bool = False  # Then it is checked, since it may hold anything.
+
+
+def assemble(
+    emit: Emitter,
+    instructions: Instructions,
+    results: Sequence[Machine],
+    *operands: Node,
+    reads: bool = False,
+    writes: bool = False,
+    communicates: bool = False,
+) -> list[Node]:
+    """Emit `instructions`. The effects are those of an `Op`.
+
+    Numbers are bools or have at least 16 bits, and 16-bit ones are integers. A pointer into
+    shared memory arrives as its 32-bit offset, and any other in 64 bits.
+    """
+    op = _op(reads, writes, communicates)
+    if len(results) > 1:
+        return emit.op_with_results(op, results, *operands, attr=instructions)
+    return [emit.op(op, next(iter(results), None), *operands, attr=instructions)][: len(results)]
+
+
+def source_address(emit: Emitter, pointer: Node) -> Node:
+    """A pointer as an integer, for instructions that only read through it and write elsewhere."""
+    return emit.op(_SOURCE_ADDRESS, uint64, pointer)
+
+
+_SOURCE_ADDRESS = Op("source_address", reads=True)
+
+
+@lowers(_SOURCE_ADDRESS)
+def _(code: Code, node: Node, pointer: Operand) -> Operand:
+    return code.cast("ptrtoint", pointer, "i64")
+
+
+def check_alignment(emit: Emitter, address: Node, alignment: int, what: str) -> None:
+    """A misaligned access ends a GPU's context, so it is checked wherever indices are."""
+    excess = emit.binary(ops.AND, emit.op(ops.BITCAST, uint64, address), alignment - 1)
+    emit.check(
+        emit.compare(excess, "==", 0),
+        ValueError,
+        *(
+            f"{what} must start at a multiple of {alignment} bytes, but this is ",
+            excess,
+            " past one",
+        ),
+        level=bounds_level(emit),
+    )
+
+
+def bounds_level(emit: Emitter) -> ops.Level:
+    levels = {True: ops.Level.ALWAYS, None: ops.Level.BOUNDS, False: ops.Level.DEBUG}
+    return levels[emit.options.boundscheck]
+
+
+@functools.cache
+def _op(reads: bool, writes: bool, communicates: bool) -> Op:
+    name = "ptx" + "_reading" * reads + "_writing" * writes + "_communicating" * communicates
+    op = Op(name, reads=reads, writes=writes, communicates=communicates, opaque=True)
+    lowers(op, "cuda")(_lower)
+    lowers(op, "cpu")(_refuse)
+    return op
+
+
+def _lower(code: Code, node: Node, *operands: Operand) -> Operand:
+    instructions: Instructions = node.attr
+    target = getattr(code.target, "architecture", 0)
+    if target < instructions.since:
+        raise UnsupportedError(
+            f"{instructions.feature} needs sm_{instructions.since} or later, not sm_{target}",
+            at=node.span,
+        )
+    code.module.ptx_version = max(code.module.ptx_version, instructions.ptx_version)
+    registers = [
+        _in_register(code, arg, operand) for arg, operand in zip(node.args, operands, strict=True)
+    ]
+    results = [code.module.type(leaf) for leaf in node.type.leaves] if node.type else []
+    # A user's text may write a result before it has read every operand.
+    constraints = [f"={'&' * instructions.is_users}{_CONSTRAINTS[type]}" for type in results]
+    constraints += [_CONSTRAINTS[register.type] for register in registers]
+    if instructions.is_users:
+        types = [*results, *(register.type for register in registers)]
+        check_instructions(instructions.text, types, target, instructions.ptx_version, node.span)
+    constraints += ["~{memory}"] * (node.op.reads or node.op.writes)
+    return code.assembly(
+        instructions.text,
+        ",".join(constraints),
+        code.module.type(node.type),
+        *registers,
+        effects=not node.op.pure,
+    )
+
+
+def _in_register(code: Code, node: Node, operand: Operand) -> Operand:
+    if not isinstance(node.type, Pointer):
+        return operand
+    return code.cast("ptrtoint", operand, "i32" if node.type.space is Space.SHARED else "i64")
+
+
+def _refuse(code: Code, node: Node, *operands: Operand) -> None:
+    raise UnsupportedError(
+        "the CPU back end cannot run inline PTX",
+        at=node.span,
+        hint="give `inline_ptx` a Python function that does the same, as `cpu=`",
+    )

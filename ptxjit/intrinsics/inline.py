@@ -1,0 +1,210 @@
+"""`inline_ptx`. The user's text is rewritten so that LLVM, which aborts on a bad `$`, sees none."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from ptxjit import types
+from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError, TypingError
+from ptxjit.frontend.calls import python_function
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir.nodes import Node
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import DYNAMIC, NONE, Value, static
+from ptxjit.intrinsics.assembly import Instructions, assemble, by_architecture
+from ptxjit.intrinsics.declare import static_instance
+from ptxjit.intrinsics.words import as_bits, from_bits
+from ptxjit.signatures import parse_signature
+from ptxjit.types import Array, Machine, Number, Tuple, Type
+
+_EFFECTS = {
+    "all": {"reads": True, "writes": True, "communicates": True},
+    "reads": {"reads": True, "communicates": True},
+    "none": {},
+}
+_PTX_VERSIONS = frozenset([*range(60, 66), *range(70, 79), *range(80, 89), 90])  # LLVM's.
+_TOKEN = re.compile(r"%%|\$\$|%=|[%$](\d+)|\$")
+
+
+@dataclass(frozen=True)
+class InlinePtx:
+    """What `inline_ptx` returns: a function for kernels to call."""
+
+    instructions: Instructions
+    returns: Type
+    takes: tuple[Type, ...]
+    effects: str
+    cpu: Callable[..., Any] | None
+
+    def __call__(self, *args: Any) -> Any:
+        """As a decorator, this takes the Python body. Called on the host, it runs that body."""
+        if self.cpu is not None:
+            return self.cpu(*args)
+        if len(args) == 1 and python_function(args[0]) is not None:
+            return dataclasses.replace(self, cpu=args[0])
+        raise PtxjitError("inline PTX with no Python body can only be called inside a kernel")
+
+
+def inline_ptx(
+    text: str,
+    returns: Any = None,
+    takes: Any = (),
+    *,
+    cpu: Callable[..., Any] | None = None,
+    effects: str = "all",
+    cc: tuple[int, int] | None = None,
+    ptx_version: tuple[int, int] | None = None,
+) -> InlinePtx:
+    """A function for kernels, whose body is the PTX instructions in `text`.
+
+    `%0`, `%1`... (or `$0`, `$1`...) stand for the results and then the operands. The text has a
+    scope of its own, so it may declare registers and labels.
+
+    Args:
+        returns: The type of the result, a tuple of types, or None.
+        takes: The types of the operands. An array stands for the address of its first element.
+        cpu: A Python function that the CPU back end runs instead. The result of `inline_ptx`
+            takes one as a decorator too.
+        effects: "all" if the text may do anything, "reads" if it writes to no array, and "none"
+            if its results depend on its operands alone, so that it may be moved or dropped.
+        cc: The least compute capability that has the instructions. Older GPUs run `cpu`.
+        ptx_version: The least version of the PTX ISA that has them, such as `(8, 0)`.
+    """
+    if not isinstance(text, str):
+        raise ArgumentError(f"inline PTX is a string, but this is {text!r}")
+    if not isinstance(effects, str) or effects not in _EFFECTS:
+        raise InvalidValueError(f'`effects` is "all", "reads" or "none", but it is {effects!r}')
+    if cpu is not None and python_function(cpu) is None:
+        raise ArgumentError(f"`cpu` must be a function written in Python, but it is {cpu!r}")
+    results = () if returns in (None, types.void) else _types(returns)
+    operands = _types(takes)
+    for type in (*results, *(each for each in operands if not isinstance(each, Array))):
+        if {each.__class__ for each in type.leaves} != {Number}:
+            raise ArgumentError(f"inline PTX cannot hold a value of type {type} in registers")
+    if effects == "none" and any(isinstance(each, Array) for each in operands):
+        raise InvalidValueError('inline PTX that takes an array cannot have `effects="none"`')
+    version = _as_number("ptx_version", ptx_version)
+    if version and version not in _PTX_VERSIONS:
+        raise InvalidValueError(f"{ptx_version} is not a version of the PTX ISA that LLVM knows")
+    count = sum(1 if isinstance(each, Array) else len(each.leaves) for each in results + operands)
+    instructions = Instructions(
+        _for_llvm(text, count), since=_as_number("cc", cc), ptx_version=version, is_users=True
+    )
+    result = Tuple(results) if isinstance(returns, tuple | list) else (*results, types.void)[0]
+    return InlinePtx(instructions, result, operands, effects, cpu)
+
+
+def _types(written: Any) -> tuple[Type, ...]:
+    return parse_signature(written if isinstance(written, tuple | list) else (written,)).args
+
+
+def _as_number(name: str, pair: Any) -> int:
+    match pair:
+        case None:
+            return 0
+        case (int(major), int(minor)) if major > 0 and 0 <= minor <= 9:
+            return 10 * major + minor
+    raise ArgumentError(f"`{name}` must be a pair such as (8, 0), but it is {pair!r}")
+
+
+def _for_llvm(text: str, count: int) -> str:
+    bare = re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
+    if strange := re.search(r"[^\t\n\r -~]|/\*", bare):
+        raise InvalidValueError(f"inline PTX cannot hold {strange[0]!r}: {text!r}")
+    depth = 0
+    for brace in re.findall("[{}]", bare):
+        depth += 1 if brace == "{" else -1
+        if depth < 0:
+            break
+    if depth:
+        raise InvalidValueError(f"the braces of this inline PTX do not match: {text!r}")
+    if not bare.rstrip().endswith((";", "}", ":")) and bare.strip():
+        raise InvalidValueError(f"this inline PTX lacks a `;` at its end: {text!r}")
+
+    def translate(token: re.Match[str]) -> str:
+        if token[1] is None:
+            return {"%%": "%", "%=": "${:uid}"}.get(token[0], "$$")
+        if len(token[1]) > 6 or int(token[1]) >= count:
+            raise InvalidValueError(
+                f"this inline PTX uses `{token[0]}`, but `returns` and `takes` give it "
+                f"{count} register{'s' * (count != 1)}: {text!r}"
+            )
+        return f"${int(token[1])}"
+
+    return "{ " + _TOKEN.sub(translate, bare.strip()) + " }"
+
+
+@overload(inline_ptx)
+def _(emit: Emitter, *args: Value, **kwargs: Value) -> Value:
+    for value in (*args, *kwargs.values()):
+        if value.constant is DYNAMIC:
+            raise TypingError(
+                f"`inline_ptx()` takes constants, but {value.describe()} is {value.type}",
+                at=value.span,
+                hint="it returns a function: `inline_ptx(text, returns, takes)(operands)`",
+            )
+    try:
+        keywords = {name: value.constant for name, value in kwargs.items()}
+        return static(inline_ptx(*(value.constant for value in args), **keywords))
+    except (TypeError, InvalidValueError) as error:
+        raise TypingError(str(error)) from None
+
+
+@overload(operator.call)
+def _(
+    emit: Emitter, callee: Annotated[Value, static_instance("inline PTX", InlinePtx)], *args: Value
+) -> Value:
+    ptx: InlinePtx = callee.constant
+    if len(args) != len(ptx.takes):
+        raise TypingError(
+            f"{callee.describe('this inline PTX')} takes {len(ptx.takes)} "
+            f"operand{'s' * (len(ptx.takes) != 1)}, but was given {len(args)}"
+        )
+    operands = [_operand(emit, arg, type) for arg, type in zip(args, ptx.takes, strict=True)]
+    if ptx.cpu is None:
+        return _native(emit, ptx, operands)
+    return by_architecture(
+        emit,
+        lambda: _native(emit, ptx, operands),
+        lambda: emit.convert(emit.call(ptx.cpu, *operands), ptx.returns),
+        since=max(ptx.instructions.since, 1),
+    )
+
+
+def _operand(emit: Emitter, value: Value, type: Type) -> Value:
+    if isinstance(type, Array) and isinstance(value.type, Array):
+        type = dataclasses.replace(type, space=value.type.space)
+    return emit.convert(value, type)
+
+
+def _native(emit: Emitter, ptx: InlinePtx, operands: Sequence[Value]) -> Value:
+    nodes = [
+        _to_register(emit, part)
+        for operand in operands
+        for part in (operand.parts[:1] if isinstance(operand.type, Array) else operand.parts)
+    ]
+    leaves: Any = ptx.returns.leaves
+    registers = [_register_type(leaf) for leaf in leaves]
+    results = assemble(emit, ptx.instructions, registers, *nodes, **_EFFECTS[ptx.effects])
+    parts = [
+        result if result.type is leaf else from_bits(emit, result, leaf)
+        for result, leaf in zip(results, leaves, strict=True)
+    ]
+    return Value(ptx.returns, parts) if parts else NONE
+
+
+def _register_type(leaf: Machine) -> Machine:
+    """PTX has no 8-bit registers, and keeps 16-bit floats in untyped ones."""
+    return types.uint16 if isinstance(leaf, Number) and leaf.bits in (8, 16) else leaf
+
+
+def _to_register(emit: Emitter, node: Node) -> Node:
+    type = _register_type(node.type)
+    if type is node.type:
+        return node
+    return as_bits(emit, node) if node.type.is_float else emit.cast(node, type)

@@ -1,0 +1,140 @@
+"""Vector types, cache hints and asynchronous copies."""
+
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assemble, assert_marked_error, call
+
+import ptxjit
+from ptxjit import float32x4, load_vector, pipeline, store_vector
+
+
+def test_vectors_as_values():
+    def function(x):
+        v = float32x4(ptxjit.float32x2(x, 2), 3, 4)
+        total = float32x4(0, 0, 0, 0)
+        for item in v:
+            total += -v * item / 2
+        first, *_, last = total
+        return first, last, v.x, v.w, v[-2], len(v), (1 - v).y
+
+    assert call(function, 1) == (-5, -20, 1, 4, 3, 4, -1)
+
+
+def test_a_vector_is_one_access():
+    @ptxjit.jit(specialize=False)
+    def kernel(a, halves, out):
+        i = ptxjit.grid(1)
+        staged = ptxjit.shared.array(8, float32x4)
+        staged[i] = a.view(float32x4)[i] * 2
+        ptxjit.syncthreads()
+        store_vector(out, (1, 4 * i), staged[7 - i])
+        store_vector(halves, 8 * i, load_vector(halves, 8 * i, 8) + 1)
+
+    a, halves, out = (
+        np.arange(32, dtype=np.float32),
+        np.ones(64, np.float16),
+        np.zeros((2, 32), "f"),
+    )
+    kernel[1, 8](a, halves, out)
+    np.testing.assert_array_equal(out[1], 2 * a.reshape(8, 4)[::-1].ravel())
+    assert (halves == 2).all()
+    accesses = [
+        word for word in kernel.inspect_ptx().split() if word[2:9] in (".global", ".shared")
+    ]
+    assert len(accesses) == 6 and all(".v4.b32" in word or ".v2.b64" in word for word in accesses)
+
+
+def test_bad_vector_accesses_are_caught_with_the_indices():
+    @ptxjit.jit(boundscheck=True)
+    def kernel(a, i):
+        a[0] = load_vector(a, i, 4).x
+
+    a = ptxjit.to_device(np.zeros(10, np.float32))
+    for array, index, words in [
+        (a, 2, "float32x4 must start at a multiple of 16 bytes"),
+        (a, 8, "4 elements from index 8 is out of bounds"),
+        (a[::2], 0, "not contiguous"),
+    ]:
+        with pytest.raises(ptxjit.KernelError, match=words):
+            kernel[1, 1](array, index)
+            ptxjit.synchronize()
+
+
+LOADS = ptxjit.ldca, ptxjit.ldcg, ptxjit.ldcs, ptxjit.ldlu, ptxjit.ldcv, ptxjit.ldg
+STORES = ptxjit.stwb, ptxjit.stcg, ptxjit.stcs, ptxjit.stwt, ptxjit.stcg, ptxjit.stcs
+
+
+@pytest.mark.parametrize(
+    "dtype, seen_as",
+    [
+        *((each, each) for each in ("?", "i1", ml_dtypes.bfloat16, "f4", "i8", "c16")),
+        ("i1", ptxjit.int8x3),
+        ("f2", ptxjit.float16x8),
+        ("f8", ptxjit.float64x4),
+    ],
+)
+def test_cache_hints(dtype, seen_as):
+    @ptxjit.jit
+    def kernel(a, out):
+        i = ptxjit.grid(1)
+        for k in ptxjit.unroll(range(6)):
+            STORES[k](out.view(seen_as), (k, i), LOADS[k](a.view(seen_as), -1 - i))
+
+    a, out = np.arange(-12, 12).astype(dtype), np.zeros((6, 24), dtype)
+    width = len(getattr(seen_as, "members", "x"))
+    a.flags.writeable = False
+    kernel[1, 24 // width](a, out)
+    assert (out == a.reshape(-1, width)[::-1].ravel()).all()
+    for hint in "ld.ca ld.cg ld.cs ld.lu ld.cv ld.nc st.wb st.cg st.cs st.wt".split():
+        assert hint.replace(".", ".global.") in kernel.inspect_ptx()
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_asynchronous_copies(count):
+    @ptxjit.jit
+    def kernel(a, out):
+        staged = ptxjit.shared.array((2, 32), np.float32)
+        at = count * ptxjit.threadIdx.x
+        pipeline.memcpy_async(staged, (0, at), a, 0, count)
+        pipeline.commit()
+        pipeline.memcpy_async(staged, (1, at), a, at, count, valid=len(a) - at)
+        pipeline.commit()
+        for stage in ptxjit.unroll(range(2)):
+            pipeline.wait_prior(1 - stage)
+            ptxjit.syncthreads()
+            if at == 0:
+                out[stage] = staged[stage]
+
+    a, out = np.arange(1, 20, dtype=np.float32), np.ones((2, 32), np.float32)
+    a.flags.writeable = False
+    kernel[1, 32 // count](a, out)
+    assert out.tolist() == [[*a[:count]] * (32 // count), [*a, *[0] * 13]]
+    assert kernel.inspect_ptx(cc=(8, 0)).count("cp.async") == 6
+    assert "cp.async" not in (older := kernel.inspect_ptx(cc=(7, 5)))
+    assemble(older, "sm_75")
+
+
+def test_compile_errors():
+    def too_few(a):
+        float32x4(1, 2, 3)  # error: needs 4 numbers
+
+    def no_component(a):
+        a[0] = load_vector(a, 0, 2).z  # error: has no `z`
+
+    def unlike(a):
+        load_vector(a, 0, 2) + load_vector(a, 0, 4)  # error: differ in length
+
+    def hint_on_shared(a):
+        ptxjit.ldcg(ptxjit.shared.array(4, a.dtype), 0)  # error: in global memory
+
+    def wrong_way(a):
+        pipeline.memcpy_async(a, 0, a, 0, 4)  # error: from a global array to a shared one
+
+    def wrong_size(a):
+        staged = ptxjit.shared.array(4, a.dtype)
+        pipeline.memcpy_async(staged, 0, a, 0, 3)  # error: 4, 8 or 16 bytes
+
+    for kernel in (too_few, no_component, unlike, hint_on_shared, wrong_way, wrong_size):
+        assert_marked_error(kernel, np.zeros(4, np.float32))
