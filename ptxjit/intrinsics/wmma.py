@@ -1,0 +1,305 @@
+"""Matrix products on the tensor cores, by whole warps.
+
+A fragment is a matrix that the 32 lanes of a warp hold between them. Its extents are constant
+multiples of 16. All 32 lanes must make each call together, with the same index.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node
+from ptxjit.frontend.overloads import Accepts, Attribute, overload
+from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.intrinsics import fragments, local
+from ptxjit.intrinsics.assembly import Instructions, architecture, assemble, by_architecture
+from ptxjit.intrinsics.declare import (
+    AnyArray,
+    DType,
+    Real,
+    constant_shape,
+    element_type,
+    intrinsic,
+    typed,
+)
+from ptxjit.intrinsics.fragments import QUARTERS, Fragment, Role, Tile
+from ptxjit.intrinsics.warps import laneid, shfl_sync
+from ptxjit.intrinsics.words import from_words
+from ptxjit.types import Number, bfloat16, float16, float32, uint32
+
+__all__ = [
+    "apply",
+    "coordinates",
+    "fill",
+    "load_a",
+    "load_b",
+    "load_c",
+    "mma",
+    "store",
+    "to_a",
+]
+
+_MOST_ELEMENTS = 128 * 128  # Twice what a warp's registers hold.
+
+AnyFragment = Annotated[Value, typed("a fragment", Fragment)]
+Flag = Annotated[Value, Accepts("True or False", lambda value: type(value.constant) is bool)]
+FragmentOrReal = Annotated[Value, typed("a fragment or a number", Fragment, Number)]
+
+
+def _fragment(role: Role, element: Any, shape: Value | None) -> Fragment:
+    if role != "accumulator" and element not in (float16, bfloat16):
+        raise TypingError(f"tensor cores multiply float16 or bfloat16, not {element}")
+    match (16, 16) if shape is None else constant_shape(shape):
+        case (rows, columns) if 0 < rows * columns <= _MOST_ELEMENTS:
+            if rows % 16 == columns % 16 == 0:
+                return Fragment(role, element, (rows, columns))
+    raise TypingError(
+        f"a fragment's shape is two multiples of 16, with at most {_MOST_ELEMENTS} elements, "
+        f"not {shape and shape.constant}"
+    )
+
+
+@intrinsic
+def load_a(array: Any, index: Any, shape: Any = (16, 16), masked: bool = False) -> Any:
+    """The left operand of a product: the tile of a float16 or bfloat16 array at `index`.
+
+    The tile lies in the last two axes, of any layout and in any memory. With `masked`, it may
+    reach past the array's edges, and is zero there.
+
+    The fast way is from a shared array whose rows (or columns, for a transpose) are a constant
+    multiple of 16 bytes apart. The tile must then start at a multiple of 16 bytes.
+    """
+
+
+@intrinsic
+def load_b(array: Any, index: Any, shape: Any = (16, 16), masked: bool = False) -> Any:
+    """The right operand of a product. Otherwise like `load_a`."""
+
+
+@intrinsic
+def load_c(array: Any, index: Any, shape: Any = (16, 16), masked: bool = False) -> Any:
+    """A float32 accumulator, from an array of any real type. Otherwise like `load_a`."""
+
+
+def _define_load(function: Callable[..., Any], role: Role) -> None:
+    @overload(function)
+    def _(
+        emit: Emitter,
+        array: AnyArray,
+        index: Value,
+        shape: Value | None = None,
+        masked: Flag | None = None,
+    ) -> Value:
+        type = _fragment(role, float32 if role == "accumulator" else array.type.element, shape)
+        return fragments.load(Tile(emit, array, index, type, bool(masked and masked.constant)))
+
+
+_define_load(load_a, "left")
+_define_load(load_b, "right")
+_define_load(load_c, "accumulator")
+
+
+@intrinsic
+def store(array: Any, index: Any, fragment: Any, masked: bool = False) -> None:
+    """Write `fragment` to the tile at `index`, converted to the array's type.
+
+    With `masked`, the tile may reach past the array's edges, and what lies there is dropped.
+    """
+
+
+@overload(store)
+def _(
+    emit: Emitter, array: AnyArray, index: Value, fragment: AnyFragment, masked: Flag | None = None
+) -> None:
+    tile = Tile(emit, array, index, fragment.type, bool(masked and masked.constant))
+    fragments.store(tile, fragment)
+
+
+@intrinsic
+def fill(value: Any, shape: Any = (16, 16)) -> Any:
+    """A float32 accumulator with `value` everywhere."""
+
+
+@overload(fill)
+def _(emit: Emitter, value: Real, shape: Value | None = None) -> Value:
+    type = _fragment("accumulator", float32, shape)
+    return Value(type, [emit.convert(value, float32).node] * len(type.leaves))
+
+
+@intrinsic
+def apply(function: Any, *operands: Any) -> Any:
+    """`function` of each position of fragments that are alike. A number counts for every position.
+
+    The operators `+`, `-`, `*` and `/` work in the same way.
+    """
+
+
+@overload(apply)
+def _apply(emit: Emitter, function: Value, *operands: FragmentOrReal) -> Value:
+    kinds = dict.fromkeys(each.type for each in operands if isinstance(each.type, Fragment))
+    if len(kinds) != 1:
+        found = " and ".join(map(str, kinds)) or "none"
+        raise TypingError(f"this needs fragments of one kind and shape, but has {found}")
+    [type] = kinds
+    count = 2 * len(type.blocks)
+    columns = [fragments.elements(emit, x) if x.type == type else [x] * count for x in operands]
+    items = [emit.call(function, *row) for row in zip(*columns, strict=True)]
+    return fragments.from_elements(emit, type, items)
+
+
+def _define_arithmetic(function: Callable[..., Any], in_place: Callable[..., Any]) -> None:
+    @overload(function, in_place)
+    def _(emit: Emitter, left: AnyFragment, right: FragmentOrReal) -> Value:
+        return _apply(emit, emit.constant(function), left, right)
+
+    @overload(function, in_place)
+    def _(emit: Emitter, left: Real, right: AnyFragment) -> Value:
+        return _apply(emit, emit.constant(function), left, right)
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    _define_arithmetic(getattr(operator, _name), getattr(operator, f"i{_name}"))
+
+
+@overload(Attribute("shape"))
+def _(emit: Emitter, fragment: AnyFragment) -> Value:
+    return emit.constant(fragment.type.shape)
+
+
+@intrinsic
+def coordinates(shape: Any = (16, 16)) -> Any:
+    """Two accumulators, which hold each position's row and column, for use with `apply`."""
+
+
+@overload(coordinates)
+def _(emit: Emitter, shape: Value | None = None) -> Value:
+    type = _fragment("accumulator", float32, shape)
+    first, distances = fragments.places(emit, type)
+    axes = [
+        [scalar(emit.binary(ops.ADD, first[axis], distance[axis])) for distance in distances]
+        for axis in (0, 1)
+    ]
+    return tuple_of(fragments.from_elements(emit, type, items) for items in axes)
+
+
+@intrinsic
+def to_a(accumulator: Any, dtype: Any) -> Any:
+    """An accumulator, rounded to `dtype`, as the left operand of another product."""
+
+
+@overload(to_a)
+def _(emit: Emitter, accumulator: AnyFragment, dtype: DType) -> Value:
+    if accumulator.type.role != "accumulator":
+        raise TypingError(f"`to_a()` needs an accumulator, but this is {accumulator.type}")
+    type = _fragment("left", element_type(dtype), emit.constant(accumulator.type.shape))
+    return fragments.from_elements(emit, type, fragments.elements(emit, accumulator))
+
+
+@intrinsic
+def mma(a: Any, b: Any, c: Any) -> Any:
+    """`a @ b + c`, summed in float32. It needs sm_75 for float16, and sm_80 for bfloat16."""
+
+
+@overload(mma)
+def _(emit: Emitter, a: AnyFragment, b: AnyFragment, c: AnyFragment) -> Value:
+    (rows, inner), (_, columns), element = a.type.shape, b.type.shape, a.type.element
+    if (a.type, b.type, c.type) != (
+        Fragment("left", element, (rows, inner)),
+        Fragment("right", element, (inner, columns)),
+        Fragment("accumulator", float32, (rows, columns)),
+    ):
+        raise TypingError(
+            f"`mma()` cannot multiply {a.type} by {b.type} into {c.type}",
+            hint="it takes `load_a` of (m, k), `load_b` of (k, n) of the same dtype, "
+            "and an accumulator of (m, n)",
+        )
+
+    def native() -> Value:
+        if element is bfloat16:
+            return _multiply(emit, a, b, c, 16)
+        return emit.either(
+            emit.compare(emit.call(architecture).node, ">=", 80),
+            lambda: _multiply(emit, a, b, c, 16),
+            lambda: _multiply(emit, a, b, c, 8),
+        )
+
+    def portable() -> Value:
+        registers = [tuple_of(map(scalar, each.parts)) for each in (a, b, c)]
+        blocks = rows // 8, inner // 8, columns // 8
+        pair = tuple_of([emit.convert(emit.constant(0), element)] * 2)
+        sums = emit.call(_multiply_by_shuffles, *registers, *blocks, pair)
+        indices = range(len(c.parts))
+        return Value(c.type, [emit.call(operator.getitem, sums, index).node for index in indices])
+
+    return by_architecture(emit, native, portable)
+
+
+def _multiply(emit: Emitter, a: Value, b: Value, c: Value, depth: int) -> Value:
+    """By `mma.m16n8k16`, or by `mma.m16n8k8` for a `depth` of 8."""
+    left, right = (dict(zip(x.type.blocks, x.parts, strict=True)) for x in (a, b))
+    sums: dict[tuple[int, int], list[Node]] = {
+        block: list(c.parts[2 * at : 2 * at + 2]) for at, block in enumerate(c.type.blocks)
+    }
+    step = depth // 8
+    instructions = _instruction(a.type.element, depth)
+    (rows, inner), columns = (extent // 8 for extent in a.type.shape), b.type.shape[1] // 8
+    for k, i, j in itertools.product(range(0, inner, step), range(0, rows, 2), range(columns)):
+        operands = [left[i + down, k + across] for down, across in QUARTERS[: 2 * step]]
+        operands += [right[k + down, j] for down in range(step)]
+        operands += sums[i, j] + sums[i + 1, j]
+        results = assemble(emit, instructions, [float32] * 4, *operands, communicates=True)
+        sums[i, j], sums[i + 1, j] = results[:2], results[2:]
+    return Value(c.type, [part for pair in sums.values() for part in pair])
+
+
+def _instruction(element: Number, depth: int) -> Instructions:
+    numbers = itertools.count()
+    groups = [
+        "{" + ", ".join(f"${next(numbers)}" for _ in range(count)) + "}"
+        for count in (4, depth // 4, depth // 8, 4)
+    ]
+    kind = "f16" if element is float16 else "bf16"
+    return Instructions(
+        f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32 {', '.join(groups)};",
+        f"`wmma.mma()` of {element}",
+        since=80 if depth == 16 else fragments.FIRST_ARCHITECTURE,
+        ptx_version=fragments.FIRST_PTX_VERSION,
+    )
+
+
+def _multiply_by_shuffles(
+    a: Any, b: Any, c: Any, rows: int, inner: int, columns: int, pair: Any
+) -> Any:
+    """The same product from the same registers. The extents are in blocks."""
+    operands = local.array(len(a) + len(b) + rows, uint32)
+    sums = local.array(len(c), float32)
+    _spill(operands, a + b)
+    _spill(sums, c)
+    fetched = len(a) + len(b)
+    group, member = laneid // 4, laneid % 4
+    for step in range(4 * inner):
+        k, holder = step // 4, step % 4
+        for i in range(rows):
+            operands[fetched + i] = shfl_sync(-1, operands[i * inner + k], 4 * group + holder)
+        for column in range(2 * columns):
+            source = 4 * (2 * member + column % 2) + holder
+            word = shfl_sync(-1, operands[len(a) + k * columns + column // 2], source)
+            b0, b1 = from_words((word,), pair)
+            for i in range(rows):
+                a0, a1 = from_words((operands[fetched + i],), pair)
+                product = float32(a0) * float32(b0) + float32(a1) * float32(b1)
+                sums[2 * columns * i + column] += product
+    return sums
+
+
+def _spill(array: Any, values: Any) -> None:
+    at = 0
+    for value in values:
+        array[at] = value
+        at += 1
