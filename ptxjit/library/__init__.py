@@ -1,0 +1,1 @@
+"""What is written in ptxjit's own kernel language."""

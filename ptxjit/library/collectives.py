@@ -1,0 +1,138 @@
+"""Reductions and scans across the threads of a warp or a block.
+
+Operands are only ever combined with their neighbours, the earlier on the left, in a tree that
+depends on nothing but their number. So any associative function will do, with no identity, and
+floats round alike on every run. Shared memory holds values as 32-bit words, so they may be tuples.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ptxjit.intrinsics import shared
+from ptxjit.intrinsics.barriers import syncthreads
+from ptxjit.intrinsics.grid import blockDim, threadIdx
+from ptxjit.intrinsics.warps import shfl_down_sync, shfl_sync, shfl_up_sync
+from ptxjit.intrinsics.words import converted, from_words, to_words
+from ptxjit.types import uint32
+
+WARP = 32
+_DISTANCES = 1, 2, 4, 8, 16
+
+
+def thread_rank() -> int:
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)
+
+
+def block_size() -> int:
+    return blockDim.x * blockDim.y * blockDim.z
+
+
+def lanes_beside(rank: int, threads: int) -> int:
+    """How many of the first `threads` threads are in the warp of thread `rank`."""
+    return WARP if threads % WARP == 0 else min(WARP, threads - rank // WARP * WARP)
+
+
+def combined(op: Any, left: Any, right: Any) -> Any:
+    return converted(op(left, right), right)
+
+
+def shuffled(shuffle: Any, value: Any, argument: int, lanes: int) -> Any:
+    return shuffle((1 << lanes) - 1, value, argument)
+
+
+def put(slots: Any, slot: int, value: Any) -> None:
+    """`slots` has a row for each word of a value."""
+    row = 0
+    for word in to_words(value):
+        slots[row, slot] = word
+        row += 1
+
+
+def get(slots: Any, slot: int, model: Any) -> Any:
+    words: Any = ()
+    for _ in to_words(model):
+        words += (slots[len(words), slot],)
+    return from_words(words, model)
+
+
+def reduce_to_first_lane(value: Any, op: Any, lane: int, lanes: int, count: int) -> Any:
+    """The first `count` of the warp's `lanes` have a value. Only lane 0 gets the result."""
+    for distance in _DISTANCES:
+        other = shuffled(shfl_down_sync, value, distance, lanes)
+        if lane + distance < count:
+            value = combined(op, value, other)
+    return value
+
+
+def reduce_warp(value: Any, op: Any, lane: int, lanes: int, count: int) -> Any:
+    return shuffled(shfl_sync, reduce_to_first_lane(value, op, lane, lanes, count), 0, lanes)
+
+
+def scan_warp(value: Any, op: Any, lane: int, lanes: int, count: int) -> Any:
+    """Inclusive. A lane beyond the first `count` keeps its value."""
+    for distance in _DISTANCES:
+        other = shuffled(shfl_up_sync, value, distance, lanes)
+        if distance <= lane < count:
+            value = combined(op, other, value)
+    return value
+
+
+def reduce_block(value: Any, op: Any, rank: int, threads: int, count: int) -> Any:
+    # The result has a slot of its own, so the next call cannot overwrite it before it is read.
+    slots = shared.array((len(to_words(value)), WARP + 1), uint32)
+    warp, lane, lanes = rank // WARP, rank % WARP, lanes_beside(rank, threads)
+    value = reduce_to_first_lane(value, op, lane, lanes, min(lanes, count - warp * WARP))
+    if lane == 0:
+        put(slots, warp, value)
+    syncthreads()
+    if warp == 0:
+        warps = (count + WARP - 1) // WARP
+        if lane < warps:
+            value = get(slots, lane, value)
+        value = reduce_to_first_lane(value, op, lane, lanes, warps)
+        if lane == 0:
+            put(slots, WARP, value)
+    syncthreads()
+    return get(slots, WARP, value)
+
+
+def scan_block(value: Any, op: Any, rank: int, threads: int, count: int) -> tuple[Any, Any, Any]:
+    """The scan up to this thread, that up to the one before (if any), and the block's total."""
+    slots = shared.array((len(to_words(value)), 2 * WARP), uint32)
+    warp, lane, lanes = rank // WARP, rank % WARP, lanes_beside(rank, threads)
+    warps, valid = (count + WARP - 1) // WARP, min(lanes, count - warp * WARP)
+    value = scan_warp(value, op, lane, lanes, valid)
+    if lane == valid - 1:
+        put(slots, warp, value)
+    syncthreads()
+    if warp == 0:
+        total = get(slots, lane, value) if lane < warps else value
+        put(slots, WARP + lane, scan_warp(total, op, lane, lanes, warps))
+    syncthreads()
+    earlier = value
+    if 0 < warp and lane < valid:
+        earlier = get(slots, WARP + warp - 1, value)
+        value = combined(op, earlier, value)
+    before = shuffled(shfl_up_sync, value, 1, lanes)
+    return value, before if lane else earlier, get(slots, WARP + warps - 1, value)
+
+
+def finish_scan(through: Any, before: Any, op: Any, rank: int, init: Any, inclusive: bool) -> Any:
+    """What a public scan returns, given the scans up to this thread and up to the one before."""
+    if init is None:
+        if not inclusive:
+            raise TypeError("an exclusive scan needs `init`, which is its first result")
+        return through
+    if inclusive:
+        return combined(op, converted(init, through), through)
+    first = converted(init, through)
+    return combined(op, first, before) if rank else first
+
+
+def checked_count(count: Any, threads: int) -> Any:
+    if count is None:
+        return threads
+    if count < 1:
+        raise ValueError("`count` must be at least 1")
+    return min(count, threads)

@@ -1,0 +1,100 @@
+"""Host and device arrays, handled alike, for the functions that take whole arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.runtime import interop
+from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.runtime.layouts import byte_span
+from ptxjit.runtime.ordering import Ordering, names_a_stream
+from ptxjit.runtime.streams import Stream, as_stream
+
+AnyArray = DeviceArray | NDArray[Any]
+
+
+def as_array(name: str, value: Any) -> AnyArray:
+    """A device array, another library's included, or else whatever NumPy makes an array of."""
+    try:
+        found = _existing(value)
+        return np.asarray(interop.host_array(np.array(value))) if found is None else found
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"`{name}` cannot be used as an array: {error}") from None
+
+
+def as_output(name: str, value: Any) -> AnyArray:
+    """The same memory as `value`, which is to be written."""
+    array = _existing(value)
+    if array is None:
+        raise ArgumentError(f"`{name}` must be an array, but it is a {type(value).__name__}")
+    if not (array.writable if isinstance(array, DeviceArray) else array.flags.writeable):
+        raise InvalidValueError(f"`{name}` is read-only")
+    return array
+
+
+def _existing(value: Any) -> AnyArray | None:
+    adopted = interop.adopt(value)
+    return interop.host_array(value) if adopted is None else adopted
+
+
+@contextmanager
+def ordered(values: Iterable[Any], stream: Any) -> Iterator[Stream]:
+    """The stream for work on `values`, ordered with other libraries' streams as a launch is."""
+    given, named = as_stream(stream), names_a_stream(stream)
+    arrays = [array for value in values if (array := interop.adopt(value, hold=False)) is not None]
+    with Ordering(arrays, given, named) as queue:
+        yield queue
+    if queue is not given and not queue.capturing:
+        given.wait_for(queue)  # A result that is made here is ours, and follows no library.
+
+
+def check_storable(name: str, result: np.dtype[Any], out: AnyArray) -> None:
+    """NumPy's "same kind" rule, in which bfloat16 counts as a float and all integers are alike."""
+    ranks = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
+    kinds = result.kind, out.dtype.kind
+    if ranks.keys() >= set(kinds) and ranks[kinds[0]] > ranks[kinds[1]]:
+        raise ArgumentError(f"`{name}` holds {out.dtype}, which cannot take a result of {result}")
+
+
+def restrided(array: AnyArray, shape: Sequence[int], strides: Sequence[int]) -> AnyArray:
+    if (tuple(shape), tuple(strides)) == (array.shape, array.strides):
+        return array
+    if isinstance(array, DeviceArray):
+        return array.as_strided(tuple(shape), tuple(strides))
+    bits = array.view(f"V{array.itemsize}")  # `as_strided` knows only NumPy's own dtypes.
+    return np.lib.stride_tricks.as_strided(bits, shape, strides).view(array.dtype)
+
+
+def address_of(array: AnyArray) -> int:
+    return array.address if isinstance(array, DeviceArray) else int(array.ctypes.data)
+
+
+def is_same_view(one: AnyArray, other: AnyArray) -> bool:
+    places = [(address_of(x), x.shape, x.strides, x.dtype.itemsize) for x in (one, other)]
+    return places[0] == places[1]
+
+
+def may_overlap(one: AnyArray, other: AnyArray) -> bool:
+    (start, end), (other_start, other_end) = _span(one), _span(other)
+    return max(start, other_start) < min(end, other_end)
+
+
+def _span(array: AnyArray) -> tuple[int, int]:
+    return byte_span(address_of(array), array.shape, array.strides, array.dtype.itemsize)
+
+
+def copied(array: AnyArray, stream: Any) -> AnyArray:
+    """A C-contiguous copy, in the same memory as `array`."""
+    return array.copy(order="C", stream=stream) if isinstance(array, DeviceArray) else array.copy()
+
+
+def on_host(array: DeviceArray, stream: Stream) -> NDArray[Any]:
+    result: NDArray[Any] = array.copy_to_host(stream=stream)
+    stream.synchronize()
+    return result

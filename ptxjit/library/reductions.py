@@ -1,0 +1,236 @@
+"""`reduce` and `scan` over whole arrays. The kernels are in `tiles`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.intrinsics.allocations import WIDEST_ACCESS
+from ptxjit.intrinsics.vectors import can_be_in_vector
+from ptxjit.library import operands, tiles
+from ptxjit.library.operands import AnyArray
+from ptxjit.library.tiles import THREADS, Plan
+from ptxjit.runtime.arrays import DeviceArray, device_array, to_device
+from ptxjit.runtime.jit import jit
+from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.streams import Stream
+from ptxjit.types import from_dtype
+
+_LONGEST_RUN = 4
+
+
+class _Fold:
+    """A function of two values, and the kernels that have been made for it."""
+
+    def __init__(self, functor: Callable[[Any, Any], Any]) -> None:
+        if not callable(functor):
+            raise ArgumentError(f"expected a function of two values, but got {functor!r}")
+        functools.update_wrapper(cast(Any, self), functor, updated=())
+        self._op = functor
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._op,)
+
+    def _plan(self, dtype: np.dtype[Any], *arrays: DeviceArray) -> Plan:
+        """The tree of operations depends on the dtypes alone, and never on the layouts."""
+        widest = max(dtype.itemsize, arrays[0].dtype.itemsize)
+        run = max(1, min(_LONGEST_RUN, WIDEST_ACCESS // widest))
+        wide = all(
+            can_be_in_vector(array.element)
+            and array.layout == "C"
+            and array.address % (run * array.dtype.itemsize) == 0
+            for array in arrays
+        )
+        return Plan(self._op, np.zeros((), dtype)[()], run, wide)
+
+    def _kernel(self, make: Callable[..., Kernel], plan: Plan, *settings: Any) -> Kernel:
+        key = plan.model.dtype, plan.run, plan.wide, *settings
+        return self._kernels.get(key) or self._kernels.setdefault(key, make(plan, *settings))
+
+
+def _reducer(plan: Plan) -> Kernel:
+    def reduce(values: Any, totals: Any, init: Any) -> None:
+        tiles.reduce_tiles(values, totals, init, plan)
+
+    return jit(reduce, launch_bounds=THREADS)
+
+
+def _scanner(plan: Plan, inclusive: bool) -> Kernel:
+    def scan(values: Any, out: Any, board: Any, init: Any) -> None:
+        tiles.scan_tiles(values, out, board, init, plan, inclusive)
+
+    return jit(scan, launch_bounds=THREADS)
+
+
+class Reduce(_Fold):
+    """Folds any associative function over an array: `total = Reduce(function)(array)`.
+
+    `reduce` is the same, for use as a decorator. Operands keep their order, and a float result
+    is the same on every run.
+    """
+
+    def __call__(
+        self,
+        arr: Any,
+        size: int | None = None,
+        res: Any = None,
+        init: Any = None,
+        stream: Any = 0,
+        *,
+        dtype: Any = None,
+    ) -> Any:
+        """The result for all elements of `arr`, in C order, as a NumPy scalar.
+
+        Args:
+            size: Take only this many elements, the first.
+            res: A device array whose first element gets the result. The call then returns None
+                at once.
+            init: An operand that goes before the others. An empty array gives it, or else 0.
+            dtype: The type in which to work, if not that of `arr`.
+        """
+        with operands.ordered([arr, res], stream) as queue:
+            return self._reduce(arr, size, res, init, dtype, queue)
+
+    def _reduce(self, arr: Any, size: Any, res: Any, init: Any, dtype: Any, queue: Stream) -> Any:
+        values = _flat(_first(operands.as_array("arr", arr), size), queue)
+        dtype = _working_type(values, dtype)
+        init = _initial(init, dtype)
+        result = device_array(1, dtype, stream=queue) if res is None else _result_in(res, dtype)
+        if not len(values):
+            result.fill(0 if init is None else init, queue)
+        while len(values):
+            plan = self._plan(dtype, values)
+            count = -(-len(values) // plan.tile)
+            launch = self._kernel(_reducer, plan)[count, THREADS, queue]
+            if count == 1:
+                launch(values, result, init)
+                break
+            totals = device_array(count, dtype, stream=queue)
+            launch(values, totals, None)
+            values = totals
+        return operands.on_host(result, queue)[0] if res is None else None
+
+
+reduce = Reduce
+
+
+class Scan(_Fold):
+    """The running results of any associative function: `sums = Scan(function)(array)`.
+
+    `scan` is the same, for use as a decorator. Operands keep their order, float results are the
+    same on every run, and the array is read once.
+    """
+
+    def __call__(
+        self,
+        arr: Any,
+        out: Any = None,
+        init: Any = None,
+        stream: Any = 0,
+        *,
+        inclusive: bool = True,
+        dtype: Any = None,
+    ) -> Any:
+        """An array whose element `i` is the result for `arr[:i + 1]`. It is where `arr` is.
+
+        Args:
+            out: The array to write and return instead. It may be `arr`.
+            init: An operand that goes before the others.
+            inclusive: If False, element `i` is the result for `arr[:i]`, and the first is `init`.
+            dtype: The type in which to work, if not that of `out`, or else of `arr`.
+        """
+        with operands.ordered([arr, out], stream) as queue:
+            return self._scan(arr, out, init, inclusive, dtype, queue)
+
+    def _scan(
+        self, arr: Any, out: Any, init: Any, inclusive: bool, dtype: Any, queue: Stream
+    ) -> Any:
+        given = operands.as_array("arr", arr)
+        if given.ndim != 1:
+            raise InvalidValueError(f"a scan takes one axis, but `arr` has shape {given.shape}")
+        if init is None and not inclusive:
+            raise ArgumentError("an exclusive scan needs `init`, which is its first result")
+        target = None if out is None else operands.as_output("out", out)
+        if target is not None:
+            if target.shape != given.shape:
+                raise InvalidValueError(f"`out` has shape {target.shape}, not {given.shape}")
+            operands.check_storable("out", _working_type(given, dtype), target)
+        dtype = _working_type(given if target is None else target, dtype)
+        init = _initial(init, dtype)
+        values = _flat(given, queue)
+        if isinstance(target, DeviceArray):
+            result = target
+            if operands.may_overlap(values, result) and not operands.is_same_view(values, result):
+                values = values.copy(stream=queue)
+        else:
+            result = device_array(len(values), dtype, stream=queue)
+        if len(values):
+            self._run(values, result, init, self._plan(dtype, values, result), inclusive, queue)
+        if isinstance(target, np.ndarray):
+            target[...] = operands.on_host(result, queue)
+        if out is not None:
+            return out
+        return result if isinstance(given, DeviceArray) else operands.on_host(result, queue)
+
+    def _run(
+        self, values: DeviceArray, out: Any, init: Any, plan: Plan, inclusive: bool, queue: Stream
+    ) -> None:
+        count = -(-len(values) // plan.tile)
+        board = device_array(tiles.board_shape(count, plan.model.itemsize), np.uint64, stream=queue)
+        board.fill(0, queue)
+        kernel = self._kernel(_scanner, plan, bool(inclusive))
+        kernel[count, THREADS, queue](values, out, board, init)
+
+
+scan = Scan
+
+
+def _first(array: AnyArray, size: Any) -> AnyArray:
+    if size is None:
+        return array
+    if array.ndim != 1 or not hasattr(size, "__index__"):
+        raise ArgumentError("`size` is an integer, for an array with one axis")
+    if not 0 <= size <= len(array):
+        raise InvalidValueError(f"`size` is {size}, but the array has {len(array)} elements")
+    head: AnyArray = array[: operator.index(size)]
+    return head
+
+
+def _flat(array: AnyArray, queue: Stream) -> DeviceArray:
+    if not isinstance(array, DeviceArray):
+        return to_device(np.ascontiguousarray(array).reshape(-1), queue)
+    return array if array.ndim == 1 else array.ravel(stream=queue)
+
+
+def _working_type(array: AnyArray, dtype: Any) -> np.dtype[Any]:
+    found = from_dtype(array.dtype if dtype is None else dtype).dtype
+    if found.fields is not None:
+        raise ArgumentError("an array of records cannot be reduced or scanned; take one field")
+    return found
+
+
+def _initial(init: Any, dtype: np.dtype[Any]) -> Any:
+    if init is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            value = np.array(init, dtype)
+        if value.ndim == 0 and (dtype.kind not in "biu" or value == init):
+            return value[()]
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InvalidValueError(f"`init` is {init!r}, which is not a value of {dtype}")
+
+
+def _result_in(res: Any, dtype: np.dtype[Any]) -> DeviceArray:
+    array = operands.as_output("res", res)
+    if not isinstance(array, DeviceArray) or not array.size:
+        raise ArgumentError("`res` must be a device array with at least one element")
+    operands.check_storable("res", dtype, array)
+    return array.as_strided((1,), (array.dtype.itemsize,))

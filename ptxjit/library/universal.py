@@ -1,0 +1,165 @@
+"""What `vectorize` and `guvectorize` share: their signatures, their arguments and their launch."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.frontend.calls import python_function
+from ptxjit.intrinsics.grid import grid
+from ptxjit.library import operands
+from ptxjit.library.broadcasting import Shape, loop_views, unravelled
+from ptxjit.options import Options
+from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.runtime.jit import jit
+from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.streams import Stream
+from ptxjit.signatures import parse_signature
+from ptxjit.types import Array, Element, Signature
+
+BLOCK = 256
+_PYTHON_NUMBERS = bool, int, float, complex
+
+
+class Universal:
+    """A function that is mapped over arrays. An operand is an array or a scalar."""
+
+    __name__: str
+
+    def __init__(self, function: Any, signatures: Any, options: dict[str, Any]) -> None:
+        found = python_function(function)
+        if found is None:
+            raise ArgumentError(f"expected a function written in Python, but got {function!r}")
+        self._options = dict(options)
+        self._options.pop("nopython", None)
+        if (target := self._options.pop("target", "cuda")) != "cuda":
+            raise InvalidValueError(f'`target` can only be "cuda", but it is {target!r}')
+        Options.from_keywords(self._options)
+        functools.update_wrapper(cast(Any, self), found, updated=())
+        self.py_func = found
+        written = signatures if isinstance(signatures, list) else [signatures]
+        self.signatures = [parse_signature(each) for each in written if each is not None]
+        for signature in self.signatures:
+            self._check_count(len(signature.args), f"the signature {signature} has")
+        self._kernels: dict[Any, Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<ptxjit {type(self).__name__.lower()} {self.__name__}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A decorated function cannot be found by its name, but a kernel pickles whole."""
+        state = {**vars(self), "_kernels": {}, "py_func": jit(self.py_func, device=True)}
+        del state["__wrapped__"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.py_func = self.__wrapped__ = state["py_func"].py_func
+
+    def _check_count(self, count: int, subject: str) -> None:
+        wanted = self.py_func.__code__.co_argcount
+        if count != wanted:
+            raise ArgumentError(f"`{self.__name__}` has {wanted} parameters, but {subject} {count}")
+
+    def _choose(self, inputs: Sequence[Any]) -> Signature | None:
+        """The signature that matches, or else the first to which the inputs convert safely."""
+        if not self.signatures:
+            return None
+        for fits in (_matches, _converts):
+            for signature in self.signatures:
+                if all(map(fits, inputs, map(dtype_of, signature.args))):
+                    return signature
+        given = ", ".join(str(getattr(x, "dtype", type(x).__name__)) for x in inputs)
+        declared = " and ".join(map(repr, self.signatures))
+        raise ArgumentError(
+            f"`{self.__name__}` was given ({given}), but is declared for {declared}"
+        )
+
+    def _map(
+        self,
+        body: Callable[..., Any],
+        key: Any,
+        values: Sequence[Any],
+        cores: Sequence[int],
+        shape: Shape,
+        queue: Stream,
+    ) -> None:
+        """Run `body(key)(index, values)` for each index of `shape`. The last value is an array."""
+        count = math.prod(shape)
+        if not count:
+            return
+        places = [at for at, value in enumerate(values) if is_array(value)]
+        views = loop_views([values[at] for at in places], [cores[at] for at in places], shape)
+        arguments = list(values)
+        for at, view in zip(places, views, strict=True):
+            arguments[at] = view
+        whole_key = body, key, views[-1].ndim - cores[-1]
+        if whole_key not in self._kernels:
+            self._kernels[whole_key] = self._kernel(body(*key), whole_key[-1])
+        self._kernels[whole_key][-(-count // BLOCK), BLOCK, queue](*arguments)
+        if not all(isinstance(view, DeviceArray) for view in views):
+            queue.synchronize()
+
+    def _kernel(self, visit: Callable[..., None], ndim: int) -> Kernel:
+        axes = tuple(range(ndim))
+
+        def kernel(*values: Any) -> None:
+            shape, count = values[-1].shape, 1
+            for axis in axes:
+                count *= shape[axis]
+            flat = grid(1)
+            if flat < count:
+                visit(unravelled(flat, shape, ndim), values)
+
+        kernel.__name__ = self.__name__
+        return jit(kernel, **self._options)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | DeviceArray)
+
+
+def as_operand(name: str, value: Any) -> Any:
+    if isinstance(value, (*_PYTHON_NUMBERS, np.generic)):
+        return value
+    return operands.as_array(name, value)
+
+
+def shape_of(operand: Any) -> Shape:
+    return getattr(operand, "shape", ())
+
+
+def dtype_of(type: Any) -> np.dtype[Any]:
+    element = type.element if isinstance(type, Array) else type
+    if not isinstance(element, Element):
+        raise ArgumentError(f"an array cannot hold {element}")
+    return element.dtype
+
+
+def given_outputs(name: str, extra: Sequence[Any], out: Any) -> list[Any]:
+    """They may follow the inputs, or come as `out`."""
+    if extra and out is not None:
+        raise ArgumentError(f"`{name}` was given outputs both by position and as `out`")
+    return list(extra if out is None else out if isinstance(out, tuple) else [out])
+
+
+def _matches(operand: Any, dtype: np.dtype[Any]) -> bool:
+    """A Python number counts as its default dtype here."""
+    own = operand.dtype if hasattr(operand, "dtype") else np.dtype(type(operand))
+    return bool(own.newbyteorder("=") == dtype)
+
+
+def _converts(operand: Any, dtype: np.dtype[Any]) -> bool:
+    if hasattr(operand, "dtype"):
+        return bool(np.can_cast(operand.dtype, dtype))
+    if isinstance(operand, int) and dtype.kind in "iu":
+        return bool(np.iinfo(dtype).min <= operand <= np.iinfo(dtype).max)
+    kinds = (
+        "biufVc" if isinstance(operand, bool) else "c" if isinstance(operand, complex) else "fVc"
+    )
+    return dtype.kind in kinds

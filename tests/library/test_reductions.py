@@ -1,0 +1,121 @@
+"""`reduce` and `scan` over arrays."""
+
+import operator
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ptxjit
+
+TILE = 8192  # Of 4-byte elements.
+SIZES = [1, 2, 33, TILE - 1, TILE, TILE + 1, 3 * TILE + 77]
+
+total = ptxjit.reduce(operator.add)
+running = ptxjit.scan(operator.add)
+
+
+def compose(f, g):
+    """Of two maps `x -> a * x + b` modulo 2**16, each packed in one number. Order matters."""
+    return ((f >> 16) * (g >> 16) & 0xFFFF) << 16 | (f & 0xFFFF) * (g >> 16) + g & 0xFFFF
+
+
+def maps(count):
+    return np.random.default_rng(count).integers(0, 2**32, count, np.uint32) | np.uint32(1 << 16)
+
+
+def composed(values):
+    result, step = values.astype(np.int64), 1
+    while step < len(result):
+        result[step:] = compose(result[:-step], result[step:])
+        step *= 2
+    return result
+
+
+def test_operands_keep_their_order():
+    reduce, scan = ptxjit.Reduce(compose), ptxjit.Scan(compose)
+    for count in [*SIZES, 67 * TILE + 5]:
+        values = maps(count)
+        expected = composed(values)
+        assert reduce(values) == expected[-1]
+        np.testing.assert_array_equal(scan(values), expected)
+    first = 0x00030005
+    expected = composed(np.array([first, *values[: 2 * TILE + 9]]))
+    assert reduce(values, size=2 * TILE + 9, init=first) == expected[-1]
+    np.testing.assert_array_equal(scan(values[: 2 * TILE + 9], init=first), expected[1:])
+    found = scan(values[: 2 * TILE + 9], init=first, inclusive=False)
+    np.testing.assert_array_equal(found, expected[:-1])
+
+
+def test_three_levels_of_tiles():
+    values = np.random.default_rng(0).integers(-9, 9, 2048 * 1090).astype(np.complex128)
+    np.testing.assert_array_equal(running(values), values.cumsum())
+
+
+def test_floats_repeat_whatever_the_layout():
+    values = np.random.default_rng(0).standard_normal(35 * TILE + 3).astype(np.float32)
+    shifted = ptxjit.to_device(np.concatenate([values[:1], values]))[1:]
+    sums = running(values)
+    np.testing.assert_allclose(sums, values.cumsum(dtype=np.float64), atol=1e-3)
+    assert total(values) == pytest.approx(values.sum(dtype=np.float64), abs=1e-3)
+    for _ in range(2):
+        assert total(shifted) == total(values)
+        np.testing.assert_array_equal(running(shifted).copy_to_host(), sums)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, ml_dtypes.bfloat16, np.float64])
+def test_types(dtype):
+    values = np.random.default_rng(0).integers(-99, 0, TILE + 50).astype(dtype)
+    greatest = ptxjit.reduce(max)(values)
+    assert greatest == values.max() and greatest.dtype == dtype
+    np.testing.assert_array_equal(ptxjit.scan(max)(values), np.maximum.accumulate(values))
+
+
+def test_working_type():
+    values = np.full(TILE, 200, np.uint8)
+    assert total(values, dtype=np.int64) == 200 * TILE
+    assert running(values, out=np.zeros(TILE, np.int64))[-1] == 200 * TILE
+
+
+def test_result_on_the_device():
+    stream = ptxjit.stream()
+    res = ptxjit.to_device(np.array([0, 7], np.float32))
+    matrix = ptxjit.to_device(np.arange(12, dtype=np.float32).reshape(3, 4))
+    assert total(matrix.T, res=res, stream=stream) is None
+    stream.synchronize()
+    assert res.copy_to_host().tolist() == [66, 7]
+
+
+def test_scan_in_place_and_overlapping():
+    values = np.arange(2 * TILE + 4, dtype=np.float32) % 3
+    array = ptxjit.to_device(values)
+    assert running(array, out=array) is array
+    np.testing.assert_array_equal(array.copy_to_host(), values.cumsum())
+    array = ptxjit.to_device(values)
+    running(array[:-4], out=array[4:])
+    np.testing.assert_array_equal(array.copy_to_host()[4:], values[:-4].cumsum())
+
+
+def test_empty():
+    empty = np.zeros(0, np.float32)
+    assert (total(empty), total(empty, init=5), running(empty).shape) == (0, 5, (0,))
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda a: ptxjit.reduce(a), "a function of two values"),
+        (lambda a: total(a, size=5), "has 4 elements"),
+        (lambda a: total(a, init=0.5), "not a value of int64"),
+        (lambda a: total(a, res=a), "must be a device array"),
+        (lambda a: total(a.view("i4,i4")), "records"),
+        (lambda a: running(a.reshape(2, 2)), "one axis"),
+        (lambda a: running(a, inclusive=False), "needs `init`"),
+        (lambda a: running(a, out=a[1:]), "has shape"),
+        (lambda a: running(a / 2, out=a), "cannot take a result of float64"),
+        (lambda a: running(a, out=[0] * 4), "must be an array"),
+    ],
+)
+def test_bad_arguments(call, words):
+    with pytest.raises(ptxjit.PtxjitError, match=words):
+        call(np.arange(4))
