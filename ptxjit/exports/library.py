@@ -1,21 +1,6 @@
-"""Public names: library."""
+"""Public names: library. Those that are imported on first use are in `ptxjit.lazy`."""
 
-from ptxjit import extending as extending, random as random
-from ptxjit.intrinsics import pipeline as pipeline, wmma as wmma
 from ptxjit.intrinsics.assembly import architecture as architecture
-from ptxjit.intrinsics.cache_hints import (
-    ldca as ldca,
-    ldcg as ldcg,
-    ldcs as ldcs,
-    ldcv as ldcv,
-    ldg as ldg,
-    ldlu as ldlu,
-    stcg as stcg,
-    stcs as stcs,
-    stwb as stwb,
-    stwt as stwt,
-)
-from ptxjit.intrinsics.inline import inline_ptx as inline_ptx
 from ptxjit.intrinsics.vectors import (
     bfloat16x2 as bfloat16x2,
     bfloat16x4 as bfloat16x4,
@@ -72,9 +57,3 @@ from ptxjit.intrinsics.vectors import (
     uint64x3 as uint64x3,
     uint64x4 as uint64x4,
 )
-from ptxjit.library import block as block, warp as warp
-from ptxjit.library.constants import Const as Const
-from ptxjit.library.gufuncs import guvectorize as guvectorize
-from ptxjit.library.reductions import Reduce as Reduce, Scan as Scan, reduce as reduce, scan as scan
-from ptxjit.library.tuning import autotune as autotune
-from ptxjit.library.ufuncs import vectorize as vectorize

@@ -38,8 +38,10 @@ class Snapshot:
         return self.read_attribute(cell, "cell_contents")
 
     def read_attribute(self, holder: object, name: str) -> Any:
-        if isinstance(holder, ModuleType) and name in vars(holder):
-            return self._read_item(vars(holder), name)
+        if isinstance(holder, ModuleType):
+            _attribute(holder, name)  # A module may bind a name only when it is first read.
+            if name in vars(holder):
+                return self._read_item(vars(holder), name)
         key = id(holder), name
         if key not in self.attributes:
             self.attributes[key] = holder, name, _attribute(holder, name)

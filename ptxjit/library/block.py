@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ptxjit.intrinsics.words import converted, widened
 from ptxjit.library import collectives
+from ptxjit.library.words import converted, widened
 
 __all__ = ["reduce", "scan"]
 

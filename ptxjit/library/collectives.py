@@ -13,7 +13,7 @@ from ptxjit.intrinsics import shared
 from ptxjit.intrinsics.barriers import syncthreads
 from ptxjit.intrinsics.grid import blockDim, threadIdx
 from ptxjit.intrinsics.warps import shfl_down_sync, shfl_sync, shfl_up_sync
-from ptxjit.intrinsics.words import converted, from_words, to_words
+from ptxjit.library.words import converted, from_words, to_words
 from ptxjit.types import uint32
 
 WARP = 32

@@ -1,10 +1,82 @@
-"""How a `Const` is passed: in its type, with nothing at run time."""
+"""`Const`: an argument whose value is part of its type."""
 
-from ptxjit.intrinsics.const_argument import Const
+from __future__ import annotations
+
+import enum
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ptxjit.errors import ArgumentError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import constant_of
+from ptxjit.frontend.values import Value
 from ptxjit.runtime.argument_kinds import Passed, Plain, passed_as
-from ptxjit.types import Static
+from ptxjit.types import Static, Type
 
-__all__ = ["Const"]
+_lock = threading.RLock()
+_interned: weakref.WeakValueDictionary[Hashable, Const] = weakref.WeakValueDictionary()
+
+
+class Const:
+    """Wraps an argument to make it a constant: the kernel is compiled anew for each value.
+
+    It can then be the shape of a shared array, the length of an unrolled loop, or a condition
+    whose other arm is never compiled. The value is a number, a string, None, an enum member, a
+    type, a function, or a tuple of those.
+    """
+
+    __slots__ = ("__weakref__", "_value")
+    _value: Any
+
+    def __new__(cls, value: Any) -> Const:
+        # Equal values give one object, so that a launch compares them by identity.
+        if isinstance(value, Const):
+            return value
+        key = _key(value)
+        with _lock:
+            found = _interned.get(key)
+            if found is None:
+                found = _interned[key] = super().__new__(cls)
+                found._value = value
+        return found
+
+    @property
+    def value(self) -> Any:
+        """What was wrapped."""
+        return self._value
+
+    def __repr__(self) -> str:
+        return f"Const({self._value!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Const, (self._value,)
+
+
+def _key(value: Any) -> Any:
+    """Tells apart all that compiles differently: 1, 1.0 and True; 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *map(_key, value)
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
+    if isinstance(value, float | complex):
+        return type(value), repr(value)
+    if value is None or isinstance(value, int | str | range | enum.Enum | np.dtype | Type):
+        return type(value), value
+    if callable(value) or isinstance(value, Const):
+        return id(value)
+    raise ArgumentError(
+        "`Const` takes a number, a string, None, an enum member, a type, a function "
+        f"or a tuple of those, but this is a {type(value).__name__}"
+    )
+
+
+@constant_of(Const)
+def _(emit: Emitter, wrapped: Const) -> Value:
+    return emit.constant(wrapped.value)
 
 
 @passed_as.register(Const)

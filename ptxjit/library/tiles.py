@@ -14,7 +14,6 @@ from ptxjit.intrinsics.barriers import syncthreads
 from ptxjit.intrinsics.grid import blockIdx, threadIdx
 from ptxjit.intrinsics.iterators import unroll
 from ptxjit.intrinsics.vectors import load_vector, store_vector
-from ptxjit.intrinsics.words import converted, from_words, to_words
 from ptxjit.library.collectives import (
     WARP,
     combined,
@@ -24,6 +23,7 @@ from ptxjit.library.collectives import (
     reduce_warp,
     scan_block,
 )
+from ptxjit.library.words import converted, from_words, to_words
 from ptxjit.types import uint32, uint64
 
 THREADS = 256

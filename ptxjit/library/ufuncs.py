@@ -10,7 +10,6 @@ import numpy as np
 
 from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.intrinsics.iterators import unroll
-from ptxjit.intrinsics.words import converted
 from ptxjit.library import operands
 from ptxjit.library.broadcasting import Shape, common_shape
 from ptxjit.library.operands import AnyArray
@@ -23,6 +22,7 @@ from ptxjit.library.universal import (
     is_array,
     shape_of,
 )
+from ptxjit.library.words import converted
 from ptxjit.runtime.arrays import DeviceArray, device_array, to_device
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel

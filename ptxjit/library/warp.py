@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ptxjit.intrinsics.warps import shfl_up_sync
-from ptxjit.intrinsics.words import converted, widened
 from ptxjit.library import collectives
 from ptxjit.library.collectives import WARP
+from ptxjit.library.words import converted, widened
 
 __all__ = ["reduce", "scan"]
 

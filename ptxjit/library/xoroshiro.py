@@ -82,9 +82,9 @@ def xoroshiro128p_uniform_float32(states: Any, index: int) -> Any:
 
 
 def xoroshiro128p_normal_float64(states: Any, index: int) -> Any:
-    """A float64 of mean 0 and variance 1. It takes two steps of stream `index`."""
-    radial = xoroshiro128p_uniform_float64(states, index)
-    angle = math.tau * xoroshiro128p_uniform_float64(states, index)
+    """A float64 of mean 0 and variance 1. As in Numba, it is made from two float32 draws."""
+    radial = float64(xoroshiro128p_uniform_float32(states, index))
+    angle = math.tau * float64(xoroshiro128p_uniform_float32(states, index))
     return float64(math.sqrt(-2 * math.log(radial)) * math.cos(angle))
 
 

@@ -16,7 +16,16 @@ def multiply(a, b):
 
 
 def test_several_results():
-    assert call(multiply, 2**31 + 1, 6) == multiply(2**31 + 1, 6) == (6, 3)
+    assert call(lambda x, y: multiply(x, y), 2**31 + 1, 6) == (6, 3)
+    assert multiply(2**31 + 1, 6) == (6, 3)
+
+
+def test_a_gpu_gets_the_text_and_not_the_python_body():
+    @ptxjit.jit
+    def kernel(a):
+        a[0], a[1] = multiply(a[0], a[1])
+
+    assert "mul.hi.u32" in kernel.inspect_ptx(np.zeros(2, np.uint32))
 
 
 def test_narrow_operands_and_predicates():

@@ -17,7 +17,7 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.overloads import Accepts, Attribute, overload
 from ptxjit.frontend.values import Value, scalar, tuple_of
-from ptxjit.intrinsics import fragments, local
+from ptxjit.intrinsics import local
 from ptxjit.intrinsics.assembly import Instructions, architecture, assemble, by_architecture
 from ptxjit.intrinsics.declare import (
     AnyArray,
@@ -28,9 +28,10 @@ from ptxjit.intrinsics.declare import (
     intrinsic,
     typed,
 )
-from ptxjit.intrinsics.fragments import QUARTERS, Fragment, Role, Tile
 from ptxjit.intrinsics.warps import laneid, shfl_sync
-from ptxjit.intrinsics.words import from_words
+from ptxjit.library import fragments
+from ptxjit.library.fragments import QUARTERS, Fragment, Role, Tile
+from ptxjit.library.words import from_words
 from ptxjit.types import Number, bfloat16, float16, float32, uint32
 
 __all__ = [

@@ -11,14 +11,14 @@ from typing import Annotated, Any
 
 from ptxjit import types
 from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError, TypingError
-from ptxjit.frontend.calls import python_function
 from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.functions import python_function
 from ptxjit.frontend.ir.nodes import Node
-from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.overloads import constant_of, overload
 from ptxjit.frontend.values import DYNAMIC, NONE, Value, static
 from ptxjit.intrinsics.assembly import Instructions, assemble, by_architecture
 from ptxjit.intrinsics.declare import static_instance
-from ptxjit.intrinsics.words import as_bits, from_bits
+from ptxjit.library.words import as_bits, from_bits
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Array, Machine, Number, Tuple, Type
 
@@ -153,6 +153,11 @@ def _(emit: Emitter, *args: Value, **kwargs: Value) -> Value:
         return static(inline_ptx(*(value.constant for value in args), **keywords))
     except (TypeError, InvalidValueError) as error:
         raise TypingError(str(error)) from None
+
+
+@constant_of(InlinePtx)
+def _(emit: Emitter, ptx: InlinePtx) -> Value:
+    return static(ptx)  # Not as a dataclass, whose `__call__` would be compiled.
 
 
 @overload(operator.call)

@@ -1,0 +1,58 @@
+"""Public names that are imported on first use, so that importing ptxjit stays fast."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ptxjit import extending, random
+    from ptxjit.library import block, pipeline, warp, wmma
+    from ptxjit.library.cache_hints import ldca, ldcg, ldcs, ldcv, ldg, ldlu, stcg, stcs, stwb, stwt
+    from ptxjit.library.constants import Const
+    from ptxjit.library.gufuncs import guvectorize
+    from ptxjit.library.inline import inline_ptx
+    from ptxjit.library.reductions import Reduce, Scan, reduce, scan
+    from ptxjit.library.tuning import autotune
+    from ptxjit.library.ufuncs import vectorize
+
+    __all__ = [
+        "Const", "Reduce", "Scan", "autotune", "block", "extending", "guvectorize", "inline_ptx",
+        "ldca", "ldcg", "ldcs", "ldcv", "ldg", "ldlu", "pipeline", "random", "reduce", "scan",
+        "stcg", "stcs", "stwb", "stwt", "vectorize", "warp", "wmma",
+    ]  # fmt: skip
+
+_MODULES = {
+    "ptxjit": "extending random",
+    "ptxjit.library": "block pipeline warp wmma",
+}
+_MEMBERS = {
+    "ptxjit.library.cache_hints": "ldca ldcg ldcs ldcv ldg ldlu stcg stcs stwb stwt",
+    "ptxjit.library.constants": "Const",
+    "ptxjit.library.gufuncs": "guvectorize",
+    "ptxjit.library.inline": "inline_ptx",
+    "ptxjit.library.reductions": "Reduce Scan reduce scan",
+    "ptxjit.library.tuning": "autotune",
+    "ptxjit.library.ufuncs": "vectorize",
+}
+_HOMES = {name: home for home, names in (_MODULES | _MEMBERS).items() for name in names.split()}
+
+
+def load(name: str) -> Any:
+    """The package's `__getattr__`."""
+    if name == "__all__":
+        return [each for each in names() if not each.startswith("_")]
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ptxjit' has no attribute {name!r}")
+    if (home := _HOMES[name]) in _MODULES:
+        value = importlib.import_module(f"{home}.{name}")
+    else:
+        value = getattr(importlib.import_module(home), name)
+    setattr(sys.modules["ptxjit"], name, value)
+    return value
+
+
+def names() -> list[str]:
+    """The package's `__dir__`."""
+    return sorted({*vars(sys.modules["ptxjit"]), *_HOMES})
