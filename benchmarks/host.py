@@ -42,6 +42,8 @@ extern "C" int launch(const float* a, const float* b, float* c, int times) {
 }
 """
 
+MISSING_FROM_NVRTC = "#define INFINITY __int_as_float(0x7f800000)"
+
 OPEN_A_CONTEXT = """
 import numpy
 from cuda.bindings import driver
@@ -165,8 +167,9 @@ def first_launches(with_twins):
         return loads[-1] - start, time.perf_counter() - start
 
     def twin(source, name):
-        # The comment defeats CuPy's cache for this source, and leaves it for CuPy's own kernels.
-        kernel = cupy.RawKernel(f"{source}\n// {uuid.uuid4()}", name)
+        # The unused name defeats CuPy's cache for this source, and leaves it for CuPy's own.
+        unique = f"typedef int unused_{uuid.uuid4().hex};"
+        kernel = cupy.RawKernel(f"{MISSING_FROM_NVRTC}\n{source}\n{unique}", name)
         start = time.perf_counter()
         kernel.compile()
         return time.perf_counter() - start

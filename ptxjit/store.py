@@ -74,7 +74,7 @@ def write(key: str, data: bytes) -> None:
     blocks, limit = _blocks(_CHECKSUM_BYTES + len(data)), _max_bytes() // _BLOCK
     with suppress(OSError):
         path = _path(key)
-        if blocks > limit or _source_has_changed():
+        if blocks > limit or _source_has_changed(len(sys.modules)):
             return
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
@@ -184,8 +184,12 @@ def _source_files() -> list[str]:
     )
 
 
-def _source_has_changed() -> bool:
-    """After an upgrade or an edit, what this process runs is not what the files say."""
+@functools.lru_cache(maxsize=1)
+def _source_has_changed(modules_imported: int) -> bool:
+    """After an upgrade or an edit, what this process runs is not what the files say.
+
+    What it runs changes only by an import, so the answer stands until the next.
+    """
     return any(
         _IMPORTED_AT <= os.stat(path).st_ctime_ns <= time.time_ns() for path in _source_files()
     )
@@ -195,7 +199,7 @@ def _source_has_changed() -> bool:
 def _versions() -> bytes:
     import llvmlite
 
-    if not _source_files() or _source_has_changed():
+    if not _source_files() or _source_has_changed(len(sys.modules)):
         raise OSError("the version of ptxjit that is running cannot be told")
     # One release of llvmlite is built against different LLVMs, and loading it to ask takes long.
     with os.scandir(Path(llvmlite.__file__).with_name("binding")) as listing:
