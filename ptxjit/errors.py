@@ -59,6 +59,10 @@ class InvalidValueError(PtxjitError, ValueError):
     """A call on the host has an argument of the right kind and an unusable value."""
 
 
+class CaptureError(InvalidValueError, RuntimeError):
+    """Something was asked for that cannot be a part of a graph."""
+
+
 class LaunchError(InvalidValueError):
     """A grid, block or shared-memory size cannot be launched."""
 

@@ -1,5 +1,6 @@
 """Public names: streams."""
 
+from ptxjit.errors import CaptureError as CaptureError
 from ptxjit.runtime.backend import (
     backend_name as backend_name,
     get_current_device as get_current_device,
@@ -27,7 +28,6 @@ from ptxjit.runtime.outside.modules import (
     load_module as load_module,
 )
 from ptxjit.runtime.streams import (
-    CaptureError as CaptureError,
     Stream as Stream,
     default_stream as default_stream,
     external_stream as external_stream,

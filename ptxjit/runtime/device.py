@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from ptxjit.errors import LaunchError
+from ptxjit.errors import CaptureError, LaunchError
 from ptxjit.runtime.launch_shape import LaunchShape
 
 if TYPE_CHECKING:
@@ -58,6 +58,20 @@ class ThreadState(threading.local):
 
 
 local = ThreadState()
+
+
+def wait_in_capture() -> CaptureError:
+    return CaptureError(
+        "the device cannot be waited for while a graph is being captured on it; "
+        "wait before or after the capture, or in another thread, for one stream"
+    )
+
+
+def default_stream_in_capture() -> CaptureError:
+    return CaptureError(
+        "the default stream cannot be used while a stream that is ordered with it is being "
+        "captured; give this thread a stream of its own, or call `capture()` with no stream"
+    )
 
 
 class Program(ABC):
@@ -253,7 +267,10 @@ class Device(ABC):
 
     @abstractmethod
     def wait(self, stream: int | None) -> None:
-        """Block until a stream's work is done, or with None, all the device's work."""
+        """Block until a stream's work is done, or with None, all the device's work.
+
+        That would spoil a capture, so during one it raises `CaptureError`.
+        """
 
     @abstractmethod
     def fence(self) -> Fence | None:

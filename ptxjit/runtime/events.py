@@ -5,11 +5,11 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.errors import ArgumentError, CaptureError, InvalidValueError
 from ptxjit.runtime import host_tasks
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.device import Device
-from ptxjit.runtime.streams import CaptureError, Stream, find_stream
+from ptxjit.runtime.streams import Stream, find_stream
 
 if TYPE_CHECKING:
     from ptxjit.runtime.graphs import Graph

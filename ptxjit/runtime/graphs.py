@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ptxjit.errors import InvalidValueError, PtxjitError
+from ptxjit.errors import CaptureError, InvalidValueError, PtxjitError
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.failures import Failures
 from ptxjit.runtime.memory import Borrowed
-from ptxjit.runtime.streams import CaptureError, Stream, as_stream, find_stream, new_stream
+from ptxjit.runtime.streams import Stream, as_stream, find_stream, new_stream
 
 
 class Graph:
@@ -87,7 +87,7 @@ def capture(stream: Any = None) -> Iterator[Graph]:
     device = origin.device
     if not origin.handle:
         origin = new_stream(device, blocking=False)
-    if not device.may_be_capturing():
+    with suppress(CaptureError):
         device.wait(None)  # The graph cannot depend on work from before it.
     graph = Graph(origin)
     device.begin_capture(origin.handle)

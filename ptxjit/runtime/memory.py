@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from ptxjit.errors import OutOfMemoryError
+from ptxjit.errors import CaptureError, OutOfMemoryError
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.device import Device, Fence
 
@@ -182,7 +182,7 @@ class Pool:
         self._shrink_to(self.spare_limit)
 
     def release_unused(self) -> None:
-        if not self.device.may_be_capturing():
+        with suppress(CaptureError):
             with self.settling():
                 self.device.wait(None)
             self._shrink_to(0)
@@ -210,7 +210,8 @@ class Pool:
                 size = next(iter(self._idle))
                 self.device.free(self._reuse(size))
                 self.held_bytes -= size
-        self.device.wait(None)  # Only now does the device release them.
+        with suppress(CaptureError):
+            self.device.wait(None)  # Only now does the device release them.
 
     def _allocate_after_releasing(self, size: int, wanted: int) -> int:
         gc.collect()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.errors import ArgumentError, CaptureError, InvalidValueError
 from ptxjit.runtime import failures, host_tasks, memory
 from ptxjit.runtime.backend import get_current_device, gpus
 from ptxjit.runtime.device import Device, local
@@ -26,10 +26,6 @@ _known: weakref.WeakValueDictionary[tuple[Device, int], Stream] = weakref.WeakVa
 # So that a stream of another library is not wrapped anew for each launch.
 _recently_wrapped: deque[Stream] = deque(maxlen=64)
 _lock = threading.RLock()
-
-
-class CaptureError(InvalidValueError, RuntimeError):
-    """Something was asked for that cannot be a part of a graph."""
 
 
 class Stream:
@@ -317,11 +313,6 @@ def synchronize() -> None:
 
 
 def synchronize_device(device: Device) -> None:
-    if device.may_be_capturing():
-        raise CaptureError(
-            "the device cannot be waited for while a graph is being captured on it; "
-            "wait before or after the capture, or in another thread, for one stream"
-        )
     tasks = host_tasks.pending_on(device)
     with memory.pool_of(device).settling():
         device.wait(None)

@@ -91,7 +91,7 @@ def test_reduce(n):
 
 @like_python
 def test_any_stops_at_the_first_hit(n):
-    return any((last := i) * i > n for i in range(9)), last  # noqa: F821
+    return any((last := i) * i > n for i in range(9)), last
 
 
 @like_python

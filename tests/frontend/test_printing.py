@@ -143,7 +143,7 @@ def with_a_chosen_message(n):
     ],
 )
 def test_exceptions_match_cpython(function):
-    with pytest.raises(Exception) as expected:  # noqa: B017
+    with pytest.raises(Exception) as expected:
         function(7)
     ptxjit.jit(function)[1, 1](7)
     with pytest.raises(expected.type) as caught:

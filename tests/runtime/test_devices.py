@@ -203,7 +203,7 @@ def test_the_drivers_errors_have_remedies():
 def test_a_sticky_fault_is_one_clear_error_everywhere():
     done = run(
         """
-        @ptxjit.jit
+        @ptxjit.jit(opt=False)  # Or the index, which must be in bounds, is cut to 32 bits.
         def stray(out, at):
             out[at] = 1
 
@@ -250,5 +250,55 @@ def test_launches_under_another_librarys_context():
         add[1, 2](a, 1)
         assert a.copy_to_host().tolist() == [4, 4]
         assert int(driver.cuCtxGetCurrent()[1]) == int(theirs)
+        """
+    )
+
+
+def test_with_no_libdevice_only_math_fails(tmp_path):
+    run(
+        """
+        import math
+        from ptxjit.lowering import libdevice
+        libdevice._candidates = lambda: []
+        assert ".entry" in add.inspect_ptx(np.zeros(1), 1)
+
+        @ptxjit.jit
+        def sine(x):
+            x[0] = math.sin(x[0])
+
+        with pytest.raises(ptxjit.SetupError, match="pip install nvidia-nvvm"):
+            sine.inspect_ptx(np.zeros(1))
+        """,
+        PTXJIT_CACHE_DIR=str(tmp_path),
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_rounds_from_eight_threads_leave_memory_flat():
+    run(
+        """
+        import concurrent.futures, gc, mmap, pathlib
+        from ptxjit.runtime.memory import pool_of
+
+        def rounds(count):
+            stream = ptxjit.stream()
+            for index in range(count):
+                add[1, 32, stream](ptxjit.device_array(32 + index % 500), 1)
+                if index % 100 == 0:
+                    add[1, 32, ptxjit.stream()].spawn(np.zeros(32), 1).result()
+                    with pytest.raises(ptxjit.LaunchError):
+                        add[1, 32, stream, 1 << 20](np.zeros(32), 1)
+
+        def memory_after(total):
+            list(threads.map(rounds, [total // 8] * 8))
+            gc.collect()
+            ptxjit.release_unused_memory()
+            resident = int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+            return resident, len(gc.get_objects()), pool_of(ptxjit.gpus[0]).held_bytes
+
+        total = 100_000 if ptxjit.backend_name() == "cuda" else 4000
+        with concurrent.futures.ThreadPoolExecutor(8) as threads:
+            before, after = np.array([memory_after(total // 4), memory_after(total)])
+        assert (after - before <= [32 << 20, 3000, 0]).all(), (before, after)
         """
     )

@@ -1,3 +1,5 @@
+import concurrent.futures
+import contextlib
 import gc
 import threading
 import weakref
@@ -142,6 +144,48 @@ def test_other_threads_run_during_a_capture():
         assert theirs[0] == 2
     graph.launch()
     assert (a.copy_to_host()[0], theirs[0]) == (1, 2)
+
+
+def test_captures_survive_another_threads_waits_and_allocations():
+    a, stop = zeros(), threading.Event()
+
+    def disturb():
+        while not stop.is_set():
+            ptxjit.device_array(1 << 20, np.uint8)  # The pool sets a fence for each.
+            with contextlib.suppress(ptxjit.CaptureError):
+                ptxjit.synchronize()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        disturbing = pool.submit(disturb)
+        try:
+            for _ in range(100):
+                with ptxjit.capture() as graph:
+                    add[1, 4](a, 1)
+                graph.launch()
+        finally:
+            stop.set()
+        disturbing.result()
+    assert a.copy_to_host()[0] == 100
+
+
+def test_capturing_a_named_stream_takes_the_default_stream_from_other_threads():
+    table = np.arange(20_000)  # So large that it is uploaded, and with no use of that stream.
+
+    @ptxjit.jit
+    def look_up(out):
+        out[0] = table[out[0] + 19_999]
+
+    a, b, stream = zeros(), zeros(), ptxjit.stream()
+    with ptxjit.capture(stream) as graph:
+        look_up[1, 1](a)
+    graph.launch()
+    assert a.copy_to_host()[0] == 19_999
+    # On a GPU, the attempt also spoils the capture.
+    with contextlib.suppress(ptxjit.DriverError), ptxjit.capture(stream):
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            error = pool.submit(add[1, 4], b, 1).exception()
+    assert isinstance(error, ptxjit.CaptureError) and "a stream of its own" in str(error)
+    assert b.copy_to_host()[0] == 0
 
 
 @pytest.mark.gpu

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from ptxjit.errors import InvalidValueError
 from ptxjit.runtime import forking
 from ptxjit.runtime.cpu import launches
-from ptxjit.runtime.device import Device, Fence
+from ptxjit.runtime.device import Device, Fence, default_stream_in_capture, wait_in_capture
 from ptxjit.runtime.workers import Task, Worker
 
 Work = Callable[[], object]
@@ -152,6 +152,8 @@ class QueuedDevice(Device):
             queues = list(self._queues.values())
         elif stream == 0:
             queues = [queue for queue in list(self._queues.values()) if queue.blocking]
+            if any(queue.recording is not None for queue in queues):
+                raise default_stream_in_capture()
         else:
             queue = self._queue(stream)
             queues = [queue, self._queues[0]] if queue.blocking else [queue]
@@ -182,6 +184,8 @@ class QueuedDevice(Device):
 
     def wait(self, stream: int | None) -> None:
         forking.check()
+        if stream is None and self.may_be_capturing():
+            raise wait_in_capture()
         queues = list(self._queues.values()) if stream is None else [self._queue(stream)]
         _wait(self.unfinished(stream), queues)
         for queue in queues:

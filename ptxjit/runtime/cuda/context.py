@@ -7,14 +7,17 @@ please. So each call checks it, and leaves another library's choice as it was.
 from __future__ import annotations
 
 import sys
+import threading
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from ptxjit.errors import PtxjitError
+from ptxjit.errors import CaptureError, PtxjitError
 from ptxjit.runtime import forking
 from ptxjit.runtime.cuda import driver
 from ptxjit.runtime.cuda.driver import api
+from ptxjit.runtime.device import wait_in_capture
 
 _RELAXED = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 # Giving most resources back stalls the whole device, so they gather until it is waited for anyway,
@@ -31,6 +34,8 @@ class PrimaryContext:
         )
         self.handle = int(self._context)
         self.captures: set[int] = set()  # The streams on which we have begun one.
+        self._device_wide_calls = 0
+        self._quiet = threading.Condition()
         self._retired: deque[tuple[Any, Any, int]] = deque()
 
     def call(self, function: Any, *args: Any) -> Any:
@@ -68,29 +73,57 @@ class PrimaryContext:
         with suppress(PtxjitError):
             self.call_relaxed(function, *args)
 
+    @contextmanager
+    def outside_captures(self) -> Iterator[None]:
+        """For calls that involve every stream. They spoil any capture, whatever its mode."""
+        forking.check()
+        with self._quiet:
+            self._device_wide_calls += 1
+        try:
+            if self.may_be_capturing():
+                raise wait_in_capture()
+            yield
+        finally:
+            with self._quiet:
+                self._device_wide_calls -= 1
+                self._quiet.notify_all()
+
+    def begin_capture(self, stream: int) -> None:
+        self.captures.add(stream)
+        try:
+            with self._quiet:  # Of other threads, that began before the line above.
+                self._quiet.wait_for(lambda: not self._device_wide_calls)
+            # In a stricter mode, an allocation by any library, or by a finalizer, would spoil it.
+            self.call(api.cuStreamBeginCapture, stream, _RELAXED)
+        except BaseException:
+            self.captures.discard(stream)
+            raise
+
     def retire(self, release: Any, resource: Any, nbytes: int = 0) -> None:
         """Call `release(resource)` later, when all that is queued now is done."""
         self._retired.append((release, resource, nbytes))
 
     def synchronize(self) -> None:
-        due = []
-        with suppress(IndexError):
-            for _ in range(len(self._retired)):
-                due.append(self._retired.popleft())
-        try:
-            self.call(api.cuCtxSynchronize)
-        except BaseException:
-            self._retired.extend(due)
-            raise
-        for release, resource, _ in due:
-            self.call_quietly(release, resource)
+        with self.outside_captures():
+            due = []
+            with suppress(IndexError):
+                for _ in range(len(self._retired)):
+                    due.append(self._retired.popleft())
+            try:
+                self.call(api.cuCtxSynchronize)
+            except BaseException:
+                self._retired.extend(due)
+                raise
+            for release, resource, _ in due:
+                self.call_quietly(release, resource)
 
     def bound_retired(self) -> None:
         """Call this before making something that will be retired."""
         retired = self._retired.copy()
         too_much = sum(nbytes for _, _, nbytes in retired) > _MOST_RETIRED_BYTES
-        if (too_much or len(retired) > _MOST_RETIRED) and not self.may_be_capturing():
-            self.synchronize()
+        if too_much or len(retired) > _MOST_RETIRED:
+            with suppress(CaptureError):
+                self.synchronize()
 
     def may_be_capturing(self) -> bool:
         """Waiting for the device spoils every capture, and CUDA has no way to ask for one."""

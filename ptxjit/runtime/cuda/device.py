@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ptxjit.errors import (
+    CaptureError,
     DriverError,
     InvalidValueError,
     OutOfMemoryError,
@@ -202,13 +203,15 @@ class CudaDevice(Device):
             self.primary.call_relaxed(api.cuStreamSynchronize, stream)
 
     def fence(self) -> Fence | None:
-        if self.may_be_capturing():
-            return None
         fence = _Fence(self)
-        if min(driver.version(), api.CUDA_VERSION) >= _CONTEXT_EVENTS:
-            self.primary.call(api.cuCtxRecordEvent, self.context, fence.event)
-        else:
-            self.wait(None)
+        try:
+            if min(driver.version(), api.CUDA_VERSION) >= _CONTEXT_EVENTS:
+                with self.primary.outside_captures():
+                    self.primary.call(api.cuCtxRecordEvent, self.context, fence.event)
+            else:
+                self.wait(None)
+        except CaptureError:
+            return None
         return fence
 
     def stream_done(self, stream: int) -> bool:
@@ -257,10 +260,7 @@ class CudaDevice(Device):
         return self.primary.may_be_capturing()
 
     def begin_capture(self, stream: int) -> None:
-        # In a stricter mode, an allocation by any library, or by a finalizer, would spoil it.
-        mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        self.primary.call(api.cuStreamBeginCapture, stream, mode)
-        self.primary.captures.add(stream)
+        self.primary.begin_capture(stream)
 
     def end_capture(self, stream: int) -> int:
         try:

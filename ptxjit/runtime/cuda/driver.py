@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from ptxjit.errors import DriverError, OutOfMemoryError, SetupError
+from ptxjit.runtime.device import default_stream_in_capture
 from ptxjit.runtime.forking import ForkedError
 
 try:
@@ -26,7 +27,7 @@ _UPDATE = "Update the NVIDIA driver."
 _MISMATCH = "The driver's library and its kernel module differ; reboot, or reinstall the driver."
 _REMEDIES = {
     **dict.fromkeys([700, 702, 710, 714, 715, 716, 717, 718, 719], _STICKY),
-    **dict.fromkeys([900, 901, 906, 907], _CAPTURE),
+    **dict.fromkeys([900, 901, 907], _CAPTURE),
     34: "The libcuda that was loaded is the toolkit's stub; take it off LD_LIBRARY_PATH.",
     36: _UPDATE,
     46: "Another process holds the GPU in exclusive mode.",
@@ -59,6 +60,8 @@ def error_for(status: Any, action: str) -> Exception:
     message = f"{action} failed with {known.name}"
     if known == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         return OutOfMemoryError(message)
+    if known == api.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        return default_stream_in_capture()
     return DriverError(f"{message}. {_REMEDIES[code]}" if code in _REMEDIES else message, code)
 
 
