@@ -26,6 +26,13 @@ class Span(NamedTuple):
     def called_from(self, caller: Span | None) -> Span:
         return self if caller is None else Span(*self[:6], caller)
 
+    def outermost(self) -> Span:
+        """The place in the kernel itself."""
+        span = self
+        while span.caller is not None:
+            span = span.caller
+        return span
+
     def source_line(self) -> str:
         """The first line of the span, or "" where the source is gone, as after `exec`."""
         return linecache.getline(self.file, self.line).rstrip()

@@ -83,11 +83,15 @@ class Facts:
                 phrases.append(f"{names[position]} is {low}")
             elif Bound(position, low, high) != Bound(position):
                 phrases.append(f"{names[position]} is from {low} to {high}")
-            if multiple > 1 and low != high:
+            if multiple > 1 and (low, high) == Bound(position)[1:3]:  # Only a pointer has no range.
+                phrases.append(f"{names[position]} is aligned to {multiple} bytes")
+            elif multiple > 1 and low != high:
                 phrases.append(f"{names[position]} is a multiple of {multiple}")
         phrases += [f"{names[at]} spans at most {limit} bytes" for at, limit in self.span_limits]
         phrases += ["no written array overlaps another"] * self.disjoint
         phrases += [f"the block is {self.block}"] * bool(self.block)
+        if self.max_grid and self.blocks and self.blocks[0] == math.prod(self.max_grid):
+            return [*phrases, f"the grid is {self.max_grid}"]
         phrases += [f"the grid is at most {self.max_grid}"] * bool(self.max_grid)
         if self.blocks:
             phrases.append(f"the grid has from {self.blocks[0]} to {self.blocks[1]} blocks")

@@ -62,6 +62,7 @@ def too_much_local_memory(nbytes: int) -> CompileError:
 def _(code: Code, node: Node) -> Operand:
     nbytes = node.attr.nbytes
     memory = code.alloca(f"[{nbytes} x i8]", node.attr.alignment)
+    code.module.local_arrays[memory.ref] = node
     if code.target.name == "cpu" and nbytes <= _MAX_MARKED_BYTES:
         # A branch on what nothing wrote would let LLVM drop code, and so crash the interpreter.
         # These bits read as NaN or -1, which shows the mistake.

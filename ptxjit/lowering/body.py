@@ -8,8 +8,10 @@ from ptxjit.frontend.graph import predecessors
 from ptxjit.frontend.ir.nodes import BRANCH, CONST, JUMP, RETURN, Block, Function, Node
 from ptxjit.lowering.code import Code, Module, Operand
 from ptxjit.lowering.target import lowering_of
+from ptxjit.source import Span
 from ptxjit.types import Tuple
 
+_NOWHERE = Span("", "", 0, 0)
 ROLLED_LOOP = 'distinct !{!self, !{!"llvm.loop.unroll.disable"}}'
 
 
@@ -59,8 +61,10 @@ def lower_body(
             for param in block.params:
                 operands[param] = code.value(module.type(param.type), "phi")
         for node in block.nodes:
+            code.locate(node.span)
             operands[node] = lowering_of(node, code.target)(code, node, *map(operand, node.args))
         last_labels[block] = code.label
+        code.locate(block.exit.span or _NOWHERE)
         targets = [f"label %{labels[successor]}" for successor in block.successors]
         if block.exit.op is JUMP:
             [target] = block.successors

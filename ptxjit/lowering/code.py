@@ -6,6 +6,7 @@ all of which kernels need.
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +16,10 @@ from ptxjit.frontend.ir.ops import Allocation, Failure
 from ptxjit.types import Number, Pointer, Tuple
 
 if TYPE_CHECKING:
+    from ptxjit.frontend.ir.nodes import Node
+    from ptxjit.lowering.lineinfo import LineTable
     from ptxjit.lowering.target import Target
+    from ptxjit.source import Span
 
 _FLOATS = {
     types.float16: "half",
@@ -23,6 +27,7 @@ _FLOATS = {
     types.float32: "float",
     types.float64: "double",
 }
+_SELF = re.compile(r"(?<=^distinct !\{)!self")  # Not one in a file's name.
 _SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
 
 
@@ -54,6 +59,7 @@ class Module:
         self.library_calls: set[str] = set()  # The libdevice functions to link.
         self.ptx_version = 0  # The least that the instructions need, as in 78 for 7.8.
         self.shared_offsets: dict[Allocation, int] = {}
+        self.local_arrays: dict[str, Node] = {}  # By the name of the `alloca`.
         self._numbers: dict[Hashable, int] = {}
         self._definitions: dict[Hashable, str] = {}
         self._metadata: dict[str, str] = {}
@@ -95,7 +101,7 @@ class Module:
         return Operand(name, str(value))
 
     def __str__(self) -> str:
-        metadata = (f"{n} = {text.replace('!self', n)}" for text, n in self._metadata.items())
+        metadata = (f"{n} = {_SELF.sub(n, text)}" for text, n in self._metadata.items())
         return "\n".join([*self._definitions.values(), *metadata]) + "\n"
 
 
@@ -111,7 +117,14 @@ class Code:
         self.label = "entry"
         self.lines: list[str] = []
         self.prologue: list[str] = []
+        self.line_table: LineTable | None = None
+        self._location = ""
         self._count = 0
+
+    def locate(self, span: Span | None) -> None:
+        """Say where the next instructions come from. With None, it is where the last did."""
+        if self.line_table is not None and span is not None:
+            self._location = f", !dbg {self.line_table.location(span)}"
 
     def fresh(self, prefix: str) -> str:
         self._count += 1
@@ -123,7 +136,7 @@ class Code:
         return Operand(type, ref)
 
     def do(self, instruction: str) -> None:
-        self.lines.append(f"  {instruction}")
+        self.lines.append(f"  {instruction}{self._location}")
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")

@@ -13,6 +13,7 @@ from ptxjit.frontend.ir.ops import Allocation
 from ptxjit.frontend.passes.aliasing import find_aliasing
 from ptxjit.lowering import body, grid_barrier, libdevice, llvm
 from ptxjit.lowering.code import Code, Module, Operand, join
+from ptxjit.lowering.lineinfo import LineTable
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.types import Space
@@ -73,15 +74,19 @@ class GpuTarget(Target):
 
     def define_entry(self, module: Module, function: Function, options: Options) -> str:
         code = Code(module)
+        symbol = _symbol(function.name)
+        if options.lineinfo or options.debug:
+            code.line_table = LineTable(module, function, symbol)
         arguments = body.parameters(module, function)
         if any(node.op.reports for node in function.nodes()):
             mailbox = Operand(self.pointer_type(Space.GLOBAL), "%mailbox")
             code.context = {"mailbox": mailbox, "token": Operand("i64", "%token")}
         grid_barrier.enter(code, function)
         body.lower_body(code, function, arguments, grid_barrier.leave_and_return)
-        symbol = _symbol(function.name)
         result = "ptx_kernel void" if function.is_kernel else body.result_type(module, function)
         attributes = ["convergent nounwind", *_limits(function, options) * function.is_kernel]
+        if code.line_table is not None:
+            attributes.append(f"!dbg {code.line_table.scope}")
         private = find_aliasing(function).private if function.facts.disjoint else ()
         declared = [
             Operand(f"{each.type} noalias", each.ref) if param in private else each

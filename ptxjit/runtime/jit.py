@@ -40,7 +40,7 @@ def jit(func_or_sig: Any = None, **options: Any) -> Any:
         launch_bounds: The most threads in a block, or that and the fewest resident blocks.
         specialize: Compile variants for what is known at the launch. On by default.
         inline: Accepted for Numba's sake. Calls are inlined whatever it says.
-        lineinfo: Put Python's line numbers in the PTX, for profilers.
+        lineinfo: Put Python's line numbers in the PTX, for profilers. `debug` does too.
         cache: Keep compiled code on disk. On by default, unless `PTXJIT_CACHE=0`.
         sanitize: Run on the CPU, and check for races and reads of unwritten memory.
             On for every kernel with `PTXJIT_SANITIZE=1`.

@@ -34,6 +34,7 @@ from ptxjit.signatures import parse_signature
 from ptxjit.types import Number, Signature, Tuple, Type
 
 if TYPE_CHECKING:
+    from ptxjit.inspection.explanation import Explanation
     from ptxjit.runtime.fast.plans import Planned
     from ptxjit.runtime.futures import Future
 
@@ -134,12 +135,26 @@ class Kernel:
         program = self._inspected(()).load(get_current_device()).program
         return program.resident_blocks(shape.threads, shape.shared_bytes)
 
-    def inspect_ptx(self, *args: Any, cc: tuple[int, int] | None = None) -> str:
+    def inspect_ptx(
+        self, *args: Any, cc: tuple[int, int] | None = None, source: bool = False
+    ) -> str:
         """The PTX of the latest launch, or given example arguments or types, for any like them.
 
         `cc` is the compute capability. It defaults to that of the GPU in use, or else to 9.0.
+        With `source`, comments name the parameters and quote the Python lines.
         """
-        return self._compiled(args, cc).code.decode()
+        from ptxjit.inspection.listing import annotated_ptx
+
+        compiled = self._compiled(args, cc)
+        return annotated_ptx(compiled) if source else compiled.code.decode()
+
+    def inspect_sass(
+        self, *args: Any, cc: tuple[int, int] | None = None, source: bool = False
+    ) -> str:
+        """The machine code for `inspect_ptx` of the same arguments. Needs ptxas and nvdisasm."""
+        from ptxjit.inspection.sass import sass
+
+        return sass(self._compiled(args, cc), source)
 
     def inspect_llvm(self, *args: Any, cc: tuple[int, int] | None = None) -> str:
         """The optimised LLVM IR from which `inspect_ptx` of the same arguments comes."""
@@ -148,6 +163,15 @@ class Kernel:
     def inspect_types(self, *args: Any) -> str:
         """The typed IR, with its source lines. The arguments are as for `inspect_ptx`."""
         return render(self._inspected(args).typed)
+
+    def explain(self) -> Explanation:
+        """What the latest launch ran, moved and used, with advice. Notebooks add the PTX."""
+        from ptxjit.inspection.explanation import explain
+
+        self._refuse_device_function()
+        if (latest := self._latest) is None:
+            raise LaunchError(f"`{self.__name__}` has not been launched, so launch it first")
+        return explain(latest, self._names(len(latest.specialisation.parameters)))
 
     @property
     def _latest(self) -> Launched | None:

@@ -1,0 +1,64 @@
+"""Names the parameters of a PTX entry in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ptxjit.compiler import Compiled
+from ptxjit.frontend.composites import Instance, field_names
+from ptxjit.frontend.ir.nodes import Function
+from ptxjit.types import Array, Machine, Number, Optional, Pointer, Struct, Type
+
+
+class Parameter(NamedTuple):
+    name: str  # Such as `x.shape[0]`.
+    type: str  # "pointer", or the name of a NumPy dtype.
+    nbytes: int
+
+
+def entry_parameters(compiled: Compiled) -> list[Parameter]:
+    """In the order in which a launch passes them."""
+    function = compiled.function
+    names = word_names(compiled.typed)
+    names += [f"gridDim.{axis}" for axis in "xyz"] * (compiled.coarsening != (1, 1, 1))
+    found = [_parameter(n, p.type) for n, p in zip(names, function.entry.params, strict=True)]
+    if compiled.effects.reports:
+        found += [Parameter("mailbox", "pointer", 8), Parameter("token", "int64", 8)]
+    return found
+
+
+def word_names(typed: Function) -> list[str]:
+    """A name for each leaf of the arguments."""
+    names: list[str] = []
+    for type in typed.signature.args:
+        if type.leaves:
+            names += _leaf_names(typed.entry.params[len(names)].attr, type)
+    return names
+
+
+def _parameter(name: str, type: Machine) -> Parameter:
+    if isinstance(type, Pointer):
+        return Parameter(name, "pointer", 8)
+    return Parameter(name, type.name, max(type.bits // 8, 1))
+
+
+def _leaf_names(name: str, type: Type) -> Iterator[str]:
+    match type:
+        case Array():
+            yield name
+            for attribute in ("shape", "strides")[: 1 + (type.layout == "A")]:
+                yield from (f"{name}.{attribute}[{axis}]" for axis in range(type.ndim))
+        case Optional():
+            yield f"{name} is not None"
+            yield from _leaf_names(name, type.inner)
+        case Instance():
+            for field, member in zip(field_names(type.cls), type.members, strict=True):
+                yield from _leaf_names(f"{name}.{field}", member)
+        case Struct():
+            for index, member in enumerate(type.members):
+                yield from _leaf_names(f"{name}[{index}]", member)
+        case Number(is_complex=True):
+            yield from (f"{name}.real", f"{name}.imag")
+        case _:
+            yield from [name] * len(type.leaves)

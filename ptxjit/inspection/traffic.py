@@ -1,0 +1,81 @@
+"""Advice on memory: scattered accesses, bank conflicts, and local arrays that are not registers."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ptxjit.compiler import Compiled
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node
+from ptxjit.frontend.passes.effects import pointer_roots
+from ptxjit.inspection.advice import Advice, places_of
+from ptxjit.inspection.probe import Probe
+from ptxjit.types import Space
+
+_LINE_BYTES = 128  # Of the cache. It is also what the 32 banks of shared memory give at once.
+_BANKS, _BANK_BYTES = 32, 4
+_TOLERATED = 8  # A warp may take fewer than this many times the fewest transactions.
+
+
+def scattered_accesses(probe: Probe) -> Iterator[Advice]:
+    roots = pointer_roots(probe.function)
+    found: dict[str, dict[Node, int]] = defaultdict(dict)
+    for node, addresses, fewest in _accesses(probe, Space.GLOBAL):
+        lines = len({address // _LINE_BYTES for address in addresses})
+        if lines >= _TOLERATED * fewest:
+            names = {root.attr for root in roots.get(node.args[0], ()) if type(root.attr) is str}
+            found[" or ".join(f"`{name}`" for name in sorted(names)) or "an array"][node] = lines
+    for name, nodes in found.items():
+        yield Advice(
+            "coalescing",
+            f"Neighbouring threads use elements of {name} that are far apart, so one access by a "
+            f"warp touches {max(nodes.values())} cache lines.",
+            "Let `threadIdx.x`, which is the first index from `grid()`, run along the array's "
+            "contiguous axis, or go through shared memory.",
+            places_of(node.span for node in nodes),
+        )
+
+
+def bank_conflicts(probe: Probe) -> Iterator[Advice]:
+    found = {}
+    for node, addresses, fewest in _accesses(probe, Space.SHARED):
+        words = {address // _BANK_BYTES for address in addresses}
+        ways = max(Counter(word % _BANKS for word in words).values())
+        if ways >= _TOLERATED * fewest:
+            found[node] = ways
+    if found:
+        yield Advice(
+            "banks",
+            f"Up to {max(found.values())} threads of a warp use one bank of shared memory at "
+            "different addresses, and must take turns.",
+            "Make the rows of the array one element longer, as in `(32, 33)`.",
+            places_of(node.span for node in found),
+        )
+
+
+def local_arrays(compiled: Compiled) -> Iterator[Advice]:
+    declared = compiled.module.local_arrays
+    left = re.findall(r"(%slot\d+)\S* = alloca", compiled.llvm_text()) if declared else []
+    nodes = {declared[name] for name in left if name in declared}
+    for span, nbytes in sorted({(node.span, node.attr.nbytes) for node in nodes}, key=str):
+        yield Advice(
+            "local",
+            f"A local array of {nbytes:,} bytes is in memory, which is far slower than registers.",
+            "It can be in registers only if it is small, and every index is a constant once short "
+            "loops are unrolled.",
+            places_of([span]),
+        )
+
+
+def _accesses(probe: Probe, space: Space) -> Iterator[tuple[Node, set[int], int]]:
+    """Each with its addresses in the warp, and the fewest transactions that could serve it."""
+    for block in probe.function.blocks():
+        for node in block.nodes:
+            if node.op in (ops.LOAD, ops.STORE) and node.args[0].type.space is space:
+                lanes = probe[node.args[0]]
+                addresses = {at for lane in probe.present[block] if (at := lanes[lane]) is not None}
+                if addresses:
+                    nbytes = len(addresses) * ops.access(node).alignment
+                    yield node, addresses, -(-nbytes // _LINE_BYTES)
