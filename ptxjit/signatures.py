@@ -74,7 +74,8 @@ def _evaluate(node: ast.expr) -> Any:
         case ast.Subscript(ast.Name(name), ast.Name(unit)) if name in _TIMES:
             return _TIMES[name](unit)
         case ast.Subscript(element, axes):
-            return _evaluate(element)[_evaluate(axes)]
+            if isinstance(found := _evaluate(element), types.Element):
+                return found[_evaluate(axes)]
         case ast.Slice(None, None, step):
             return slice(None, None, step and ast.literal_eval(step))
     raise ValueError(f"`{ast.unparse(node)}` is not a type")

@@ -95,7 +95,9 @@ def _differs(got, expected, ulps, floor, signed_zeros):
     unit = np.maximum(
         np.maximum(abs(expected), floor) * float(info.eps), float(info.smallest_subnormal)
     )
-    close = np.where(np.isfinite(expected), abs(got - expected) <= ulps * unit, got == expected)
+    # Infinity is the float after the largest, and libdevice's `hypot` does round up to it.
+    gap = abs(np.clip(got, -float(info.max), float(info.max)) - expected) + np.isinf(got) * unit / 2
+    close = np.where(np.isfinite(expected), gap <= ulps * unit, got == expected)
     if signed_zeros:
         close &= (got != 0) | (expected != 0) | (np.signbit(got) == np.signbit(expected))
     return ~(close | (np.isnan(got) & np.isnan(expected)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ def is_composite(cls: type) -> bool:
 
 def field_names(cls: Any) -> tuple[str, ...]:
     if _is_named_tuple(cls):
-        return tuple(cls._fields)
+        return tuple(getattr(cls, "_fields", None) or cls.__match_args__)
     return tuple(field.name for field in dataclasses.fields(cls))
 
 
@@ -46,4 +47,4 @@ def composite_type(cls: type, members: Sequence[Type]) -> Instance:
 
 
 def _is_named_tuple(cls: type) -> bool:
-    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return (issubclass(cls, tuple) and hasattr(cls, "_fields")) or cls is type(sys.float_info)

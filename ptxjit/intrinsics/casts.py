@@ -94,6 +94,8 @@ def _(emit: Emitter, x: Integer, /) -> Value:
 
 @overload(float)
 def _(emit: Emitter, x: Real, /) -> Value:
+    if x.type is types.float32 and not emit.options.weak_floats:
+        return x  # As in Numba.
     return number(emit.python_float, emit.convert(x, types.float64).node)
 
 

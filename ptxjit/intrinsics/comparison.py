@@ -13,7 +13,7 @@ from ptxjit.frontend.ir.nodes import CONST, Node, const
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.passes.intervals import MIRRORED
 from ptxjit.frontend.values import Value, scalar
-from ptxjit.intrinsics.declare import AnyNumber, Real
+from ptxjit.intrinsics.declare import AnyNumber, Real, present_in
 from ptxjit.types import boolean, int64, uint64
 
 
@@ -78,6 +78,16 @@ def _(emit: Emitter, value: AnyNumber) -> Value:
 @overload(operator.not_)
 def _(emit: Emitter, value: Value) -> Value:
     return scalar(emit.invert(emit.truth(value)))
+
+
+@overload(*present_in(operator, "is_none"))
+def _(emit: Emitter, value: Value, /) -> Value:
+    return emit.call(operator.is_, value, None)
+
+
+@overload(*present_in(operator, "is_not_none"))
+def _(emit: Emitter, value: Value, /) -> Value:
+    return emit.call(operator.is_not, value, None)
 
 
 def _extreme(emit: Emitter, best: Value, predicate: str, other: Value) -> Value:

@@ -27,6 +27,11 @@ def intrinsic(stub: F) -> F:
     return cast(F, on_host)
 
 
+def present_in(module: object, name: str) -> list[Any]:
+    """A list of the function `name`, or an empty one if this Python is too old to have it."""
+    return [getattr(module, name)] if hasattr(module, name) else []
+
+
 def number_kind(description: str, kinds: str) -> Accepts:
     """Numbers whose NumPy kind is one of `kinds`."""
     return Accepts(description, lambda v: isinstance(v.type, Number) and v.type.kind in kinds)

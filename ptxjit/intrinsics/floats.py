@@ -108,6 +108,9 @@ def call_float_routine(
 @lowers(C_MATH)
 def _(code: Code, node: Node, *args: Operand) -> Operand:
     first = args[0]
+    if node.attr == "rsqrt":
+        root = code.call("llvm.sqrt.f32", "float", first)
+        return code.binary("fdiv", code.module.constant(float32, 1), root)
     if node.attr in _INSTRUCTIONS:
         return code.call(f"llvm.{node.attr}.{first.suffix}", first.type, *args)
     return code.target.call_math(code, node.attr + "f" * (first.type == "float"), first.type, *args)
@@ -127,10 +130,7 @@ def _(code: Code, node: Node, x: Operand, *rest: Operand) -> Operand:
         )
 
     match node.attr:
-        case "sqrt":
-            # As an ordinary root, so that LLVM makes `1 / sqrt(x)` one instruction.
-            return code.call("llvm.sqrt.f32", "float", x, flags="afn arcp contract")
-        case "sin" | "cos":
+        case "sqrt" | "rsqrt" | "sin" | "cos":
             return approximate(node.attr, x)
         case "tan":
             return approximate("div", approximate("sin", x), approximate("cos", x))

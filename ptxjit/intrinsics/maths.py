@@ -15,7 +15,7 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import DYNAMIC, Value, scalar, tuple_of
 from ptxjit.intrinsics.casts import reinterpret
-from ptxjit.intrinsics.declare import AnyTuple, Integer, Real, intrinsic
+from ptxjit.intrinsics.declare import AnyTuple, Integer, Real, intrinsic, present_in
 from ptxjit.intrinsics.floats import (
     as_result,
     call_c,
@@ -44,11 +44,6 @@ _BINARY: dict[Callable[..., Any], str] = {
 }  # fmt: skip
 
 
-def _since(*names: str) -> list[Any]:
-    """Those of these functions that this Python's `math` has."""
-    return [getattr(math, name) for name in names if hasattr(math, name)]
-
-
 def register_unary(name: str, *callees: object) -> None:
     @overload(*callees)
     def _(emit: Emitter, x: Real, /) -> Value:
@@ -65,8 +60,8 @@ for _function, _name in _UNARY.items():
     register_unary(_name, _function)
 for _function, _name in _BINARY.items():
     _register_binary(_name, _function)
-_register_binary("maximumnum", *_since("fmax"))
-_register_binary("minimumnum", *_since("fmin"))
+_register_binary("maximumnum", *present_in(math, "fmax"))
+_register_binary("minimumnum", *present_in(math, "fmin"))
 
 
 @intrinsic
@@ -82,7 +77,7 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` in floats, rounded once, whatever the `fma` option says."""
 
 
-@overload(fma, *_since("fma"))
+@overload(fma, *present_in(math, "fma"))
 def _(emit: Emitter, a: Real, b: Real, c: Real) -> Value:
     return fused(emit, a, b, c)
 
@@ -141,17 +136,6 @@ def _(emit: Emitter, p: AnyTuple, q: AnyTuple, /) -> Value:
 
 def _is_integral(value: Value) -> bool:
     return isinstance(value.type, types.Number) and value.type.is_integral
-
-
-@overload(math.prod)
-def _(emit: Emitter, iterable: Value, /, *, start: Value | None = None) -> Value:
-    return emit.call(_product, iterable, start or 1)
-
-
-def _product(items: Any, total: Any) -> Any:
-    for item in items:
-        total *= item
-    return total
 
 
 @overload(math.modf)
@@ -248,13 +232,13 @@ def _(emit: Emitter, x: Real, /) -> Value:
     return _compare_size(emit, x, "<", math.inf)
 
 
-@overload(*_since("isnormal"))
+@overload(*present_in(math, "isnormal"))
 def _(emit: Emitter, x: Real, /) -> Value:
     least = types.smallest_normal(float_type(emit, x))
     return call_routine(emit, lambda x, least: least <= abs(x) < math.inf, x, least)
 
 
-@overload(*_since("issubnormal"))
+@overload(*present_in(math, "issubnormal"))
 def _(emit: Emitter, x: Real, /) -> Value:
     least = types.smallest_normal(float_type(emit, x))
     return call_routine(emit, lambda x, least: 0 < abs(x) < least, x, least)
@@ -266,7 +250,7 @@ def sign_bit(emit: Emitter, x: Value) -> Value:
     return emit.call(operator.lt, x, 0)
 
 
-@overload(*_since("signbit"))
+@overload(*present_in(math, "signbit"))
 def _(emit: Emitter, x: Real, /) -> Value:
     return sign_bit(emit, x)
 

@@ -57,7 +57,9 @@ def multiply_out(emit: Emitter, base: Value, exponent: int) -> Value:
 
 @overload(*POWER)
 def _(emit: Emitter, base: Real, exp: Real) -> Value:
-    return _float_power(emit, result_type(emit, base, exp), base, exp)
+    # Numba too keeps a float32 under an integer power.
+    keeps_float32 = base.type is float32 and exp.type.is_integral
+    return _float_power(emit, float32 if keeps_float32 else result_type(emit, base, exp), base, exp)
 
 
 @overload(math.pow)

@@ -1,4 +1,4 @@
-"""NumPy's ufuncs, on scalars and into an output array, and its other functions of scalars.
+"""NumPy's ufuncs, on scalars and into an output array.
 
 Their types follow the operators' rules, except that a float result is never weak, as in NumPy.
 """
@@ -8,19 +8,19 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.conversion import refuse_negative_constant
 from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.overloads import Attribute, Method, overload
+from ptxjit.frontend.overloads import Method, overload
 from ptxjit.frontend.values import Value, scalar, tuple_of
 from ptxjit.intrinsics.arithmetic import result_type
 from ptxjit.intrinsics.assignment import map_into
 from ptxjit.intrinsics.complex_numbers import Complex
-from ptxjit.intrinsics.declare import AnyNumber, Float, Integer, Real
+from ptxjit.intrinsics.declare import AnyNumber, Integer, Real, number_kind
 from ptxjit.intrinsics.floats import (
     as_result,
     call_c,
@@ -30,7 +30,6 @@ from ptxjit.intrinsics.floats import (
     select,
 )
 from ptxjit.intrinsics.maths import register_unary, sign_bit
-from ptxjit.intrinsics.rounding import round_decimals
 from ptxjit.intrinsics.times import AnyTime, Duration, is_nat
 from ptxjit.types import Array, Number, Tuple, complex128, float64, uint8, uint64, void
 
@@ -68,6 +67,7 @@ _DELEGATES: dict[np.ufunc, list[Any]] = {
 _OWN: dict[np.ufunc, object] = defaultdict(object)
 
 Body = Callable[..., Value]
+Bool = Annotated[Value, number_kind("a bool", "b")]
 
 _KINDS = "buifc"  # NumPy stores a result in its own kind or a later one; we let "i" go in "u".
 
@@ -76,16 +76,16 @@ def _meaning(*ufuncs: np.ufunc) -> Callable[[Body], Body]:
     return overload(*(_OWN[ufunc] for ufunc in ufuncs))
 
 
-def _strong(value: Value) -> Value:
+def strong(value: Value) -> Value:
     if isinstance(value.type, Tuple):
-        return tuple_of(map(_strong, value.members))
+        return tuple_of(map(strong, value.members))
     return Value(value.type.strong, value.parts) if isinstance(value.type, Number) else value
 
 
 def _on_scalars(emit: Emitter, ufunc: np.ufunc, args: list[Value]) -> Value:
     for callee in (_OWN[ufunc], *_DELEGATES.get(ufunc, ())):
         if (result := emit.try_call(callee, args, {})) is not None:
-            return _strong(result)
+            return strong(result)
     found = " and ".join(str(arg.type) for arg in args)
     raise TypingError(f"`np.{ufunc.__name__}()` cannot take {found}")
 
@@ -116,14 +116,18 @@ def _register_ufunc(ufunc: np.ufunc) -> None:
         return _on_scalars(emit, ufunc, inputs)
 
 
-def _into(emit: Emitter, ufunc: np.ufunc, inputs: list[Value], outputs: list[Value]) -> Value:
-    if ufunc.nout > 1:
-        raise TypingError(f"`np.{ufunc.__name__}()` has two results, and so takes only scalars")
-    [out] = outputs
+def require_output_array(out: Value) -> None:
     if not isinstance(out.type, Array):
         raise TypingError(
             f"the output must be an array, but {out.describe()} is {out.type}", out.span
         )
+
+
+def _into(emit: Emitter, ufunc: np.ufunc, inputs: list[Value], outputs: list[Value]) -> Value:
+    if ufunc.nout > 1:
+        raise TypingError(f"`np.{ufunc.__name__}()` has two results, and so takes only scalars")
+    [out] = outputs
+    require_output_array(out)
 
     def compute(*items: Value) -> Value:
         result, element = _on_scalars(emit, ufunc, list(items)), out.type.element
@@ -165,6 +169,16 @@ def _register_logical(ufunc: np.ufunc, function: object) -> None:
 _register_logical(np.logical_and, operator.and_)
 _register_logical(np.logical_or, operator.or_)
 _register_logical(np.logical_xor, operator.xor)
+
+
+@_meaning(np.add)
+def _(emit: Emitter, a: Bool, b: Bool) -> Value:
+    return emit.call(operator.or_, a, b)
+
+
+@_meaning(np.multiply)
+def _(emit: Emitter, a: Bool, b: Bool) -> Value:
+    return emit.call(operator.and_, a, b)
 
 
 def _register_extreme(ufunc: np.ufunc, builtin: object, name: str) -> None:
@@ -312,77 +326,3 @@ def _(emit: Emitter, x: Integer) -> Value:
 
 for _ufunc in {*_DELEGATES, *_OWN}:
     _register_ufunc(_ufunc)
-
-
-@overload(np.where)
-def _(emit: Emitter, condition: AnyNumber, x: AnyNumber, y: AnyNumber, /) -> Value:
-    return _strong(select(emit, emit.truth(condition), x, y))
-
-
-@overload(np.clip)
-def _(emit: Emitter, a: Value, a_min: Value, a_max: Value, out: Value | None = None) -> Value:
-    def clipped(value: Value, *bounds: Value) -> Value:
-        for ufunc, bound in zip(limits, bounds, strict=True):
-            value = emit.call(ufunc, value, bound)
-        return value
-
-    limits = {
-        ufunc: bound
-        for ufunc, bound in ((np.maximum, a_min), (np.minimum, a_max))
-        if bound.type != void
-    }
-    if out is None or out.type == void:
-        return clipped(a, *limits.values())
-    if not isinstance(out.type, Array):
-        raise TypingError(
-            f"the output must be an array, but {out.describe()} is {out.type}", out.span
-        )
-    map_into(emit, out, [a, *limits.values()], clipped)
-    return out
-
-
-@overload(np.round, np.around)
-def _(emit: Emitter, a: Integer, decimals: Integer | None = None) -> Value:
-    return a if decimals is None else emit.call(round, a, decimals)
-
-
-@overload(np.round, np.around)
-def _(emit: Emitter, a: Float, decimals: Integer | None = None) -> Value:
-    if decimals is None or decimals.constant == 0:
-        return emit.call(np.rint, a)
-    return _strong(round_decimals(emit, a, decimals, exact_ties=False))
-
-
-@overload(np.real)
-def _(emit: Emitter, val: AnyNumber) -> Value:
-    return emit.call(Attribute("real"), val)
-
-
-@overload(np.imag)
-def _(emit: Emitter, val: AnyNumber) -> Value:
-    return emit.call(Attribute("imag"), val)
-
-
-@overload(np.angle)
-def _(emit: Emitter, z: AnyNumber, /) -> Value:
-    return _strong(emit.call(cmath.phase, z))
-
-
-@overload(np.isclose)
-def _(
-    emit: Emitter,
-    a: AnyNumber,
-    b: AnyNumber,
-    rtol: Real | None = None,
-    atol: Real | None = None,
-    equal_nan: Integer | None = None,
-) -> Value:
-    type = float_type(emit, a, b)
-    a, b = emit.convert(a, type), emit.convert(b, type)
-    return call_routine(emit, _isclose, a, b, rtol or 1e-5, atol or 1e-8, equal_nan or False)
-
-
-def _isclose(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: Any) -> Any:
-    if equal_nan and np.isnan(a) and np.isnan(b):
-        return True
-    return a == b or (np.isfinite(b) and abs(a - b) <= atol + rtol * abs(b))

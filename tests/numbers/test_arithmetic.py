@@ -5,6 +5,7 @@ import operator
 
 import numpy as np
 import pytest
+from number_support import evaluate
 from numpy.testing import assert_allclose, assert_array_equal
 from support import call, elementwise, hostile, pairs, type_of
 
@@ -153,3 +154,56 @@ def test_math_functions(dtype, tolerance):
 
 def test_domain_errors_give_nan_or_infinity():
     assert_array_equal(call(lambda x: (math.sqrt(x), math.log(x + 1)), -1.0), [np.nan, -np.inf])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint32, np.float64])
+def test_division_by_constants_rounds_down(dtype):
+    def divided(x):
+        return x // 8, x % 8, x // -3, x % -3, x // 7, x % 1000, x // -8, x % 1
+
+    values = np.array([-1001, -16, -1, 0, 13, 24, 2**31 - 1]).astype(dtype)
+    results = evaluate([lambda x, at=at: divided(x)[at] for at in range(8)], values)
+    assert list(zip(*results.values(), strict=True)) == list(map(divided, values.tolist()))
+
+
+def test_a_uint64_hash_keeps_every_bit():
+    def mixed(key, modulus):
+        for turn in range(3):
+            key = key * 1099511628211 + turn
+            key = key % modulus if modulus else key
+            key ^= key >> 29
+        return key, key % 1000003, key // 10 + 1
+
+    for key in 77, 2**53 + 1, 2**64 - 3:
+        assert call(mixed, np.uint64(key), 0) == mixed(key, 2**64)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda u: u // -2, lambda u: u % -2, lambda u: min(u, -1), lambda u: u or -1]
+)
+def test_a_negative_constant_does_not_turn_unsigned(function):
+    with pytest.raises(ptxjit.TypingError, match="negative constant"):
+        type_of(function, uint64)
+
+
+def test_each_function_of_operator_is_its_operator():
+    binary = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
+    names = [f"__{prefix}{name}__" for name in binary for prefix in ("", "i")]
+    functions = [getattr(operator, name) for name in (*names, "lt", "le", "eq", "ne", "gt", "ge")]
+    for function, got in evaluate(functions, np.array([-13]), np.array([3])).items():
+        assert got.tolist() == [function(-13, 3)], function
+    names = "neg pos abs inv invert not_ truth index is_none is_not_none".split()
+    functions = [getattr(operator, name) for name in names if hasattr(operator, name)]
+    for function, got in evaluate(functions, np.array([-13])).items():
+        assert got.tolist() == [function(-13)], function
+
+
+def test_a_shift_looks_at_all_of_its_count():
+    def shifts(x, n):
+        return (x << n) ^ (x >> n) ^ (x << n if n < 64 else 1) ^ (x >> n if n < 64 else 0)
+
+    counts = np.array([0, 5, 63, 64, 2**32, 2**32 + 1, 2**63], np.uint64)
+    expected = [shifts(77, min(n, 64)) % 2**64 for n in counts.tolist()]
+    assert elementwise(shifts, np.full(len(counts), 77, np.uint64), counts) == expected
+    # The count must be clamped before it is cut to the 32 bits that PTX takes.
+    assert "min.u64" in ptxjit.compile_ptx(shifts, (uint64, uint64), device=True)[0]

@@ -305,6 +305,8 @@ def test_numpys_other_functions_of_scalars():
         *(lambda x, y: np.clip(x, -1, y), lambda x, y: np.where(x > 0, x, y), np.isclose),
         *(lambda x, y: np.isclose(x, y, 0.3, 0.2, equal_nan=True), np.float_power),
         *(lambda x, y: np.real(x) + np.imag(y), lambda x, y: np.angle(x)),
+        *(lambda x, y: np.nan_to_num(x), lambda x, y: np.nan_to_num(x, nan=-1, neginf=2.5)),
+        *(lambda x, y: np.isposinf(x) | np.isneginf(y), lambda x, y: np.sinc(np.clip(x, 0, 0.5))),
     ]
     x, y = pairs(hostile(np.float32), hostile(np.float32))
     for function, got in evaluate(functions, x, y).items():
