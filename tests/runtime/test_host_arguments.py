@@ -4,6 +4,7 @@ import array
 import collections
 import ctypes
 import dataclasses
+import enum
 import threading
 
 import numpy as np
@@ -89,23 +90,24 @@ def test_what_cannot_be_passed(bad, words):
 
 def test_groups_scalars_and_functions_as_arguments():
     Pair = collections.namedtuple("Pair", "out scale")
+    Sign = enum.Enum("Sign", "PLUS MINUS")
 
     @dataclasses.dataclass
     class Job:
         pair: Pair
-        negate: bool
+        sign: Sign
         then: object
 
     @ptxjit.jit
     def run(job, record, cast):
         value = job.then(job.pair.scale) * cast(record.f0)
-        job.pair.out[0] = -value if job.negate else value
+        job.pair.out[0] = -value if job.sign == Sign.MINUS else value
         record.f1 = 8
 
-    out, records = np.zeros(1), np.array([(0, 0), (2.5, 0)], "f8,i2")
-    run[1, 1](Job(Pair(out, 0.25), True, lambda x: x + 1), records[1], np.int32)
-    assert (out[0], records.tolist()) == (-2.5, [(0, 0), (2.5, 8)])
-    assert ptxjit.typeof((1.0, out)).members == (ptxjit.float64, ptxjit.float64[::1])
+    out, records = np.zeros(1, complex), np.array([(0, 0), (2.5, 0)], "f8,i2")
+    run[1, 1](Job(Pair(out, 1j), Sign.MINUS, lambda x: x + 1), records[1], np.int32)
+    assert (out[0], records.tolist()) == (-2 - 2j, [(0, 0), (2.5, 8)])
+    assert ptxjit.typeof((1.0, out)).members == (ptxjit.float64, ptxjit.complex128[::1])
 
 
 def test_fields_that_are_not_in_a_view_are_left_alone():
