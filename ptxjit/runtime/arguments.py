@@ -11,7 +11,8 @@ from ptxjit.frontend.conversion import accepts_array
 from ptxjit.runtime import host_arrays, layouts
 from ptxjit.runtime.argument_kinds import Group, Passed, Plain, passed_as
 from ptxjit.runtime.arrays import DeviceArray
-from ptxjit.runtime.coverage import Coverage
+from ptxjit.runtime.coverage import overwrites
+from ptxjit.runtime.failures import return_mailbox
 from ptxjit.runtime.host_arrays import Region
 from ptxjit.runtime.memory import Lent
 from ptxjit.runtime.ordering import Ordering, names_a_stream
@@ -153,23 +154,37 @@ class Arguments:
             stream.refuse_capture("a launch with NumPy arguments")
             words = self.words(parameters)  # This refuses a number that does not fit.
             if outputs and typed is not None and shape is not None:
-                coverage = Coverage(typed(), words, shape.grid, shape.block)
+                launch = typed(), words, shape.grid, shape.block
                 for position, array in outputs:
                     geometry = array.shape, array.strides, array.element.itemsize
-                    array.overwritten = coverage.overwrites(position, *geometry)
+                    array.overwritten = overwrites(*launch, position, geometry)
             self.transfers.upload(stream)
         self._ordering.begin()
 
-    def finish(self, wait: bool = False) -> None:
-        """Follow the kernel that was just queued. With `wait`, do so whatever the arguments are."""
+    @property
+    def waits(self) -> bool:
+        """Whether the launch must be complete on return, for the sake of arrays on the host."""
+        stream, named = self._ordering.stream, self._ordering.named
+        if self.host_arrays:
+            # The owner of an external stream would wait for the device, and not for our results.
+            return stream.external or not named
+        mapped = any(isinstance(each.memory, Region) for each in self._device_arrays.values())
+        return mapped and not named and not stream.capturing
+
+    def finish(self, wait: bool = False, mailbox: Mailbox | None = None) -> None:
+        """Follow the kernel that was just queued. With `wait`, do so whatever the arguments are.
+
+        A launch that waits may have borrowed a `mailbox`, which this gives back.
+        """
         stream, complete = self._after_kernel()
-        arrays = self._device_arrays.values()
-        on_host = bool(self.host_arrays) or any(isinstance(each.memory, Region) for each in arrays)
-        # The owner of an external stream would wait for the device, and not for our results.
-        unannounced = stream.external and bool(self.host_arrays)
-        if wait or unannounced or (on_host and not self._ordering.named and not stream.capturing):
-            stream.synchronize()  # Raises before a kernel that failed can change the host's arrays.
-            complete()
+        if wait or self.waits:
+            stream.synchronize()
+            if mailbox is not None:
+                failure = mailbox.take()
+                return_mailbox(stream.device, mailbox)
+                if failure is not None:
+                    raise failure
+            complete()  # Only now, so that a kernel that failed changes no host array.
         elif self.host_arrays or (self._lent(stream) and not stream.capturing):
             self._expect(stream.when_done(complete, claims_error=False))
 

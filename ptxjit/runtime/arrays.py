@@ -50,6 +50,15 @@ class DeviceArray(View):
     def __bool__(self) -> bool:
         return bool(self.item())
 
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise InvalidValueError("a device array cannot become a NumPy array without a copy")
@@ -66,7 +75,7 @@ class DeviceArray(View):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return exporting.cuda_array_interface(self, self._ordering(0).stream)
+        return exporting.cuda_array_interface(self, self._ordering(0).begin())
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return exporting.dlpack_device(self.device)
@@ -81,7 +90,7 @@ class DeviceArray(View):
     ) -> Any:
         array = self.copy() if copy else self
         return exporting.dlpack(
-            array, array._ordering(0).stream, stream, max_version, dl_device, copy
+            array, array._ordering(0).begin(), stream, max_version, dl_device, copy
         )
 
     @property
@@ -119,6 +128,10 @@ class DeviceArray(View):
         if self.size != 1:
             raise InvalidValueError(f"an array of shape {self.shape} is not a single value")
         return self.copy_to_host().item()
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
+        return self.copy_to_host().tolist()
 
     def fill(self, value: Any, stream: Any = 0) -> None:
         """Queue the setting of every element to `value`."""
@@ -232,11 +245,8 @@ class DeviceArray(View):
         return queue
 
     def _ordering(self, given: Any, *sources: DeviceArray) -> Ordering:
-        stream, named = stream_on(self.device, given), names_a_stream(given)
-        if self.home is not None and not named and stream.graph is None:
-            stream, named = self.home, True
         arrays = [each for each in (self, *sources) if each.device is self.device]
-        return Ordering(arrays, stream, named)
+        return Ordering(arrays, stream_on(self.device, given), names_a_stream(given), self.home)
 
     def _selected(self, index: Any) -> DeviceArray:
         if isinstance(index, str):

@@ -8,6 +8,7 @@ A thread that fails a check does not count, since a failed launch brings nothing
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 
 from ptxjit.frontend.facts import Dims
@@ -19,9 +20,40 @@ from ptxjit.types import Number
 
 _AXES = "xyz"
 
+# For each array of a kernel, the latest question and its answer. Launches tend to repeat.
+_answers: weakref.WeakKeyDictionary[Function, dict[int, tuple[object, bool]]]
+_answers = weakref.WeakKeyDictionary()
 
-class Coverage:
-    def __init__(self, kernel: Function, words: Sequence[int], grid: Dims, block: Dims) -> None:
+
+def overwrites(
+    kernel: Function,
+    words: Sequence[int],
+    grid: Dims,
+    block: Dims,
+    position: int,
+    geometry: tuple[Shape, Shape, int],
+) -> bool:
+    """Whether each element of the array whose pointer is at `position` is stored to.
+
+    `geometry` is its shape, its strides and its item size.
+    """
+    pairs = zip(kernel.entry.params, words, strict=False)
+    integers = {param: param.type.wrap(word) for param, word in pairs if _is_integral(param)}
+    question, latest = (
+        (list(integers.values()), grid, block, geometry),
+        _answers.setdefault(kernel, {}),
+    )
+    asked, answer = latest.get(position, (None, False))
+    if asked != question:
+        answer = _Proof(kernel, integers, grid, block).overwrites(position, *geometry)
+        latest[position] = question, answer
+    return answer
+
+
+class _Proof:
+    def __init__(
+        self, kernel: Function, integers: dict[Node, int], grid: Dims, block: Dims
+    ) -> None:
         self._kernel = kernel
         self._blocks = kernel.blocks()
         self._threads = [blocks * threads for blocks, threads in zip(grid, block, strict=True)]
@@ -30,14 +62,9 @@ class Coverage:
             for name, count in (("ctaid", blocks), ("tid", threads)):
                 self._registers[f"{name}.{axis}"] = 0, count - 1
                 self._registers[f"n{name}.{axis}"] = count, count
-        self._parameters = {
-            param: (param.type.wrap(word), param.type.wrap(word))
-            for param, word in zip(kernel.entry.params, words, strict=False)
-            if _is_integral(param)
-        }
+        self._parameters = {param: (value, value) for param, value in integers.items()}
 
     def overwrites(self, position: int, shape: Shape, strides: Shape, itemsize: int) -> bool:
-        """Whether each element of the array whose pointer is at `position` is stored to."""
         pointer = self._kernel.entry.params[position]
         axes = sorted(axis for axis in zip(strides, shape, strict=True) if axis[1] > 1)
         return any(

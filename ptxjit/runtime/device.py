@@ -55,6 +55,7 @@ class ThreadState(threading.local):
     graph: Graph | None = None  # The one that is being captured.
     # What stream 0 stands for. While it is None, every launch takes the slow path.
     stream: Stream | None = None
+    mailbox = 0  # The address at which its launches report, in place of their stream's.
 
 
 local = ThreadState()
@@ -324,6 +325,10 @@ class Device(ABC):
     @abstractmethod
     def may_be_capturing(self) -> bool:
         """Whether a capture is known to be open. Waiting for the whole device would spoil it."""
+
+    def library_is_capturing(self) -> bool:
+        """Whether PyTorch or CuPy is capturing a graph on this thread's current stream."""
+        return False
 
     @abstractmethod
     def begin_capture(self, stream: int) -> None: ...

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.errors import ArgumentError
-from ptxjit.runtime import layouts
+from ptxjit.runtime import host_tasks, layouts
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.memory import Memory
 
@@ -154,19 +154,19 @@ def is_direct(array: NDArray[Any], device: Device) -> bool:
 
 
 # The arrays that each future is still to fill in.
-expected: dict[Future[Any], list[NDArray[Any]]] = {}
+expected: dict[Future[Any], tuple[list[NDArray[Any]], tuple[int, int]]] = {}
 
 
 def expect(arrays: list[NDArray[Any]], future: Future[Any]) -> None:
     """Later transfers of `arrays` must wait for `future`, which writes to them."""
     if arrays:
-        expected[future] = arrays
+        expected[future] = arrays, host_tasks.stamp()
         future.add_done_callback(expected.pop)
 
 
 def await_results(array: NDArray[Any]) -> None:
-    for future, arrays in expected.copy().items():
-        if any(may_overlap(array, other) for other in arrays):
+    for future, (arrays, stamp) in expected.copy().items():
+        if host_tasks.can_await(stamp) and any(may_overlap(array, other) for other in arrays):
             # `future.result()` would claim its error, which is for whoever holds the future.
             done = threading.Event()
             future.add_done_callback(lambda _, done=done: done.set())  # type: ignore[misc]

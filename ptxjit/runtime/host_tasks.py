@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from ptxjit.runtime import forking
 from ptxjit.runtime.device import Device, local
-from ptxjit.runtime.workers import Task, Worker
+from ptxjit.runtime.workers import Task, Worker, next_number
 
 
 class _Lane(NamedTuple):
@@ -28,6 +28,7 @@ class _Lane(NamedTuple):
 
 class _Running(threading.local):
     depth = 0
+    number = 0  # That of its task.
 
 
 Pending = dict[_Lane, Task]  # A lane's tasks run in order, so the last stands for them all.
@@ -56,7 +57,7 @@ class HostTasks:
 
         def work() -> None:
             outer = _running.depth, local.device  # At exit, this may be the caller's thread.
-            _running.depth = depth
+            _running.depth, _running.number = depth, queued.number
             local.device, local.stream = device, None
             try:
                 fault = _fault_before(device, event)
@@ -115,6 +116,17 @@ def pending_on(device: Device) -> Pending:
 def wait(pending: Pending) -> None:
     for task in _awaitable(pending):
         task.wait()
+
+
+def stamp() -> tuple[int, int]:
+    """Stands for the task that this thread has just submitted, in `can_await`."""
+    return _running.depth + 1, next_number()
+
+
+def can_await(stamp: tuple[int, int]) -> bool:
+    """Whether that task is sure not to be waiting for this thread."""
+    depth, number = stamp
+    return depth > _running.depth or (depth == _running.depth and number < _running.number)
 
 
 def are_done(pending: Pending) -> bool:

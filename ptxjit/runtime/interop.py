@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ptxjit.errors import ArgumentError
@@ -10,8 +10,6 @@ from ptxjit.runtime.arrays import DeviceArray, adopt as adopt, wrap
 from ptxjit.runtime.backend import backend_name
 from ptxjit.runtime.exchange import importing
 from ptxjit.runtime.exchange.importing import host_array as host_array
-from ptxjit.runtime.ordering import Ordering, names_a_stream
-from ptxjit.runtime.streams import Stream, as_stream
 
 
 def is_cuda_array(obj: Any) -> bool:
@@ -64,9 +62,3 @@ def _settled(foreign: importing.Foreign, sync: bool) -> DeviceArray:
     if sync and foreign.follows:
         foreign.device.wait(foreign.follows().handle)
     return wrap(foreign._replace(follows=None))
-
-
-def stream_for(values: Sequence[Any], given: Any) -> Stream:
-    """The stream that a launch on `values` would use."""
-    arrays = [array for value in values if (array := adopt(value, hold=False)) is not None]
-    return Ordering(arrays, as_stream(given), names_a_stream(given)).stream

@@ -23,9 +23,12 @@ def launch(
     if kernel.options.debug:
         stream.refuse_capture("a launch with `debug=True`, which waits,")
     variant, known = _prepare(kernel, shape, stream, arguments)
-    mailbox = stream.mailbox_address() if variant.compiled.effects.reports else 0
+    reports = variant.compiled.effects.reports
+    # Other threads wait for this stream too, and must not take the failure of a launch that waits.
+    own = stream.borrow_mailbox() if reports and (kernel.options.debug or arguments.waits) else None
+    mailbox = own.address if own else stream.mailbox_address() if reports else 0
     _queue(variant, known, shape, stream, mailbox)
-    arguments.finish(wait=kernel.options.debug)
+    arguments.finish(kernel.options.debug, own)
     return Launched(kernel, variant, stream.device, known, shape, arguments.transfers_made)
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from ptxjit.errors import CaptureError, OutOfMemoryError
 from ptxjit.runtime.backend import get_current_device
-from ptxjit.runtime.device import Device, Fence
+from ptxjit.runtime.device import Device, Fence, local
 
 _SMALLEST_BLOCK = 512
 _COARSEST_STEP = 2 << 20
@@ -49,6 +49,8 @@ class Allocation(Memory):
         self._pool = pool_of(device)
         if nbytes:
             self.address, self._size = self._pool.take(nbytes)
+            if local.graph is None and device.library_is_capturing():
+                self._size = 0  # It is never reused, since we cannot know of the last replay.
 
     def release_idle(self) -> None:
         """Give the block back with no fence. Nothing queued may use it, now or later."""

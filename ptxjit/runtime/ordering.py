@@ -33,17 +33,21 @@ class Ordering:
     """Work on `arrays` goes to `stream`, between `begin` and `end`, or in a `with` block.
 
     The work follows what each array's library has queued on its current stream. With no stream
-    `named`, it also comes before what they queue later, and is itself on such a stream.
+    `named`, it also comes before what they queue later, and is itself on such a stream, or
+    on `home`, if there is one.
     """
 
-    def __init__(self, arrays: Iterable[DeviceArray], stream: Stream, named: bool) -> None:
+    def __init__(
+        self, arrays: Iterable[DeviceArray], stream: Stream, named: bool, home: Stream | None = None
+    ) -> None:
         self.stream = stream
         self.named = named
         self._others: list[Stream] = []
         arrays = list(arrays)
-        if stream.graph is not None or not any(array.follows for array in arrays):
+        others = [] if named or home is None else [home]
+        others += [array.follows() for array in arrays if array.follows]
+        if stream.graph is not None or not others:
             return
-        others = [array.follows() for array in arrays if array.follows]
         if not named:
             self.stream = stream = others[0]
             if not all(array.follows for array in arrays):

@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from ptxjit.errors import ArgumentError
 from ptxjit.runtime import host_arrays, layouts, staging
 from ptxjit.runtime.arrays import DeviceArray
-from ptxjit.runtime.device import Device
+from ptxjit.runtime.device import Device, local
+from ptxjit.runtime.mailbox import Mailbox
 from ptxjit.runtime.memory import Allocation
 from ptxjit.runtime.streams import Stream, default_stream
 from ptxjit.runtime.transfers import Transfer
@@ -50,6 +51,7 @@ class _Return(NamedTuple):
 
 class _Plan(NamedTuple):
     slots: list[_Slot]
+    repeats: dict[int, int]  # For each further mention of an array, the position of its first.
     nbytes: int
     returns: dict[frozenset[int], _Return]
 
@@ -60,13 +62,20 @@ class _Carrier:
     def __init__(self, device: Device) -> None:
         self.memory = Allocation(device, CAPACITY)
         self.address = device.allocate_host(CAPACITY)
+        # In the stream's mailbox, another thread that waits could take this launch's failure.
+        self.mailbox = Mailbox(device)
         self.plans: dict[tuple[Any, ...], _Plan | None] = {}
 
     def plan(self, args: Sequence[Any]) -> _Plan | None:
         slots = []
+        firsts: dict[int, int] = {}
+        repeats = {}
         end = 0
         for position, array in enumerate(args):
             if type(array) is not np.ndarray:
+                continue
+            if (first := firsts.setdefault(id(array), position)) != position:
+                repeats[position] = first
                 continue
             shape, offset = array.shape, end + -end % staging.ALIGNMENT
             end = offset + array.nbytes
@@ -82,35 +91,46 @@ class _Carrier:
             address, writable = self.memory.address + offset, array.flags.writeable
             stand_in = DeviceArray(self.memory, address, element, shape, strides, writable)
             slots.append(_Slot(position, staged, stand_in))
-        return _Plan(slots, end, {}) if end else None
+        return _Plan(slots, repeats, end, {}) if end else None
 
     def launch(
         self, plan: _Plan, run: Run, args: Sequence[Any], stream: Stream
     ) -> tuple[Transfer, ...]:
-        slots, nbytes, returns = plan
+        slots, repeats, nbytes, returns = plan
         passed = list(args)
         for position, staged, stand_in in slots:
             staged[...] = args[position]
             passed[position] = stand_in
+        for position, first in repeats.items():
+            passed[position] = passed[first]
         copy, host, device = stream.device.copy, self.address, self.memory.address
         copy(device, host, nbytes, 0)
-        written = run(*passed)
+        local.mailbox = self.mailbox.address
+        try:
+            written = run(*passed)
+        finally:
+            local.mailbox = 0
         if written not in returns:
-            returns[written] = self._return(slots, written)
+            returns[written] = self._return(plan, written)
         offset, nbytes, results, report = returns[written]
         if nbytes:
             copy(host + offset, device + offset, nbytes, 0)
-        stream.synchronize()  # Raises before a kernel that failed can change the host's arrays.
+        stream.synchronize()
+        if (failure := self.mailbox.take()) is not None:
+            raise failure  # A kernel that failed changes no host array.
         for position, staged, _ in results:
             args[position][...] = staged
         return report
 
-    def _return(self, slots: list[_Slot], written: frozenset[int]) -> _Return:
-        report = tuple(
+    def _return(self, plan: _Plan, written: frozenset[int]) -> _Return:
+        written = frozenset(plan.repeats.get(position, position) for position in written)
+        moved = [
             Transfer(position, staged.nbytes, staged.nbytes * (position in written))
-            for position, staged, _ in slots
-        )
-        results = [slot for slot in slots if slot.position in written]
+            for position, staged, _ in plan.slots
+        ]
+        moved += (Transfer(each, 0, 0, "the same array as before") for each in plan.repeats)
+        report = tuple(sorted(moved))
+        results = [slot for slot in plan.slots if slot.position in written]
         if not results:
             return _Return(0, 0, results, report)
         start, end = results[0].stand_in.address, results[-1].stand_in.span[1]
@@ -149,19 +169,24 @@ def launch_packed(run: Run, args: Sequence[Any]) -> tuple[Transfer, ...] | None:
         return plan and carrier.launch(plan, run, args, stream)
     except BaseException:
         stream.device.wait(0)  # A copy may still be on its way into the buffer.
+        carrier.mailbox.take()
         raise
     finally:
         depot.free.append(carrier)
 
 
 def _describe(args: Sequence[Any]) -> tuple[Any, ...] | None:
-    """All that a plan depends on, if `args` are separate NumPy arrays and plain values."""
+    """All that a plan depends on, if `args` are plain values, and arrays that are one or apart."""
     description: list[Any] = []
+    firsts: dict[int, int] = {}
     arrays = []
     nbytes = 0
     views = False
-    for arg in args:
+    for position, arg in enumerate(args):
         if type(arg) is np.ndarray:
+            if (first := firsts.setdefault(id(arg), position)) != position:
+                description.append(first)
+                continue
             flags = arg.flags
             description += arg.shape, arg.strides, arg.dtype, flags.writeable
             views = views or not flags.owndata
@@ -171,7 +196,7 @@ def _describe(args: Sequence[Any]) -> tuple[Any, ...] | None:
             description.append(None)
         else:
             return None
-    if not 0 < nbytes <= CAPACITY or len(set(map(id, arrays))) < len(arrays):
+    if not 0 < nbytes <= CAPACITY:
         return None
     if views and any(itertools.starmap(np.may_share_memory, itertools.combinations(arrays, 2))):
         return None

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,7 +28,7 @@ from ptxjit.runtime.device import Device
 ALIGNMENT = 256  # Of the arrays that share an allocation.
 BUFFER_BYTES = 4 << 20
 # A device has no more lanes than this, which bounds the memory that staging pins.
-LANES = min(8, os.cpu_count() or 1)
+LANES = min(8, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
 _SMALLEST_CHUNK = 1 << 20  # Less does not pay for waking a thread.
 
 # An offset in an allocation, and the array whose elements lie there, in C order.

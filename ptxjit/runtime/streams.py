@@ -165,8 +165,8 @@ class Stream:
         self.host_tasks.inherit(pending)
 
     def mailbox_address(self) -> int:
-        """Where kernels on this stream report. It changes only during a capture of ours."""
-        return (self.graph or self).failures.mailbox_address()
+        """Where a kernel that this thread launches on this stream reports."""
+        return local.mailbox or (self.graph or self).failures.mailbox_address()
 
     def borrow_mailbox(self) -> Mailbox:
         """A mailbox for one launch. Hand it to `when_done`."""

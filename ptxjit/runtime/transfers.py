@@ -257,12 +257,6 @@ class Transfers:
         del self._memory
         return complete
 
-    def download(self, stream: Stream) -> None:
-        if self.arrays:
-            complete = self.start_download(stream)
-            stream.device.wait(stream.handle)
-            complete()
-
     def report(self) -> tuple[Transfer, ...]:
         found = {each.name: each for parcel in self._parcels for each in parcel.report()}
         return tuple(found[member.name] for member in self.arrays)

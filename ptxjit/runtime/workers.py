@@ -17,7 +17,7 @@ from ptxjit.runtime import forking
 
 _IDLE_SECONDS = 2.0
 
-_numbers = itertools.count()
+next_number = itertools.count().__next__
 
 
 class Task:
@@ -25,7 +25,7 @@ class Task:
 
     def __init__(self, work: Callable[[], None]) -> None:
         self._work: Callable[[], None] | None = work
-        self.number = next(_numbers)  # Later tasks have higher ones.
+        self.number = next_number()  # Later tasks have higher ones.
         self._kept: list[object] = []
         self._finished = False
         self._running = threading.Lock()

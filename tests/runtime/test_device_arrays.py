@@ -35,6 +35,7 @@ def test_attributes(host, device):
 def test_items(host, device):
     assert (device[1, -1, 2], type(device[0, 0, 0])) == (22, np.float32)
     assert device[0, 0, 1, ...].shape == () and device[0, 0, 1:2].item() == 1
+    assert float(device[1, 0, :1]) == 12 and device.T.tolist() == host.T.tolist()
     assert list(device[0, 1]) == [4, 5, 6, 7] and [row.shape for row in device] == [(3, 4)] * 2
     assert [part.shape for part in device[0, 0].split(3)] == [(3,), (1,)]
     for array in (host, device):

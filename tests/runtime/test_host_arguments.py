@@ -281,6 +281,14 @@ def test_an_output_is_not_uploaded_only_if_all_of_it_is_written(
     assert sum(copies) == out.nbytes * (1 if written == N else 2)
 
 
+def test_the_proof_for_one_launch_is_not_taken_for_another():
+    kernel = ptxjit.jit(guarded)
+    for blocks, n, written in ((1024, N, N), (1024, 9, 9), (1024, N, N), (1, N, 256)):
+        out = np.full(N, 5, np.int64)
+        kernel[blocks, 256](out, n)
+        assert (out == 5).sum() == N - written
+
+
 @pytest.mark.parametrize("size", [10, N])
 def test_a_launch_on_a_stream_returns_at_once_and_results_follow_in_order(size):
     stream, blocks = ptxjit.stream(), size // 256 + 1
@@ -308,6 +316,72 @@ def test_a_kernel_that_fails_changes_no_host_array(named):
         fail[1, 1, stream if named else 0](out)
         stream.synchronize()
     assert out[0] == 0
+
+
+@pytest.mark.parametrize("size", [4, N])
+def test_each_thread_gets_the_failure_of_its_own_launch(size, monkeypatch):
+    @ptxjit.jit
+    def invert(out, x):
+        assert x != 0, "zero"
+        out[0] = 1 / x
+
+    def innocent():
+        out = np.zeros(size)
+        invert[1, 1](out, 4)
+        results.append(out[0])
+
+    def overtaken(stream):
+        """Another thread launches and waits, after the launch that fails and before its wait."""
+        monkeypatch.undo()
+        thread = threading.Thread(target=innocent)
+        thread.start()
+        thread.join()
+        stream.synchronize()
+
+    results = []
+    for _ in range(3):  # Later launches take a shorter way.
+        monkeypatch.setattr(ptxjit.runtime.streams.Stream, "synchronize", overtaken)
+        with pytest.raises(AssertionError, match="zero"):
+            invert[1, 1](np.zeros(size), 0)
+    assert results == [0.25] * 3
+
+
+def test_a_callback_does_not_wait_for_results_that_come_after_it():
+    stream, total, seen = ptxjit.stream(), np.zeros(4), []
+    add_into[1, 4](total, np.ones(4))
+    with held_up(stream):
+        stream.add_callback(lambda *_: seen.append(ptxjit.to_device(total)))
+        later = add_into[1, 4, stream].spawn(total, np.ones(4))
+    later.result(timeout=30)
+    assert (seen[0][0], total[0]) == (1, 2)
+
+
+def test_an_array_that_is_passed_twice_is_one_array(copies):
+    @ptxjit.jit
+    def relay(first, second, seen):
+        second[0] += 1
+        seen[0] = first[0]
+
+    a, b, seen = np.zeros(32), np.full(32, 10.0), np.zeros(1)
+    for turn in range(1, 4):
+        relay[1, 1](a, a, seen)
+        assert (a[0], seen[0]) == (turn, turn)
+        relay[1, 1](a, b, seen)
+        assert (b[0], seen[0]) == (10 + turn, turn)
+    copies.clear()
+    relay[1, 1](a, a, seen)
+    assert copies == [a.nbytes + seen.nbytes] * 2
+
+
+@pytest.mark.parametrize("place", [np.array, ptxjit.to_device])
+def test_arrays_with_no_elements_or_no_axes(place):
+    @ptxjit.jit
+    def count_columns(count, nothing):
+        count[()] += nothing.shape[1] + nothing.size
+
+    count = place(np.array(1))
+    count_columns[1, 1](count, place(np.zeros((0, 5))))
+    assert (count.shape, int(count)) == ((), 6)
 
 
 @pytest.mark.gpu

@@ -78,6 +78,14 @@ def test_foreign_arrays_as_arguments(disguise):
         scale[1, 4](disguise(device.broadcast_to(4)), device, 2)
 
 
+@pytest.mark.gpu
+def test_the_interface_serves_where_dlpack_has_no_type():
+    device = ptxjit.to_device(np.arange(3).astype("m8[s]"))
+    both = packed(device)
+    both.__cuda_array_interface__ = device.__cuda_array_interface__
+    assert_array_equal(ptxjit.as_cuda_array(both), device)
+
+
 def test_a_view_holds_its_owner_until_queued_work_is_done():
     owner = Described(ptxjit.to_device(np.ones(4)))
     view, alive = ptxjit.as_cuda_array(owner)[1:], weakref.ref(owner)
@@ -224,6 +232,19 @@ def test_gradcheck_on_a_side_stream(torch):
     with torch.cuda.stream(torch.cuda.Stream()):
         x = torch.linspace(-2, 2, 16, dtype=torch.float64, device="cuda", requires_grad=True)
         assert torch.autograd.gradcheck(Cube.apply, (x,))
+
+
+@pytest.mark.gpu
+def test_the_scratch_memory_of_a_copy_in_a_pytorch_graph_stays_its_own(torch):
+    tensor = torch.arange(64.0, device="cuda")
+    view, graph = ptxjit.as_cuda_array(tensor), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        view[:] = view[::-1]
+    ptxjit.synchronize()
+    others = [ptxjit.to_device(np.zeros(64, np.float32)) for _ in range(50)]
+    graph.replay()
+    assert tensor.tolist() == list(range(63, -1, -1))
+    assert not any(each.copy_to_host().any() for each in others)
 
 
 @pytest.mark.gpu

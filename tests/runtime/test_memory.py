@@ -1,10 +1,13 @@
 """The pool, and pinned, mapped and managed arrays."""
 
 import gc
+import threading
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import run_python
 from test_streams import held_up
 
 import ptxjit
@@ -56,6 +59,90 @@ def test_rounds_of_allocate_launch_and_drop_hold_no_more_and_more(pool):
     assert pool.held_bytes - before < 400 * 8192 * 8
     ptxjit.release_unused_memory()
     assert pool.held_bytes <= before
+
+
+MANY_ROUNDS = """
+import os, sys
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, ptxjit
+from ptxjit.runtime.memory import pool_of
+
+@ptxjit.jit
+def stamp(scratch, total, mark):
+    scratch[ptxjit.grid(1)] = mark
+    ptxjit.syncthreads()
+    if ptxjit.grid(1) == 0:
+        total[0] += scratch[31]
+
+def run(mark, rounds):
+    stream, total = ptxjit.stream() if mark % 2 else 0, ptxjit.to_device(np.zeros(1, np.int64))
+    for turn in range(rounds):
+        stamp[1, 32, stream](ptxjit.device_array(8192 << turn % 3, np.int64), total, mark)
+    assert total[0] == mark * rounds
+
+def resident():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+pool, seen = pool_of(ptxjit.get_current_device()), []
+with ThreadPoolExecutor(8) as threads:
+    for _ in range(10):
+        list(threads.map(run, range(1, 9), [1250] * 8))
+        seen.append((resident(), sys.getallocatedblocks(), pool.held_bytes))
+host, objects, device = zip(*seen)
+assert host[-1] - host[1] < 16 << 20 and objects[-1] - objects[1] < 20_000, seen
+assert max(device) < 1 << 30, seen  # The rounds allocate 15 GB in all.
+ptxjit.release_unused_memory()
+assert pool.held_bytes == 0, pool.held_bytes
+"""
+
+
+@pytest.mark.gpu
+def test_100_000_rounds_from_8_threads_leave_memory_flat():
+    run_python("-c", MANY_ROUNDS)
+
+
+def test_what_is_allocated_in_another_librarys_capture_is_never_reused(pool, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(type(pool.device), "library_is_capturing", lambda _: True)
+        address = ptxjit.device_array(100).address
+    ptxjit.synchronize()
+    assert ptxjit.device_array(100).address != address
+
+
+@contextmanager
+def delayed(stream):
+    """What the block queues on `stream` starts only after a moment."""
+    with ExitStack() as stack:
+        stack.enter_context(held_up(stream))
+        timer = threading.Timer(0.2, stack.close)
+        timer.start()
+        yield
+        timer.join()
+
+
+def test_copies_with_no_stream_follow_the_work_of_all_our_streams():
+    stream, device = ptxjit.stream(), ptxjit.to_device(np.zeros(4))
+    bump[1, 4](device)
+    with delayed(stream):
+        bump[1, 4, stream](device)
+        assert device[0] == 2
+    with delayed(stream):
+        bump[1, 4, stream](device)
+        device.copy_to_device(np.zeros(4))
+    assert device[0] == 0
+
+
+def test_an_array_from_an_external_stream_follows_both_that_and_the_default():
+    owner = ptxjit.get_current_device()
+    stream = ptxjit.external_stream(owner.create_stream(blocking=False))
+    device = ptxjit.to_device(np.zeros(4), stream)
+    bump[1, 4](device)
+    for expected, queue in enumerate((stream, ptxjit.default_stream()), 2):
+        assert device[0] == expected - 1
+        with delayed(queue):
+            bump[1, 4, queue](device)
+            assert device[0] == expected
 
 
 def test_out_of_memory_releases_the_pool_and_tries_again(pool, monkeypatch):

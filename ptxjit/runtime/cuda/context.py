@@ -127,7 +127,11 @@ class PrimaryContext:
 
     def may_be_capturing(self) -> bool:
         """Waiting for the device spoils every capture, and CUDA has no way to ask for one."""
-        return bool(self.captures) or _pytorch_is_capturing() or _cupy_is_capturing()
+        return bool(self.captures) or library_is_capturing()
+
+
+def library_is_capturing() -> bool:
+    return _pytorch_is_capturing() or _cupy_is_capturing()
 
 
 # These two fail if another thread is still importing the library, or after a fault.

@@ -18,7 +18,7 @@ from ptxjit.errors import (
 )
 from ptxjit.lowering.gpu import GpuTarget
 from ptxjit.runtime.cuda import driver
-from ptxjit.runtime.cuda.context import PrimaryContext
+from ptxjit.runtime.cuda.context import PrimaryContext, library_is_capturing
 from ptxjit.runtime.cuda.driver import api
 from ptxjit.runtime.cuda.program import CudaFunction, CudaModule
 from ptxjit.runtime.device import Device, Fence, Function, Loadable, MemoryInfo
@@ -258,6 +258,9 @@ class CudaDevice(Device):
 
     def may_be_capturing(self) -> bool:
         return self.primary.may_be_capturing()
+
+    def library_is_capturing(self) -> bool:
+        return library_is_capturing()
 
     def begin_capture(self, stream: int) -> None:
         self.primary.begin_capture(stream)

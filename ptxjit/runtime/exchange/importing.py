@@ -53,12 +53,18 @@ def device_array(value: Any) -> Foreign | None:
         return None if value.is_cpu else _read_tensor(value, _gpu_of_tensor(value))
     if _is_a(value, "cupy", "ndarray"):
         return _read_cupy(value)
-    if _dlpack_place(value)[0] in _ON_GPU:
-        device = _gpu(_dlpack_place(value)[1])
-        default = wrap_stream(device, 0)
-        return _read_dlpack(value, device, dlpack.LEGACY_STREAM)._replace(follows=lambda: default)
-    if _dlpack_place(value)[0] in _ON_HOST:
+    kind, ordinal = _dlpack_place(value)
+    if kind in _ON_HOST:
         return None
+    if kind in _ON_GPU:
+        device = _gpu(ordinal)
+        default = wrap_stream(device, 0)
+        try:
+            found = _read_dlpack(value, device, dlpack.LEGACY_STREAM)
+            return found._replace(follows=lambda: default)
+        except ArgumentError:  # The interface can also describe records and times.
+            if not hasattr(value, "__cuda_array_interface__"):
+                raise
     interface = getattr(value, "__cuda_array_interface__", None)
     return None if interface is None else read_interface(interface, value)
 
