@@ -58,11 +58,14 @@ def bank_conflicts(probe: Probe) -> Iterator[Advice]:
 def local_arrays(compiled: Compiled) -> Iterator[Advice]:
     declared = compiled.module.local_arrays
     left = re.findall(r"(%slot\d+)\S* = alloca", compiled.llvm_text()) if declared else []
-    nodes = {declared[name] for name in left if name in declared}
-    for span, nbytes in sorted({(node.span, node.attr.nbytes) for node in nodes}, key=str):
+    nodes = [node for name, node in declared.items() if name in left]
+    for allocation, span in {node.attr: node.span for node in nodes}.items():
+        name = getattr(allocation.site, "name", None)
+        what = f"The local array `{name}`" if name else "Scratch space"
         yield Advice(
             "local",
-            f"A local array of {nbytes:,} bytes is in memory, which is far slower than registers.",
+            f"{what}, of {allocation.nbytes:,} bytes, is in memory, which is far slower than "
+            "registers.",
             "It can be in registers only if it is small, and every index is a constant once short "
             "loops are unrolled.",
             places_of([span]),

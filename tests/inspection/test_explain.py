@@ -139,7 +139,7 @@ def test_a_local_array_left_in_memory():
         chosen[keys[0]] += 1
         x[0] = chosen[keys[1]] + math.sin(fixed.sum())
 
-    assert "32 bytes" in assert_marked_advice(kernel, ones(8), np.arange(2))
+    assert "`chosen`, of 32 bytes" in assert_marked_advice(kernel, ones(8), np.arange(2))
 
 
 def test_scattered_accesses():
