@@ -13,7 +13,7 @@ import numpy as np
 
 from ptxjit import types
 from ptxjit.errors import TypingError
-from ptxjit.frontend import arrays, protocols
+from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import CONST, Node
@@ -128,7 +128,7 @@ def _(emit: Emitter, vector: AnyVector) -> Value:
 
 for _index, _name in enumerate(_NAMES):
     _define_component(_index, _name)
-for _callee in (len, iter, operator.getitem, protocols.items):
+for _callee in (len, iter, operator.getitem):
     _define_like_tuple(_callee)
 for _name in ("add", "sub", "mul", "truediv"):
     _define_arithmetic(getattr(operator, _name), getattr(operator, f"i{_name}"))
@@ -197,21 +197,23 @@ def _(emit: Emitter, array: AnyArray, index: Value, values: Numbers) -> None:
 @elements.loads(Vector)
 def load(emit: Emitter, type: Vector, address: Node) -> Value:
     places = _places(emit, type, address)
-    return Value(type, [emit.op(ops.LOAD, type.members[0], at, attr=align) for at, align in places])
+    return Value(type, [emit.op(ops.LOAD, type.members[0], at, attr=how) for at, how in places])
 
 
 @elements.stores(Vector)
 def store(emit: Emitter, type: Vector, address: Node, value: Value) -> None:
     parts = as_vector(emit, type, value).parts
-    for part, (place, alignment) in zip(parts, _places(emit, type, address), strict=True):
-        emit.op(ops.STORE, None, place, part, attr=alignment)
+    for part, (place, access) in zip(parts, _places(emit, type, address), strict=True):
+        emit.op(ops.STORE, None, place, part, attr=access)
 
 
-def _places(emit: Emitter, type: Vector, address: Node) -> list[tuple[Node, int]]:
+def _places(emit: Emitter, type: Vector, address: Node) -> list[tuple[Node, ops.Access]]:
     """Each member's address and alignment, from which LLVM makes one wide access of them all."""
     check_alignment(emit, address, type.alignment, f"a {type}")
-    offsets = range(0, type.itemsize, type.members[0].itemsize)
-    return [(arrays.offset(emit, address, at), math.gcd(type.alignment, at)) for at in offsets]
+    return [
+        (arrays.offset(emit, address, at), ops.Access(math.gcd(type.alignment, at), in_vector=True))
+        for at in range(0, type.itemsize, type.members[0].itemsize)
+    ]
 
 
 def as_vector(emit: Emitter, type: Vector, value: Value) -> Value:

@@ -23,12 +23,21 @@ def _(code: Code, node: Node, pointer: Operand, *terms: Operand) -> Operand:
 @lowers(ops.LOAD)
 def _(code: Code, node: Node, pointer: Operand) -> Operand:
     type = code.module.type(node.type)
-    return code.value(type, f"load {type}, {pointer}, {_qualities(code.module, node)}")
+    loaded = code.value(type, f"load {type}, {pointer}, {_qualities(code.module, node)}")
+    _keep_in_vector(code, node)
+    return loaded
 
 
 @lowers(ops.STORE)
 def _(code: Code, node: Node, pointer: Operand, value: Operand) -> None:
     code.do(f"store {value}, {pointer}, {_qualities(code.module, node)}")
+    _keep_in_vector(code, node)
+
+
+def _keep_in_vector(code: Code, node: Node) -> None:
+    """LLVM would merge the access with a scalar one that ends the other arm of an `if`."""
+    if ops.access(node).in_vector:
+        code.call("llvm.sideeffect", "void", attributes="nomerge")
 
 
 def _qualities(module: Module, node: Node) -> str:

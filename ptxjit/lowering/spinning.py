@@ -63,12 +63,12 @@ def _bits(build: Builder, node: Node) -> Node:
 @lowers(POLL)
 def _(code: Code, node: Node, pointer: Operand) -> Operand:
     type = code.module.type(node.type)
-    return code.value(type, f"load volatile {type}, {pointer}, align {node.attr}")
+    return code.value(type, f"load volatile {type}, {pointer}, align {ops.access(node).alignment}")
 
 
 @lowers(SIGNAL)
 def _(code: Code, node: Node, pointer: Operand, value: Operand) -> None:
-    code.do(f"store volatile {value}, {pointer}, align {node.attr}")
+    code.do(f"store volatile {value}, {pointer}, align {ops.access(node).alignment}")
 
 
 @lowers(GIVE_WAY)

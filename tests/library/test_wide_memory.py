@@ -45,6 +45,18 @@ def test_a_vector_is_one_access():
     assert sum(word.endswith((".v4.b32", ".v2.b64")) for word in accesses) == 6
 
 
+def test_a_vector_stays_whole_beside_scalar_accesses():
+    @ptxjit.jit
+    def kernel(a, out, i):
+        if i + 2 <= len(a):
+            x, y = load_vector(a, i, 2)
+        else:
+            x, y = a[i], a[0]
+        out[0] = x * y
+
+    assert re.search(r"ld\.global\S*\.(v2.b32|b64)", kernel.inspect_ptx(*np.ones((2, 4), "f"), 0))
+
+
 def test_bad_vector_accesses_are_caught_with_the_indices():
     @ptxjit.jit(boundscheck=True)
     def kernel(a, i):

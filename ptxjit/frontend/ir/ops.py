@@ -77,6 +77,7 @@ class Access(NamedTuple):
     unchanging: bool = False  # Nothing writes this memory during the launch.
     # Which of how many merged threads makes it. Those do not depend on one another.
     lane: tuple[int, int] | None = None
+    in_vector: bool = False  # With its neighbours, it must become one wide access.
 
 
 def access(node: Node) -> Access:
