@@ -41,7 +41,7 @@ class _Fold:
         """The tree of operations depends on the dtypes alone, and never on the layouts."""
         widest = max(dtype.itemsize, arrays[0].dtype.itemsize)
         run = max(1, min(_LONGEST_RUN, WIDEST_ACCESS // widest))
-        wide = all(
+        wide = len(arrays[0]) >= run and all(
             can_be_in_vector(array.element)
             and array.layout == "C"
             and array.address % (run * array.dtype.itemsize) == 0
@@ -65,7 +65,7 @@ def _scanner(plan: Plan, inclusive: bool) -> Kernel:
     def scan(values: Any, out: Any, board: Any, init: Any) -> None:
         tiles.scan_tiles(values, out, board, init, plan, inclusive)
 
-    return jit(scan, launch_bounds=THREADS)
+    return jit(scan, launch_bounds=(THREADS, tiles.SCAN_BLOCKS))
 
 
 class Reduce(_Fold):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ptxjit.intrinsics import atomic, shared
 from ptxjit.intrinsics.barriers import syncthreads
-from ptxjit.intrinsics.grid import blockIdx, threadIdx
+from ptxjit.intrinsics.grid import blockIdx, gridDim, threadIdx
 from ptxjit.intrinsics.iterators import unroll
 from ptxjit.intrinsics.vectors import load_vector, store_vector
 from ptxjit.library.collectives import (
@@ -20,7 +20,7 @@ from ptxjit.library.collectives import (
     get,
     put,
     reduce_block,
-    reduce_warp,
+    reduce_to_first_lane,
     scan_block,
 )
 from ptxjit.library.words import converted, from_words, to_words
@@ -28,8 +28,11 @@ from ptxjit.types import uint32, uint64
 
 THREADS = 256
 RUNS = 8  # For each thread.
+SCAN_BLOCKS = 4  # On a multiprocessor, so that some load while others look back.
 _SLOTS = THREADS * RUNS + THREADS * RUNS // WARP
 _POSTED = uint64(1 << 32)
+_DIGIT_BITS = 5
+_LEVELS = 7  # The digits of the largest grid.
 
 
 class Plan(NamedTuple):
@@ -55,20 +58,37 @@ def _start(tile: int, run: int, plan: Plan) -> int:
     return ((tile * RUNS + run) * THREADS + threadIdx.x) * plan.run
 
 
-def _load_runs(values: Any, tile: int, plan: Plan, is_whole: bool) -> Any:
-    """This thread's runs. Past the end of the array, its last element is repeated."""
+def _load_run(values: Any, start: int, plan: Plan, is_wide: bool) -> Any:
+    """Past the end of the array, its last element is repeated."""
+    items: Any = ()
+    if is_wide:
+        for item in load_vector(values, start, plan.run):
+            items += (converted(item, plan.model),)
+    else:
+        for offset in unroll(range(plan.run)):
+            items += (converted(values[min(start + offset, len(values) - 1)], plan.model),)
+    return items
+
+
+def _load_runs(values: Any, tile: int, plan: Plan, last_start: Any = None) -> Any:
     runs: Any = ()
     for run in unroll(range(RUNS)):
         start = _start(tile, run, plan)
-        items: Any = ()
-        if is_whole and plan.wide:
-            for item in load_vector(values, start, plan.run):
-                items += (converted(item, plan.model),)
-        else:
-            for offset in unroll(range(plan.run)):
-                index = start + offset if is_whole else min(start + offset, len(values) - 1)
-                items += (converted(values[index], plan.model),)
-        runs += (items,)
+        start = start if last_start is None else min(start, last_start)
+        runs += (_load_run(values, start, plan, plan.wide),)
+    return runs
+
+
+def _load_padded_runs(values: Any, tile: int, plan: Plan) -> Any:
+    """Runs past the end of the array repeat earlier elements."""
+    if not plan.wide:
+        return _load_runs(values, tile, plan)
+    # A last, short run is mended afterwards, so that no branch comes between the wide loads.
+    end = len(values) // plan.run * plan.run
+    runs: Any = ()
+    for run, items in enumerate(_load_runs(values, tile, plan, end - plan.run)):
+        is_short = end < len(values) and _start(tile, run, plan) == end
+        runs += (_load_run(values, end, plan, False) if is_short else items,)
     return runs
 
 
@@ -97,7 +117,7 @@ def reduce_tiles(values: Any, totals: Any, init: Any, plan: Plan) -> None:
     length = min(len(values) - first, THREADS * share)
     total = plan.model
     if length == THREADS * share:
-        runs = _load_runs(values, blockIdx.x, plan, True)
+        runs = _load_runs(values, blockIdx.x, plan)
         total = _folded(_regrouped(runs, slots, plan), plan.op)
     elif threadIdx.x * share < length:
         start = first + threadIdx.x * share
@@ -111,7 +131,7 @@ def reduce_tiles(values: Any, totals: Any, init: Any, plan: Plan) -> None:
 
 def board_shape(tiles: int, itemsize: int) -> tuple[int, int]:
     """Of the zeroed uint64 array through which the blocks of a scan talk. Column 0 deals tiles."""
-    return -(-itemsize // 4), 1 + tiles + tiles // (WARP - 1)
+    return -(-itemsize // 4), 1 + 2 * tiles
 
 
 def _post(board: Any, column: int, value: Any) -> None:
@@ -131,32 +151,48 @@ def _awaited(board: Any, column: int, model: Any) -> Any:
     return from_words(words, model)
 
 
-def _look_back(board: Any, tile: int, tiles: int, total: Any, op: Any) -> Any:
-    """The total of all earlier tiles, if there are any. One warp runs this.
+def _column(level: int, tile: int) -> int:
+    """Of the board, for the group of `WARP**level` tiles that `tile` is in."""
+    return 1 + 2 * gridDim.x - (2 * gridDim.x >> level) + (tile >> _DIGIT_BITS * level)
+
+
+def _digit(tile: int, level: int) -> int:
+    return (tile >> _DIGIT_BITS * level) % WARP
+
+
+def _look_back(board: Any, tile: int, total: Any, op: Any) -> Any:
+    """The total of all earlier tiles, if there are any. The whole block runs this.
 
     The decoupled look-back of Merrill and Garland ("Single-pass Parallel Prefix Scan with
     Decoupled Look-back", 2016) takes whichever partial sums are ready, so its rounding varies.
     Here the sums form a fixed tree: the last of every 32 tiles posts their total, the last of
-    every 1024 posts theirs, and so on. A tile reads one level for each of its base-32 digits.
+    every 1024 posts theirs, and so on. A warp reads a level for each base-32 digit of `tile`.
     """
-    lane = threadIdx.x
-    first, count, index = 1, tiles, tile  # This level's first column, its length, and our place.
-    earlier, has_earlier, is_last = total, False, True
-    if lane == 0:
-        _post(board, first + index, total)
-    while index > 0:
-        digit = index % WARP
-        if digit:
+    parts = shared.array((len(to_words(total)), _LEVELS), uint32)
+    lane = threadIdx.x % WARP
+    if threadIdx.x == 0:
+        _post(board, _column(0, tile), total)
+    for level in range(threadIdx.x // WARP, _LEVELS, THREADS // WARP):
+        if digit := _digit(tile, level):
             part = total
             if lane < digit:
-                part = _awaited(board, first + index - digit + lane, total)
-            part = reduce_warp(part, op, lane, WARP, digit)
+                part = _awaited(board, _column(level, tile) - digit + lane, total)
+            part = reduce_to_first_lane(part, op, lane, WARP, digit)
+            if lane == 0:
+                put(parts, level, part)
+                # At once, or each group of 32 would wait for the one before it.
+                if level == 0 and digit == WARP - 1:
+                    _post(board, _column(1, tile), combined(op, part, total))
+    syncthreads()
+    earlier, has_earlier, is_last, level = total, False, True, 0
+    while tile >> _DIGIT_BITS * level:
+        if digit := _digit(tile, level):
+            part = get(parts, level, total)
             earlier = combined(op, part, earlier) if has_earlier else part
             has_earlier = True
-        first, count, index = first + count, count // WARP, index // WARP
-        is_last = is_last and digit == WARP - 1
-        if is_last and lane == 0:
-            _post(board, first + index, combined(op, earlier, total))
+        is_last, level = is_last and digit == WARP - 1, level + 1
+        if is_last and level > 1 and threadIdx.x == 0:
+            _post(board, _column(level, tile), combined(op, earlier, total))
     return earlier
 
 
@@ -165,37 +201,28 @@ def _after(has_carry: bool, carry: Any, value: Any, op: Any) -> Any:
 
 
 def scan_tiles(values: Any, out: Any, board: Any, init: Any, plan: Plan, inclusive: bool) -> None:
-    op, rank, length = plan.op, threadIdx.x, THREADS * RUNS * plan.run
-    # The last two slots hold the tile's number and what comes before the tile.
-    slots = shared.array((len(to_words(plan.model)), _SLOTS + 2), uint32)
+    op, rank = plan.op, threadIdx.x
+    slots = shared.array((len(to_words(plan.model)), _SLOTS + 1), uint32)
     # Tiles are dealt in the order in which blocks start, so none waits for one that cannot run.
     if rank == 0:
         slots[0, _SLOTS] = atomic.add(board, (0, 0), 1)
     syncthreads()
-    tile = int(slots[0, _SLOTS])
-    is_whole = (tile + 1) * length <= len(values)
-    runs = (
-        _load_runs(values, tile, plan, True) if is_whole else _load_runs(values, tile, plan, False)
-    )
-
-    totals = _regrouped(runs, slots, plan)
-    _, before, total = scan_block(_folded(totals, op), op, rank, THREADS, THREADS)
-    if rank < WARP:
-        earlier = _look_back(board, tile, (len(values) + length - 1) // length, total, op)
-        if init is not None:
-            earlier = combined(op, init, earlier) if tile else init
-        if rank == 0:
-            put(slots, _SLOTS + 1, earlier)
-    syncthreads()
+    tile = min(int(slots[0, _SLOTS]), gridDim.x - 1)  # Shows the optimiser its range.
+    runs = _load_padded_runs(values, tile, plan)
+    total = _folded(_regrouped(runs, slots, plan), op)
+    _, before, total = scan_block(total, op, rank, THREADS, THREADS)
+    carry = _look_back(board, tile, total, op)
+    if init is not None:
+        carry = combined(op, init, carry) if tile else init
 
     # Each run's slot now gets what comes before that run.
     has_earlier = init is not None or tile > 0
-    carry = get(slots, _SLOTS + 1, total)
     if rank:
         carry = _after(has_earlier, carry, before, op)
     for run in unroll(range(RUNS)):
+        own = get(slots, _slot(rank * RUNS) + run, total)
         put(slots, _slot(rank * RUNS) + run, carry)
-        carry = _after(has_earlier or rank > 0 or run > 0, carry, totals[run], op)
+        carry = _after(has_earlier or rank > 0 or run > 0, carry, own, op)
     syncthreads()
 
     for run in unroll(range(RUNS)):
@@ -206,11 +233,11 @@ def scan_tiles(values: Any, out: Any, board: Any, init: Any, plan: Plan, inclusi
             through = _after(has_carry, carry, item, op)
             results += (through if inclusive else carry,)
             carry = through
-        _store_run(out, _start(tile, run, plan), results, plan.wide and is_whole)
+        _store_run(out, _start(tile, run, plan), results, plan.wide)
 
 
 def _store_run(out: Any, start: int, results: Any, is_wide: bool) -> None:
-    if is_wide:
+    if is_wide and start + len(results) <= len(out):
         store_vector(out, start, results)
     else:
         for offset in unroll(range(len(results))):

@@ -9,7 +9,7 @@ import pytest
 import ptxjit
 
 TILE = 8192  # Of 4-byte elements.
-SIZES = [1, 2, 33, TILE - 1, TILE, TILE + 1, 3 * TILE + 77]
+SIZES = [1, 2, 4, 35, TILE - 1, TILE, TILE + 1, 3 * TILE + 77]
 
 total = ptxjit.reduce(operator.add)
 running = ptxjit.scan(operator.add)
