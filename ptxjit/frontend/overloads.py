@@ -90,6 +90,7 @@ def _rule(annotation: Any) -> Accepts | None:
 
 
 _overloads: dict[Hashable, list[Overload]] = {}
+extensions: list[Overload] = []  # Those that are not a part of ptxjit.
 _constants: dict[type, Callable[..., Value]] = {}
 
 
@@ -101,6 +102,8 @@ def overload(*callees: object, precedence: int = 0) -> Callable[[F], F]:
 
     def register(body: F) -> F:
         entry = Overload(body, callees, precedence)
+        if not str(getattr(body, "__module__", None)).startswith("ptxjit."):
+            extensions.append(entry)
         for callee in callees:
             entries = _overloads.setdefault(_key(callee), [])
             bisect.insort(entries, entry, key=lambda each: -each.precedence)

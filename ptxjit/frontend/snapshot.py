@@ -29,9 +29,9 @@ class Snapshot:
         self.attributes: dict[tuple[int, str], tuple[object, str, Any]] = {}
 
     def read_global(self, function: FunctionType, name: str) -> Any:
-        value = self._read_item(function.__globals__, name)
+        value = self.read_item(function.__globals__, name)
         if value is MISSING:
-            return self._read_item(cast(Any, function).__builtins__, name)
+            return self.read_item(cast(Any, function).__builtins__, name)
         return value
 
     def read_cell(self, cell: CellType) -> Any:
@@ -41,15 +41,20 @@ class Snapshot:
         if isinstance(holder, ModuleType):
             _attribute(holder, name)  # A module may bind a name only when it is first read.
             if name in vars(holder):
-                return self._read_item(vars(holder), name)
+                return self.read_item(vars(holder), name)
         key = id(holder), name
         if key not in self.attributes:
             self.attributes[key] = holder, name, _attribute(holder, name)
         return self.attributes[key][2]
 
-    def _read_item(self, holder: Mapping[str, Any], name: str) -> Any:
+    def read_item(self, holder: Mapping[str, Any], name: str) -> Any:
         entry = holder, name, holder.get(name, MISSING)
         return self.items.setdefault((id(holder), name), entry)[2]
+
+    def absorb(self, other: Snapshot) -> None:
+        """Take on what `other` has read."""
+        self.items.update(other.items)
+        self.attributes.update(other.attributes)
 
     def rebound(self) -> str | None:
         """A name that no longer has the value that was read, if there is one."""

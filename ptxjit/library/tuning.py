@@ -19,10 +19,10 @@ from ptxjit.errors import ArgumentError, CompileError, InvalidValueError, Launch
 from ptxjit.intrinsics.tables import CAPTURED
 from ptxjit.library.constants import Const
 from ptxjit.library.operands import copied, ordered
-from ptxjit.runtime import code_cache
 from ptxjit.runtime.arguments import typeof
 from ptxjit.runtime.arrays import DeviceArray, to_device
 from ptxjit.runtime.backend import get_current_device
+from ptxjit.runtime.cache.code import code_digest
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.events import event
 from ptxjit.runtime.jit import jit
@@ -179,7 +179,7 @@ class Tuned:
         for config in self.configs:
             with suppress(CompileError):
                 typed = self.kernel._inspected(self._values(arguments, config)).typed
-                digest = code_cache.code_digest(typed, device.target, self.kernel.options)
+                digest = code_digest(typed, device.target, self.kernel.options)
                 return digest and f"autotune {digest} {device.name} {self.configs} {key}"
         return None
 

@@ -70,6 +70,11 @@ def lowers(op: Op, target: TargetName | None = None) -> Callable[[L], L]:
     return register
 
 
+def lowerings_of(op: Op) -> list[Lowering | None]:
+    """For the GPU, for the CPU, and for both."""
+    return [_lowerings.get((op, "cuda")), _lowerings.get((op, "cpu")), _lowerings.get((op, None))]
+
+
 def lowering_of(node: Node, target: Target) -> Lowering:
     found = _lowerings.get((node.op, target.name)) or _lowerings.get((node.op, None))
     if found is None:

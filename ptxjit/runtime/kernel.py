@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ptxjit.compiler import Compiled, type_function
+from ptxjit.compiler import Compiled
 from ptxjit.errors import ArgumentError, LaunchError, PtxjitWarning
 from ptxjit.frontend.calls import parameters_of
 from ptxjit.frontend.ir.printing import render
@@ -23,6 +23,7 @@ from ptxjit.lowering.gpu import GpuTarget
 from ptxjit.options import Options
 from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.backend import default_capability, get_current_device
+from ptxjit.runtime.cache.outlines import type_cached
 from ptxjit.runtime.device import Device, Function
 from ptxjit.runtime.launch import launch, spawn
 from ptxjit.runtime.launch_shape import LaunchShape
@@ -173,6 +174,10 @@ class Kernel:
             raise LaunchError(f"`{self.__name__}` has not been launched, so launch it first")
         return explain(latest, self._names(len(latest.specialisation.parameters)))
 
+    def _definition(self) -> tuple[Any, ...]:
+        """All that a kernel which calls this one depends on."""
+        return self.py_func, tuple(self.declared), self.options, tuple(self.overrides.items())
+
     @property
     def _latest(self) -> Launched | None:
         last = self._last
@@ -295,10 +300,7 @@ class Kernel:
                 self._start_afresh(name)
             found = self._specialisations.get(signature.args)
             if found is None:
-                is_kernel = not self.options.device
-                typed = type_function(
-                    self.py_func, signature, self.options, self._snapshot, is_kernel
-                )
+                typed = type_cached(self.py_func, signature, self.options, self._snapshot)
                 found = Specialisation(signature.args, typed, self.options)
                 self._specialisations[signature.args] = found
             return found

@@ -10,12 +10,12 @@ from typing import Protocol
 from ptxjit.compiler import Compiled
 from ptxjit.frontend.facts import NO_FACTS, Facts, Launch
 from ptxjit.frontend.ir import nodes
-from ptxjit.frontend.passes.effects import find_effects
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.runtime import mailbox
+from ptxjit.runtime.cache.code import compile_cached
+from ptxjit.runtime.cache.outlines import Typed
 from ptxjit.runtime.captures import bound_to
-from ptxjit.runtime.code_cache import compile_cached
 from ptxjit.runtime.device import Device, Function
 from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
 from ptxjit.runtime.transfers import Transfer
@@ -34,17 +34,22 @@ class Variant:
 
 
 class Specialisation:
-    def __init__(self, declared: tuple[Type, ...], typed: nodes.Function, options: Options) -> None:
+    def __init__(self, declared: tuple[Type, ...], typed: Typed, options: Options) -> None:
         self.declared = declared  # `parameters` differ where the host can convert for the kernel.
-        self.typed = typed
+        self.outline = typed.outline
         self.options = options
-        self.parameters = typed.signature.args
-        self.effects = find_effects(typed)
+        self.parameters = typed.outline.parameters
+        self.effects = typed.outline.effects
         self.max_threads = (*options.launch_bounds, MAX_THREADS_PER_BLOCK)[0]
+        self._typed = typed
         self._lock = threading.RLock()
         self._compiled: dict[tuple[Target, Facts], Compiled] = {}
         self._variants: dict[Device, list[Variant]] = {}
         self._loaded: dict[tuple[Device, Facts], Variant] = {}
+
+    @property
+    def typed(self) -> nodes.Function:
+        return self._typed.function
 
     @functools.cached_property
     def written_arguments(self) -> frozenset[int]:
@@ -61,11 +66,12 @@ class Specialisation:
         """The variant for `facts`, whether or not launches try it."""
         with self._lock:
             if (device, facts) not in self._loaded:
-                bound = bound_to(self.typed, device)
-                if bound is self.typed:
+                bound = bound_to(self.typed, device) if self.outline.depends_on_device else None
+                if bound is None or bound is self.typed:
                     compiled = self.compiled_for(device.target, facts)
                 else:
-                    compiled = compile_cached(bound, device.target, self.options, facts)
+                    typed = Typed(lambda: bound)
+                    compiled = compile_cached(typed, device.target, self.options, facts)
                 program = device.load(compiled)
                 token = mailbox.register(compiled) if compiled.effects.reports else 0
                 self._loaded[device, facts] = Variant(facts, compiled, program, token)
@@ -74,7 +80,7 @@ class Specialisation:
     def compiled_for(self, target: Target, facts: Facts = NO_FACTS) -> Compiled:
         with self._lock:
             if (target, facts) not in self._compiled:
-                compiled = compile_cached(self.typed, target, self.options, facts)
+                compiled = compile_cached(self._typed, target, self.options, facts)
                 self._compiled[target, facts] = compiled
             return self._compiled[target, facts]
 
@@ -90,7 +96,7 @@ class Specialisation:
                 if variant.facts.hold(launch):
                     return variant
             earlier = [variant.facts for variant in loaded]
-            facts = choose_facts(self.typed, self.options, device.target, launch, earlier)
+            facts = choose_facts(self.outline, self.options, device.target, launch, earlier)
             assert facts.hold(launch)
             loaded.append(self.load(device, facts))
             return loaded[-1]
@@ -122,5 +128,5 @@ class Launched:
         """What ran, or if that was on the CPU, what `target` would have been given."""
         kernel, facts = self.specialisation, self.variant.facts
         if self.device.target.name != target.name:
-            facts = choose_facts(kernel.typed, kernel.options, target, self.launch, ())
+            facts = choose_facts(kernel.outline, kernel.options, target, self.launch, ())
         return kernel.compiled_for(target, facts)

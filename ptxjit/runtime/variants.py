@@ -11,15 +11,14 @@ import math
 from collections.abc import Sequence
 
 from ptxjit.frontend.facts import NO_FACTS, Bound, Dims, Facts, Launch
-from ptxjit.frontend.ir import ops
-from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.passes.coarsening.interior import WIDEST_BORDER
 from ptxjit.frontend.passes.narrowing import SMALL
-from ptxjit.frontend.passes.relevance import Relevance, find_relevance
+from ptxjit.frontend.passes.relevance import Relevance
 from ptxjit.intrinsics.grid import MAX_GRID
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
+from ptxjit.runtime.cache.outlines import Outline
 
 MAX_VARIANTS = 8
 
@@ -35,15 +34,15 @@ _RANGES = (1, WIDEST_BORDER), (1, SMALL), (0, SMALL), (-SMALL, SMALL)  # The tig
 
 
 def choose_facts(
-    typed: Function, options: Options, target: Target, launch: Launch, earlier: Sequence[Facts]
+    typed: Outline, options: Options, target: Target, launch: Launch, earlier: Sequence[Facts]
 ) -> Facts:
     """The facts for a launch that none of the `earlier` variants takes. They hold for it."""
     wanted = options.specialize and options.opt and target.name in SPECIALISED_TARGETS
     if not wanted or len(earlier) >= MAX_VARIANTS - 1:
         return NO_FACTS
-    if any(node.op is ops.GRID_SYNC for node in typed.nodes()):
+    if typed.effects.cooperative:
         return NO_FACTS  # Its user asks beforehand how many blocks fit, which needs one answer.
-    relevance = find_relevance(typed)
+    relevance = typed.relevance
     if len(earlier) >= MAX_VARIANTS - 2:
         return _broad_facts(relevance, launch)
 

@@ -152,7 +152,7 @@ def test_a_scalar_that_keeps_changing_costs_few_compiles():
 
 def test_facts_always_hold_and_the_last_assume_nothing():
     kernel = jit(add_twice)
-    typed = kernel._inspected([ptxjit.float32[:]] * 2).typed
+    typed = kernel._inspected([ptxjit.float32[:]] * 2).outline
     random = np.random.default_rng(0)
     numbers = [0, 1, 4, 33, 64, 1000, 2**20, 2**30, 2**30 + 1, 2**33]
 

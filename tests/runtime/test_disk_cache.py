@@ -88,7 +88,7 @@ def make(cell):
         run(**{name: value})
 
 
-def test_types_options_and_architectures_have_entries_of_their_own():
+def test_types_options_and_architectures_have_entries_of_their_own(compiles):
     def kernel(out, a):
         out[0] = a[0] * a[1] + a[2]
 
@@ -96,7 +96,7 @@ def test_types_options_and_architectures_have_entries_of_their_own():
         return ptxjit.jit(kernel, **options).inspect_ptx(signature, cc=cc)
 
     texts = [ptx(), ptx("f4[::1], f4[:]"), ptx(cc=(8, 0)), ptx(fma=False), ptx(max_registers=32)]
-    assert len(set(texts)) == ptxjit.cache_info().entries == 5
+    assert len(set(texts)) == len(set(compiles)) == 5
 
 
 def test_failures_after_a_hit_are_this_kernel_s_own(compiles):

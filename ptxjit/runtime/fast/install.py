@@ -19,7 +19,7 @@ from ptxjit.frontend.ir.ops import Level
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.lowering.cpu import CpuTarget
 from ptxjit.options import Options, environment_flag
-from ptxjit.runtime.code_cache import host_processor
+from ptxjit.runtime.cache.code import host_processor
 from ptxjit.runtime.cpu.loader import Library
 from ptxjit.runtime.device import local
 from ptxjit.runtime.fast import stub

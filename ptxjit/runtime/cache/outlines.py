@@ -1,0 +1,145 @@
+"""Lets a kernel whose code is in the disk cache be launched without typing it.
+
+An entry has what typing read, and an outline of what it made. It serves only if every reading gives
+the same again. Otherwise the kernel is typed, and its code may still be found by its fingerprint.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from types import FunctionType
+from typing import NamedTuple
+
+from ptxjit import store
+from ptxjit.compiler import type_function
+from ptxjit.errors import CompileError
+from ptxjit.frontend import overloads
+from ptxjit.frontend.ir.nodes import Function
+from ptxjit.frontend.passes.effects import Effects, find_effects
+from ptxjit.frontend.passes.relevance import Relevance, find_relevance
+from ptxjit.frontend.snapshot import Snapshot
+from ptxjit.options import Options, environment_flag
+from ptxjit.runtime.cache.encoding import decode, encode
+from ptxjit.runtime.cache.fingerprint import Fingerprint
+from ptxjit.runtime.cache.reads import Reader, nearest_reads
+from ptxjit.runtime.cache.spelling import NoStableText
+from ptxjit.runtime.captures import depends_on_device
+from ptxjit.types import Signature, Struct, Type, float32, pyfloat
+
+
+class Outline(NamedTuple):
+    """What launches need to know of typed IR."""
+
+    parameters: tuple[Type, ...]
+    effects: Effects
+    relevance: Relevance
+    depends_on_device: bool
+
+    @classmethod
+    def of(cls, typed: Function) -> Outline:
+        found = find_effects(typed), find_relevance(typed), depends_on_device(typed)
+        return cls(typed.signature.args, *found)
+
+
+class Typed:
+    """Typed IR, which is not made until it is needed if its `outline` and digest were recalled."""
+
+    def __init__(
+        self, make: Callable[[], Function], recalled: tuple[Outline, str] | None = None
+    ) -> None:
+        self._make = make
+        self._lock = threading.RLock()
+        self._function: Function | None = None
+        self.outline = recalled[0] if recalled else Outline.of(self.function)
+        self.recalled_digest = recalled[1] if recalled else None
+
+    @property
+    def function(self) -> Function:
+        with self._lock:
+            self._function = self._function or self._make()
+            return self._function
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint | None:
+        try:
+            return Fingerprint(self.function)
+        except NoStableText:
+            return None
+
+
+def type_cached(
+    function: FunctionType, signature: Signature, options: Options, snapshot: Snapshot
+) -> Typed:
+    """As `type_function`, but through the disk cache where that is safe."""
+    make = partial(type_function, function, signature, options, snapshot, not options.device)
+    # A user's overload is code that we cannot vouch for, and it may be of any operator.
+    if options.device or not (options.cache and store.enabled()) or overloads.extensions:
+        return Typed(make)
+    try:
+        key, reader = _keyed(function, signature, options)
+    except NoStableText:
+        return Typed(make)
+    if (entry := store.read(key)) is not None:
+        if (recalled := _recall(entry, reader, signature, snapshot)) is not None:
+            typed = Typed(make, recalled)
+            if environment_flag("PTXJIT_VERIFY", False):
+                assert Outline.of(typed.function) == typed.outline, "an outline is stale"
+                assert Fingerprint(typed.function).digest == recalled[1], "a digest is stale"
+            return typed
+        reader = _keyed(function, signature, options)[1]
+    typed = Typed(make)
+    with suppress(NoStableText):
+        store.write(key, _entry(typed, reader, signature, snapshot))
+    return typed
+
+
+def _keyed(function: FunctionType, signature: Signature, options: Options) -> tuple[str, Reader]:
+    reader = Reader()
+    given = reader.text((function, signature, options))
+    return f"outline {given} {nearest_reads(function)}", reader
+
+
+def _entry(typed: Typed, reader: Reader, signature: Signature, snapshot: Snapshot) -> bytes:
+    reads = reader.reads_in(snapshot)
+    parameters, *rest = typed.outline
+    narrowed = [part is float32 for part in _parts(parameters)]
+    if typed.fingerprint is None or _narrow(signature.args, iter(narrowed)) != parameters:
+        raise NoStableText
+    outline = encode(rest, typed.fingerprint)
+    return json.dumps([reads, narrowed, outline, typed.fingerprint.digest]).encode()
+
+
+def _recall(
+    entry: bytes, reader: Reader, signature: Signature, snapshot: Snapshot
+) -> tuple[Outline, str] | None:
+    reads, narrowed, outline, digest = json.loads(entry)
+    trial = Snapshot()  # What a failed attempt reads must not be watched.
+    trial.absorb(snapshot)
+    try:
+        if not reader.agrees(reads, trial):
+            return None
+    except (NoStableText, CompileError):
+        return None
+    snapshot.absorb(trial)
+    return Outline(_narrow(signature.args, iter(narrowed)), *decode(outline, {})), digest
+
+
+def _parts(types: tuple[Type, ...]) -> Iterator[Type]:
+    for type in types:
+        yield from _parts(type.members) if isinstance(type, Struct) else [type]
+
+
+def _narrow(types: tuple[Type, ...], narrowed: Iterator[bool]) -> tuple[Type, ...]:
+    """Typing changes a parameter's type only from a Python float to float32."""
+
+    def one(type: Type) -> Type:
+        if isinstance(type, Struct):
+            return dataclasses.replace(type, members=_narrow(type.members, narrowed))
+        return float32 if next(narrowed) and type is pyfloat else type
+
+    return tuple(map(one, types))

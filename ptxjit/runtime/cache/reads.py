@@ -1,0 +1,122 @@
+"""Lists what typing read from outside a kernel, so that another process can read it all again.
+
+Typing depends only on the function, the types, the options and its snapshot. If each reading gives
+a value of the same text, then typing would go the same way. Texts therefore show which functions
+share their globals and their cells, and only values that cannot change in place have one.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, cast
+
+import numpy as np
+
+from ptxjit.frontend.overloads import overloads_of
+from ptxjit.frontend.snapshot import MISSING, Snapshot
+from ptxjit.runtime.cache.spelling import NoStableText, Speller, is_ours
+
+# The texts of the holder and of the value, the name, and whether it is an item of a dict.
+Read = tuple[str, str, str, bool]
+
+_DEFINED_IN_PYTHON = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+_CODE_FIELDS = """argcount posonlyargcount kwonlyargcount flags code consts names varnames freevars
+    cellvars filename name qualname firstlineno linetable exceptiontable""".split()
+
+
+def nearest_reads(function: FunctionType) -> list[str]:
+    """What tells apart the kernels that one factory makes, so that each has an entry of its own."""
+    values = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):
+            values.append(cell.cell_contents)
+    reader, texts = Reader(), []
+    for value in values:
+        with suppress(NoStableText):
+            texts.append(reader.text(value))
+    return texts
+
+
+class Reader(Speller):
+    """Spell the kernel's function first, since every reading starts from there.
+
+    After a refusal its texts are no longer faithful.
+    """
+
+    def reads_in(self, snapshot: Snapshot) -> list[Read]:
+        """In an order in which each holder is known before it is read from."""
+        waiting: list[tuple[object, str, object, bool]]
+        waiting = [(*entry, True) for entry in list(snapshot.items.values())]
+        waiting += [(*entry, False) for entry in list(snapshot.attributes.values())]
+        reads = []
+        while waiting:
+            ready = [entry for entry in waiting if id(entry[0]) in self._texts]
+            waiting = [entry for entry in waiting if id(entry[0]) not in self._texts]
+            if not ready:
+                raise NoStableText(type(waiting[0][0]))
+            for holder, name, value, is_item in ready:
+                reads.append((self.text(holder), self.text(value), name, is_item))
+        return reads
+
+    def agrees(self, reads: Sequence[Read], snapshot: Snapshot) -> bool:
+        """Make the readings through `snapshot`, up to the first that differs."""
+        for holder, text, name, is_item in reads:
+            read = snapshot.read_item if is_item else snapshot.read_attribute
+            if holder not in self.objects or self.text(read(self.objects[holder], name)) != text:
+                return False
+        return True
+
+    def _spell(self, value: Any) -> str:
+        kind = type(value)
+        if value is MISSING or value is Ellipsis:
+            return kind.__name__
+        if kind is slice:
+            return f"slice({self._joined([value.start, value.stop, value.step])})"
+        if kind is CellType:
+            return f"cell#{self._serial(id(value))}"
+        if kind is CodeType:
+            fields = self._joined(getattr(value, f"co_{name}") for name in _CODE_FIELDS)
+            return f"code:{hashlib.sha256(fields.encode()).hexdigest()}"
+        if kind is ModuleType:
+            return f"module({self._scope(vars(value))})"
+        if kind is FunctionType and not is_ours(value.__globals__.get("__name__")):
+            return self._spell_users_function(value)
+        if issubclass(kind, type):
+            return self._spell_class(value)
+        if kind.__module__.startswith("numpy") and not isinstance(value, np.generic | np.dtype):
+            name = getattr(value, "__name__", "")
+            if vars(np).get(name) is value:
+                return f"numpy.{name}"
+        if is_ours(kind.__module__) and hasattr(kind, "_definition"):
+            return f"{kind.__qualname__}({self._joined(value._definition())})"
+        if kind in (list, dict) or isinstance(value, np.void):
+            raise NoStableText(kind)
+        return super()._spell(value)
+
+    def _spell_users_function(self, function: FunctionType) -> str:
+        if set(vars(function)) - {"__wrapped__"}:  # A callee's attributes may give it options.
+            raise NoStableText(FunctionType)
+        serial = self._serial(id(function))
+        self._texts[id(function)] = f"function#{serial}", function  # It may be its own default.
+        scopes = function.__globals__, cast(Any, function).__builtins__
+        parts = (
+            *(function.__name__, function.__qualname__, function.__code__, function.__closure__),
+            *(function.__defaults__, tuple((function.__kwdefaults__ or {}).items())),
+            bool(overloads_of(function)),  # Some of NumPy's are written in Python.
+        )
+        return f"function#{serial}({self._joined(parts)},{','.join(map(self._scope, scopes))})"
+
+    def _spell_class(self, cls: type) -> str:
+        named_once = is_ours(cls.__module__) and "<locals>" not in cls.__qualname__
+        if cls.__flags__ & _DEFINED_IN_PYTHON and not named_once:
+            raise NoStableText(cls)
+        return f"class {cls.__module__}.{cls.__qualname__}"
+
+    def _scope(self, names: dict[str, Any]) -> str:
+        if id(names) not in self._texts:
+            text = f"scope#{self._serial(id(names))}:{self.text(names.get('__name__'))}"
+            self._texts[id(names)], self.objects[text] = (text, names), names
+        return self._texts[id(names)][0]

@@ -1,0 +1,112 @@
+"""Writes values as text that is the same in every process, to key the disk cache.
+
+A value that has no faithful text is refused rather than guessed at.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import hashlib
+import struct
+import sys
+from collections.abc import Iterable
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ptxjit.frontend.ir import ops
+from ptxjit.types import Number, Static
+
+_LITERALS = frozenset([type(None), bool, int, str, range])
+
+
+class NoStableText(Exception):
+    """Another process could not tell this value from one that compiles differently."""
+
+
+class Speller:
+    """`objects` has all that was spelt, by its text."""
+
+    def __init__(self) -> None:
+        self.objects: dict[str, Any] = {}
+        self._texts: dict[int, tuple[str, object]] = {}  # Holding the object keeps its id taken.
+        self._serials: dict[object, int] = {}
+
+    def text(self, value: Any) -> str:
+        if type(value) in _LITERALS:
+            return ascii(value)
+        known = self._texts.get(id(value))
+        if known is None:
+            known = self._texts[id(value)] = self._spell(value), value
+            self.objects.setdefault(*known)
+        return known[0]
+
+    def _spell(self, value: Any) -> str:
+        kind = type(value)
+        if kind is float:
+            return f"float:{struct.pack('d', value).hex()}"
+        if kind is bytes:
+            return f"bytes:{hashlib.sha256(value).hexdigest()}"
+        if kind in (tuple, list):
+            return f"{kind.__name__}({self._joined(value)})"
+        if kind is dict:
+            return f"{{{self._joined(value.items())}}}"
+        if kind is frozenset:
+            return f"set({','.join(sorted(map(self.text, value)))})"
+        if kind is complex:
+            return f"complex({self._joined([value.real, value.imag])})"
+        if isinstance(value, np.dtype):
+            return ascii(value)
+        if isinstance(value, np.generic) and not value.dtype.hasobject:
+            return f"{value.dtype!a}:{value.tobytes().hex()}"
+        if isinstance(value, type) and issubclass(value, BaseException):
+            # Code only reports which check failed, so all that matters is which are the same.
+            return f"{value.__name__!a}#{self._serial(value)}"
+        if kind is FunctionType and is_ours(value.__globals__.get("__name__")):
+            return self._spell_function(value)
+        if kind is BuiltinFunctionType and isinstance(value.__self__, ModuleType):
+            return f"{value.__self__.__name__}.{value.__name__}"
+        if is_ours(kind.__module__):
+            return self._spell_ours(value)
+        raise NoStableText(kind)
+
+    def _spell_function(self, function: FunctionType) -> str:
+        code = function.__code__
+        name = f"{function.__globals__['__name__']}.{code.co_qualname}:{code.co_firstlineno}"
+        self._texts[id(function)] = name, function  # It may be in its own closure.
+        cells = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        keywords = tuple((function.__kwdefaults__ or {}).items())
+        return f"{name}({self._joined([cells, function.__defaults__, keywords])})"
+
+    def _spell_ours(self, value: Any) -> str:
+        name = f"{type(value).__module__}.{type(value).__qualname__}"
+        if type(value) is Number:
+            return value.name
+        if isinstance(value, enum.Enum):
+            return f"{name}.{value.name}"
+        if isinstance(value, Static):
+            return f"{name}({self.text(value.value)})"
+        if isinstance(value, tuple):
+            return f"{name}({self._joined(value)})"
+        if not dataclasses.is_dataclass(value):
+            for known, each in list(vars(sys.modules[type(value).__module__]).items()):
+                if each is value:  # One of a kind, as `threadIdx` is.
+                    return f"{name}:{known}"
+            raise NoStableText(type(value))
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, ops.Allocation):
+            fields["site"] = self._serial(value.site)  # It serves only to tell them apart.
+        identity = f"#{self._serial(value)}" if type(value).__eq__ is object.__eq__ else ""
+        return f"{name}({self._joined(fields.values())}){identity}"
+
+    def _joined(self, values: Iterable[Any]) -> str:
+        return ",".join(map(self.text, values))
+
+    def _serial(self, value: object) -> int:
+        return self._serials.setdefault(value, len(self._serials))
+
+
+def is_ours(module: str | None) -> bool:
+    return (module or "").startswith("ptxjit.")

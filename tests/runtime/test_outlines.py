@@ -1,0 +1,144 @@
+"""A cached kernel is not even typed, unless something that typing read has changed."""
+
+import math
+import types
+
+import numpy as np
+import pytest
+from suite import CASES
+
+import ptxjit
+from ptxjit.frontend import overloads
+from ptxjit.runtime.cache import outlines
+
+
+@pytest.fixture(autouse=True)
+def typings(tmp_path, monkeypatch):
+    """An item for each kernel that is typed."""
+    monkeypatch.setenv("PTXJIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("PTXJIT_CACHE", "1")
+    monkeypatch.setenv("PTXJIT_VERIFY", "0")  # Which would type it, to compare.
+    monkeypatch.setattr(overloads, "extensions", [])
+    typed, type_function = [], outlines.type_function
+    monkeypatch.setattr(outlines, "type_function", lambda *a: typed.append(a) or type_function(*a))
+    return typed
+
+
+@pytest.mark.parametrize("name", list(CASES)[::3])
+def test_an_ordinary_kernel_is_typed_once(name, typings):
+    args = CASES[name].problem(np, small=True).args
+    first, second = kernels = [ptxjit.jit(CASES[name].kernel) for _ in "ab"]
+    assert first.inspect_ptx(*args) == second.inspect_ptx(*args)
+    assert len({repr(each._inspected(args).parameters) for each in kernels}) == len(typings) == 1
+    assert first._inspected(args).outline == second._inspected(args).outline
+    assert first.inspect_types(*args) == second.inspect_types(*args)
+
+
+LIBRARY = """
+SCALE, OFFSETS = 3, (1, 2.5)
+def inner(x): return x * SCALE
+def helper(x, step=1, *, last=2): return inner(x) + step + last + OFFSETS[1] + config.shift
+"""
+PROGRAM = """
+SCALE = 3
+def make(cell):
+    def kernel(out, x):
+        out[0] = library.helper(x) + wrapped(x) + SCALE + cell + abs(x) + rounded(x) + cast(x)
+    return kernel
+"""
+
+
+def program():
+    config, library, main = (types.ModuleType(name) for name in ("config", "same", "same"))
+    config.shift, library.config, main.library = 0.0, config, library
+    exec(LIBRARY, vars(library))
+    exec(PROGRAM, vars(main))
+    main.wrapped = ptxjit.jit(library.inner, device=True)
+    main.rounded, main.cast, main.cell = math.floor, np.int8, 5
+    return main
+
+
+def moved(function, **changes):
+    """The same code, with globals of its own."""
+    return types.FunctionType(function.__code__, function.__globals__ | changes)
+
+
+CHANGES = [
+    "cell = 6",
+    "SCALE = 4",
+    "abs = float",
+    "rounded = math.ceil",
+    "cast = np.int16",
+    "library.SCALE = 4",
+    "library.OFFSETS = 1, 3.5",
+    "library.config.shift = 0.5",
+    "library.helper.__defaults__ = (7,)",
+    "library.helper.__kwdefaults__['last'] = 7",
+    "library.inner.__code__ = (lambda x: x - SCALE).__code__",
+    "library.inner = lambda x: x",
+    "wrapped = ptxjit.jit('i8(i8)', device=True)(library.inner)",
+    "library.inner = moved(library.inner, SCALE=9)",
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_anything_that_was_read_is_noticed(change, typings, monkeypatch):
+    def code_of(main):
+        return ptxjit.jit(main.make(main.cell)).inspect_ptx("f8[::1], f8")
+
+    before, changed = code_of(program()), program()
+    assert code_of(program()) == before and len(typings) == 1
+    exec(change, vars(changed) | globals(), names := {})
+    vars(changed).update(names)
+    after = code_of(changed)
+    monkeypatch.setenv("PTXJIT_CACHE", "0")
+    assert before != after == code_of(changed)
+
+
+def test_what_has_no_text_is_typed_every_time(typings):
+    table = np.ones(2)
+
+    def helper(values=table):
+        return values[0]
+
+    def kernel(out):
+        out[0] = helper()
+
+    for table[0] in 1, 2:
+        ptxjit.jit(kernel)[1, 1](out := np.zeros(1))
+        assert out[0] == table[0]
+
+
+def test_a_recalled_kernel_watches_what_typing_would_have_read(typings):
+    main, out = program(), np.zeros(1)
+    for _ in "ab":
+        kernel = ptxjit.jit(main.make(5))
+        kernel.inspect_ptx(out, 1.0)
+    assert len(typings) == 1
+    main.library.config.shift = 100.0
+    kernel[1, 1](out, 1.0)
+    main.make(5)(expected := np.zeros(1), 1.0)
+    assert out == expected
+
+
+def test_a_declared_kernel_that_is_typed_late_keeps_its_first_snapshot(typings):
+    main, out = program(), np.zeros(1)
+    main.make(5)(expected := np.zeros(1), 1.0)
+    kernel = [ptxjit.jit("f8[::1], f8")(main.make(5)) for _ in "ab"][1]
+    assert len(typings) == 1
+    main.library.SCALE = 50
+    kernel[1, 1](out, 1.0)
+    assert out == expected
+
+
+def test_an_overload_of_the_user_s_turns_it_off(typings):
+    def helper():
+        return 1
+
+    def kernel(out):
+        out[0] = helper()
+
+    for value in 1, 2, 3:
+        ptxjit.jit(kernel)[1, 1](out := np.zeros(1))
+        assert out[0] == value
+        overloads.overload(helper, precedence=value)(lambda emit, v=value: emit.constant(v + 1))
