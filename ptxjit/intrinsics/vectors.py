@@ -208,12 +208,14 @@ def store(emit: Emitter, type: Vector, address: Node, value: Value) -> None:
 
 
 def _places(emit: Emitter, type: Vector, address: Node) -> list[tuple[Node, ops.Access]]:
-    """Each member's address and alignment, from which LLVM makes one wide access of them all."""
     check_alignment(emit, address, type.alignment, f"a {type}")
-    return [
-        (arrays.offset(emit, address, at), ops.Access(math.gcd(type.alignment, at), in_vector=True))
-        for at in range(0, type.itemsize, type.members[0].itemsize)
-    ]
+    size, places = type.members[0].itemsize, []
+    count = type.alignment // size
+    for index in range(len(type.members)):
+        member = (index % count, count) if count > 1 else None
+        access = ops.Access(math.gcd(type.alignment, index * size), member=member)
+        places.append((arrays.offset(emit, address, index * size), access))
+    return places
 
 
 def as_vector(emit: Emitter, type: Vector, value: Value) -> Value:

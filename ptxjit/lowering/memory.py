@@ -22,26 +22,28 @@ def _(code: Code, node: Node, pointer: Operand, *terms: Operand) -> Operand:
 
 @lowers(ops.LOAD)
 def _(code: Code, node: Node, pointer: Operand) -> Operand:
-    type = code.module.type(node.type)
-    loaded = code.value(type, f"load {type}, {pointer}, {_qualities(code.module, node)}")
-    _keep_in_vector(code, node)
-    return loaded
+    type, access = code.module.type(node.type), ops.access(node)
+    if access.member is None or code.target.name != "cuda":
+        return code.value(type, f"load {type}, {pointer}, {_qualities(code.module, access)}")
+    # Each member loads the whole vector, and LLVM keeps one load. Given scalars, it would merge
+    # some with those in the other arm of an `if` before it thought of joining them.
+    (index, count), size = access.member, node.type.itemsize
+    first = code.value(pointer.type, f"getelementptr i8, {pointer}, i64 {-index * size}")
+    qualities = _qualities(code.module, access._replace(alignment=count * size))
+    vector = code.value(f"<{count} x {type}>", f"load <{count} x {type}>, {first}, {qualities}")
+    vector = code.value(vector.type, f"freeze {vector}")  # Or LLVM makes scalars of it again.
+    return code.value(type, f"extractelement {vector}, i32 {index}")
 
 
 @lowers(ops.STORE)
 def _(code: Code, node: Node, pointer: Operand, value: Operand) -> None:
-    code.do(f"store {value}, {pointer}, {_qualities(code.module, node)}")
-    _keep_in_vector(code, node)
-
-
-def _keep_in_vector(code: Code, node: Node) -> None:
-    """LLVM would merge the access with a scalar one that ends the other arm of an `if`."""
-    if ops.access(node).in_vector:
-        code.call("llvm.sideeffect", "void", attributes="nomerge")
-
-
-def _qualities(module: Module, node: Node) -> str:
     access = ops.access(node)
+    code.do(f"store {value}, {pointer}, {_qualities(code.module, access)}")
+    if access.member is not None and code.target.name == "cuda":
+        code.call("llvm.sideeffect", "void")  # Likewise keeps it from the other arm's last store.
+
+
+def _qualities(module: Module, access: ops.Access) -> str:
     text = f"align {access.alignment}"
     if access.unchanging:  # NVPTX makes this `ld.global.nc`.
         return f"{text}, !invariant.load {module.metadata('!{}')}"

@@ -77,7 +77,7 @@ class Access(NamedTuple):
     unchanging: bool = False  # Nothing writes this memory during the launch.
     # Which of how many merged threads makes it. Those do not depend on one another.
     lane: tuple[int, int] | None = None
-    in_vector: bool = False  # With its neighbours, it must become one wide access.
+    member: tuple[int, int] | None = None  # Which of how many it is, in one aligned wide access.
 
 
 def access(node: Node) -> Access:
