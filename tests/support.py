@@ -57,6 +57,7 @@ def eagerly_specialised():
         patch.setattr(variants, "SPECIALISED_TARGETS", {"cuda", "cpu"})
         patch.setattr(variants, "SIZE_CLASSES", (1, 64, 2**22))
         patch.setattr(coarsen, "FEWEST_THREADS", 1)
+        patch.setattr(coarsen, "LONG_LOOP", 8)
         patch.setattr(layout, "FEWEST_THREADS", dict.fromkeys(layout.FEWEST_THREADS, 1))
         yield
 

@@ -86,7 +86,7 @@ extern "C" __global__ void nearest_centre(const float* points, const float* cent
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) {
         int best = 0;
-        float least = INFINITY;
+        float least = 3.4e38f;
         for (int c = 0; c < k; c++) {
             float distance = 0.0f;
             for (int d = 0; d < dims; d++) {

@@ -11,6 +11,7 @@ from ptxjit.frontend.passes.addressing import describe_accesses, split_addresses
 from ptxjit.frontend.passes.assumptions import assume_facts
 from ptxjit.frontend.passes.coarsening.coarsen import coarsen
 from ptxjit.frontend.passes.invariants import hoist_invariants
+from ptxjit.frontend.passes.latches import join_back_edges
 from ptxjit.frontend.passes.narrowing import narrow_integers
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.passes.strength import reduce_strength
@@ -23,12 +24,13 @@ _lower_divisions = partial(reduce_strength, lower_divisions=True)
 
 def basic_passes() -> list[Pass]:
     # The first round finds the sign of each loop's step, which the second needs.
-    return [reduce_strength, simplify, _lower_divisions, simplify]
+    return [join_back_edges, reduce_strength, simplify, _lower_divisions, simplify]
 
 
 def specialising_passes(facts: Facts) -> list[Pass]:
     return [
         partial(assume_facts, facts=facts),
+        join_back_edges,
         *(simplify, hoist_invariants, reduce_strength, simplify, reduce_strength, simplify),
         # Loops are unrolled with all their lanes, and addresses split once counters are constant.
         *(coarsen, simplify, unroll_loops, _lower_divisions, simplify),

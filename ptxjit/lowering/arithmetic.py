@@ -77,6 +77,23 @@ def _emulate_short_fma(code: Code, *operands: Operand) -> Operand:
 @lowers(ops.FLOORDIV)
 @lowers(ops.MOD)
 def _(code: Code, node: Node, top: Operand, bottom: Operand) -> Operand:
+    if node.args[1].op is CONST or node.type.bits + node.type.is_signed <= 32:
+        return _divide(code, node, top, bottom)
+    # Operands are nearly always small and positive, and then need neither 64 bits nor fix-ups.
+    low_top, low_bottom = (code.cast("trunc", each, "i32") for each in (top, bottom))
+    divisor = code.call("llvm.umax.i32", "i32", low_bottom, literal("i32", 1))
+    quick = code.binary("urem" if node.op is ops.MOD else "udiv", low_top, divisor)
+    quick, start = code.cast("zext", quick, top.type), code.label
+    large = code.binary("icmp ugt", code.binary("or", top, bottom), 2**31 - 1)
+    rare, after = code.branch(code.binary("or", large, code.binary("icmp eq", low_bottom, 0)))
+    code.start(rare)
+    general = _divide(code, node, top, bottom)
+    code.do(f"br label %{after}")
+    code.start(after)
+    return code.value(top.type, f"phi {top.type} [{quick.ref}, %{start}], [{general.ref}, %{rare}]")
+
+
+def _divide(code: Code, node: Node, top: Operand, bottom: Operand) -> Operand:
     zero, one = literal(top.type, 0), literal(top.type, 1)
     # LLVM leaves a divisor of 0 undefined, and likewise the least integer over -1.
     if node.type.is_signed:

@@ -103,3 +103,50 @@ def test_a_local_array_lives_in_registers():
     ptx = ptx_of(outer_trace, 2, 32, floats(64, a_width), floats(64))
     assert ".local" not in ptx
     assert " 0 bytes stack frame" in assemble(ptx, optimise=True)
+
+
+def test_a_loop_that_ends_in_an_if_stays_one_loop():
+    def search(edges, wanted, out):
+        i = ptxjit.grid(1)
+        low, high = 0, edges.size
+        while low < high:
+            middle = (low + high) // 2
+            if edges[middle] < wanted[i]:
+                low = middle + 1
+            else:
+                high = middle
+        out[i] = low
+
+    ptx = ptx_of(search, 2, 32, floats(500), floats(64), floats(64))
+    assert len(re.findall(r"\bbra\b", ptx)) == 1
+    assert not re.search(r"\bsetp\.\w+\.[su]64", ptx)
+
+
+def test_trial_division_is_done_in_32_bits():
+    def least_factor(out):
+        value, factor = ptxjit.grid(1) + 2, 2
+        while factor * factor <= value and value % factor:
+            factor += 1
+        out[value - 2] = factor
+
+    assert not re.search(r"\b(div|rem)\.(s32|[su]64)", ptx_of(least_factor, 4, 32, floats(128)))
+
+
+def test_the_parts_of_a_point_merge_across_threads():
+    def drift(position, velocity):
+        i = ptxjit.grid(1)
+        for axis in range(3):
+            position[i, axis] += velocity[i, axis]
+
+    ptx = ptx_of(drift, 8, 32, floats(256, 3), floats(256, 3))
+    assert accesses(ptx, "st") == ["st.global.v4.b32"] * 3
+
+
+def test_a_row_shared_by_a_warp_is_read_without_a_loop():
+    def partial_sums(a, out):
+        lane, total = ptxjit.threadIdx.x, 0.0
+        for col in range(lane, a.shape[1], 32):
+            total += a[ptxjit.blockIdx.x, col]
+        out[ptxjit.blockIdx.x, lane] = total
+
+    assert len(accesses(ptx_of(partial_sums, 4, 32, floats(4, 300), floats(4, 32)), "ld")) == 10

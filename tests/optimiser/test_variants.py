@@ -181,3 +181,28 @@ def test_specialize_false_assumes_nothing():
         kernel[16, 32](np.ones(size), np.ones(size))
     assert [each.facts for each in variants(kernel)] == [NO_FACTS]
     assert ".nc" not in kernel.inspect_ptx()
+
+
+@pytest.mark.parametrize("rows, cols", [(67, 61), (64, 70), (33, 128)])
+def test_lanes_over_the_edge_add_nothing_twice(eager, rows, cols):
+    def accumulate(a, b, out):
+        col, row = ptxjit.grid(2)
+        if row < out.shape[0] and col < out.shape[1]:
+            for k in range(a.shape[1]):
+                out[row, col] += a[row, k] * b[k, col]
+
+    def accumulate_some(a, b, out):
+        col, row = ptxjit.grid(2)
+        if row < out.shape[0] and col < out.shape[1]:
+            for k in range(a.shape[1]):
+                if a[row, k] > 0:
+                    out[row, col] += a[row, k] * b[k, col]
+
+    random = np.random.default_rng(0)
+    a, b = (random.integers(0, 9, shape, np.int32) for shape in ((rows, 70), (70, cols)))
+    for function in (accumulate, accumulate_some):
+        out = np.ones((rows, cols), np.int32)
+        kernel = ptxjit.jit(function, boundscheck=False, cache=False)
+        kernel[(-(-cols // 8), -(-rows // 8)), (8, 8)](a, b, out)
+        assert kernel._latest.variant.compiled.coarsening == (4, 4, 1)
+        np.testing.assert_array_equal(out, a @ b + 1)

@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ptxjit.frontend.ir import ops
-from ptxjit.frontend.ir.nodes import Node
+from ptxjit.frontend.ir.nodes import CONST, Node
 from ptxjit.frontend.passes.intervals import BINARY
 
 _SINGLE = {*BINARY, ops.NEG, ops.FMA, ops.COMPARE, ops.SELECT, ops.CAST, ops.BITCAST, ops.EXTRACT}
 _SINGLE |= {ops.ADDRESS, ops.LOAD, ops.STORE, ops.REGISTER}
-_SINGLE -= {ops.FLOORDIV, ops.MOD}
+_RECIPROCAL_SIZE = 4  # Of a division by a constant.
 _CALL_SIZE = 15  # Of a division, or of a typical function of `math`.
 
 
 def code_size(nodes: Iterable[Node]) -> int:
-    return sum(1 if node.op in _SINGLE or not node.op.pure else _CALL_SIZE for node in nodes)
+    return sum(map(_size, nodes))
+
+
+def _size(node: Node) -> int:
+    if node.op in (ops.FLOORDIV, ops.MOD):
+        return _RECIPROCAL_SIZE if node.args[1].op is CONST else _CALL_SIZE
+    return 1 if node.op in _SINGLE or not node.op.pure else _CALL_SIZE

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ptxjit.frontend.graph import Loop, loop_nest, predecessors
 from ptxjit.frontend.ir import ops
-from ptxjit.frontend.ir.nodes import BRANCH, CONST, Block, Function, Node
+from ptxjit.frontend.ir.nodes import BRANCH, CONST, Block, Function, Interval, Node
 from ptxjit.frontend.passes.intervals import MIRRORED, recorded
 from ptxjit.types import int64
 
@@ -34,6 +34,14 @@ class Counted:
         if any(node.op is not CONST for node in (self.start, self.stop, self.step)):
             return None
         return len(range(self.start.attr, self.stop.attr + self.inclusive, self.step.attr))
+
+    @property
+    def turn_range(self) -> Interval:
+        """The fewest and the most turns that any thread makes."""
+        start, stop, step = map(recorded, (self.start, self.stop, self.step))
+        fewest = -((start[1] - stop[0] - self.inclusive) // step[1])
+        most = -((start[0] - stop[1] - self.inclusive) // step[0])
+        return max(fewest, 0), max(most, 0)
 
     @property
     def has_other_exits(self) -> bool:

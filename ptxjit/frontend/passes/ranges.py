@@ -6,6 +6,7 @@ loops are guessed from their entry, widened until every back edge fits, and then
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 from ptxjit.frontend.graph import walk_dominator_tree
@@ -17,6 +18,10 @@ from ptxjit.types import Number
 
 _WIDENING_SWEEPS = 8
 _NARROWING_SWEEPS = 3
+# Guesses at how far a loop's variable goes. The sum of two such cannot wrap, which settles the
+# ends of a binary search.
+_CEILINGS = 2**30, 2**31 - 1, 2**32 - 1
+_FLOORS = 0, -1, -(2**31)
 _REDERIVED = (ops.ADD, ops.SUB, ops.CAST)
 
 
@@ -60,7 +65,7 @@ def find_ranges(function: Function) -> Ranges:
 def _widen(assumed: Interval, incoming: Interval, type: Number) -> Interval:
     low, high = assumed
     if incoming[0] < low:
-        low = next((stop for stop in (0, -1) if stop <= incoming[0]), type.min)
+        low = next((stop for stop in _FLOORS if stop <= incoming[0]), type.min)
     return low, high if incoming[1] <= high else type.max
 
 
@@ -84,7 +89,8 @@ class _Sweep:
             for param in filter(is_integral, block.params):
                 found = self.incoming.get(param) or param.range or whole(param.type)
                 if block in headers:
-                    found = assumed.get(param) or (found[0], param.type.max)
+                    top = next((top for top in _CEILINGS if found[1] <= top), param.type.max)
+                    found = assumed.get(param) or (found[0], top)
                 self.ranges.results[param] = clip(found, recorded(param))
             for node in block.nodes:
                 self._visit(node)
@@ -141,6 +147,10 @@ class _Sweep:
             return
         self.undo.append((node, self.tested.get(node)))
         self.tested[node] = interval
+        if node.op is ops.MUL and node.args[0] is node.args[1] and node in self.ranges.exact:
+            root, before = math.isqrt(max(interval[1], 0)), self._at(node.args[0])
+            assert before is not None
+            self._narrow(node.args[0], clip(before, (-root, root)))
         if node.op is ops.CAST and node.type.is_integer and is_integral(node.args[0]):
             # The operand has the same value, unless the cast could have wrapped it there.
             [operand] = node.args

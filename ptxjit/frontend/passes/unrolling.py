@@ -20,28 +20,42 @@ from ptxjit.types import Pointer, Space
 
 MAX_WHOLE_TURNS = 32
 _MAX_WHOLE_SIZE = 1000
+_TINY_TURNS = 4
+_MAX_TINY_SIZE = 150
 _MAX_PARTIAL_SIZE = 600
 _MAX_GROWTH = 4000  # For the whole function, so that compiling stays quick.
 _FACTOR = 4
 
 
-def unroll_loops(function: Function) -> None:
+def unroll_tiny_loops(function: Function) -> None:
+    """Those over the few parts of a point or a pixel, which later passes should see as fields."""
+    _unroll_short_loops(function, _TINY_TURNS, _MAX_TINY_SIZE)
+
+
+def _unroll_short_loops(
+    function: Function, max_turns: int, max_size: int
+) -> tuple[list[Counted], int]:
+    """Returns the loops that are left, and how much more the function may grow."""
     allowance = _MAX_GROWTH
     while True:
         before = allowance
         loops = [each for each in counted_loops(function) if _is_simple(each)]
         for each in loops:
-            turns = each.turns
-            if turns is None or turns > MAX_WHOLE_TURNS or not _indexes_by_counter(each):
+            fewest, most = each.turn_range
+            # Where threads share out a row, some make one turn more than the others.
+            if most > min(max_turns, fewest + (fewest > 1)) or not _indexes_by_counter(each):
                 continue
-            size = 1 + turns * code_size(each.nodes())
-            if size <= min(_MAX_WHOLE_SIZE, allowance):
+            size = 1 + most * code_size(each.nodes())
+            if size <= min(max_size, allowance):
                 allowance -= size
-                _unroll_wholly(each, turns)
+                _peel(each, fewest, is_all=fewest == most)
         if allowance == before:
-            break
+            return loops, allowance
         simplify(function)
 
+
+def unroll_loops(function: Function) -> None:
+    loops, allowance = _unroll_short_loops(function, MAX_WHOLE_TURNS, _MAX_WHOLE_SIZE)
     loops = [each for each in loops if _waits_for_memory(each)]
     if not loops:
         return
@@ -102,13 +116,16 @@ def _add_turn(loop: Counted, start: Block, following: Block) -> Copies:
     return copies
 
 
-def _unroll_wholly(loop: Counted, turns: int) -> None:
+def _peel(loop: Counted, turns: int, is_all: bool) -> None:
     starts = [*(Block() for _ in range(turns)), loop.header]
     for start, following in zip(starts, starts[1:], strict=False):
         _add_turn(loop, start, following)
     loop.preheader.successors = [starts[0]]
-    loop.header.exit = Node(JUMP, None)
-    loop.header.successors = loop.header.successors[1:]
+    if is_all:
+        loop.header.exit = Node(JUMP, None)
+        loop.header.successors = loop.header.successors[1:]
+    else:
+        loop.header.cold = True
 
 
 def _unroll_partly(loop: Counted, movable: list[Node], early: set[Node]) -> Block:

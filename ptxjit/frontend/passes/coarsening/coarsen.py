@@ -1,25 +1,31 @@
-"""Builds the coarsened kernel: lanes in lockstep in the interior, and one by one elsewhere."""
+"""Builds the coarsened kernel: lanes in lockstep in the interior, and one by one elsewhere.
+
+Long loops, one lane after another, would keep the whole GPU waiting for the threads at the edge.
+So those go in lockstep too, with each lane that is over the edge repeating one that is not.
+"""
 
 from __future__ import annotations
 
 import math
-from functools import reduce
 
+from ptxjit.frontend.graph import Loop, loop_nest, reverse_postorder
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import RETURN, Block, Copies, Function, Node, clone_blocks, const
-from ptxjit.frontend.passes.assumptions import register_ranges
 from ptxjit.frontend.passes.coarsening.interior import Interior
-from ptxjit.frontend.passes.coarsening.layout import Layout, choose_layout
-from ptxjit.frontend.passes.coarsening.lockstep import Lockstep
+from ptxjit.frontend.passes.coarsening.layout import choose_layout
+from ptxjit.frontend.passes.coarsening.lockstep import Lockstep, allows_repeats
+from ptxjit.frontend.passes.coarsening.start import Start
 from ptxjit.frontend.passes.coarsening.thread import AXES, Thread, as_thread, is_independent
-from ptxjit.frontend.passes.coarsening.variance import find_variance
-from ptxjit.frontend.passes.linear import Linear
+from ptxjit.frontend.passes.coarsening.variance import Variance, find_variance
+from ptxjit.frontend.passes.induction import counted_loops
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.passes.strength import reduce_strength
-from ptxjit.types import boolean, int32, int64
+from ptxjit.frontend.passes.unrolling import unroll_tiny_loops
+from ptxjit.types import int64
 
 FEWEST_THREADS = 2**14  # A smaller launch is over before this could repay its compile.
+LONG_LOOP = 64
 _MAX_NODES = 600
 _MAX_BLOCKS = 150
 
@@ -35,6 +41,7 @@ def coarsen(kernel: Function) -> None:
     anywhere = as_thread(kernel)
     if anywhere is None:
         return
+    unroll_tiny_loops(anywhere.function)
     reduce_strength(anywhere.function)
     simplify(anywhere.function)
     interior = Interior(anywhere.copy())
@@ -43,115 +50,57 @@ def coarsen(kernel: Function) -> None:
     if variance is None or layout is None:
         return
 
-    start = _Start(kernel, layout)
-    inside, outside = start.build.branch(start.test(interior))
-    lanes = layout.all_lanes()
-    start.build.block = inside
-    arguments = {lane: start.arguments([const(int64, n) for n in lane]) for lane in lanes}
+    start = Start(kernel, layout)
+    build, lanes = start.build, layout.all_lanes()
+    repeats = _needs_repeats(start, interior) and allows_repeats(interior.thread, variance)
+    inside, outside = build.branch(start.all_inside(interior, by_block=repeats))
+    build.block = inside
+    arguments = {lane: start.arguments(start.indices(lane)) for lane in lanes}
     Lockstep(interior.thread, variance, lanes).emit(inside, arguments)
-    start.build.block = outside
-    _one_by_one(start, anywhere)
+    build.block = outside
+    if repeats:
+        _with_repeats(start, interior, variance)
+    _one_by_one(start, anywhere, interior if repeats else None)
 
 
-class _Start:
-    """Gives the kernel a new entry, which finds the index of its first lane."""
+def _needs_repeats(start: Start, interior: Interior) -> bool:
+    indices = set(interior.thread.indices)
+    if any(len(indices.intersection(form.terms)) > 1 for form in interior.conditions):
+        return False  # A lane is then not inside just because its row and its column are.
+    if math.prod(start.layout.lanes) == 1 or (start.fills_tiles and not interior.conditions):
+        return False
+    function = interior.thread.function
+    turns = {each.header: each.turn_range[1] for each in counted_loops(function)}
 
-    def __init__(self, kernel: Function, layout: Layout) -> None:
-        assert kernel.facts.block is not None
-        self.layout = layout
-        self.block = kernel.facts.block
-        self.params = kernel.entry.params
-        kernel.entry = Block()
-        kernel.entry.params = list(self.params)
-        kernel.coarsening = layout.lanes
-        self.build = build = Builder(kernel.entry)
-        ranges = register_ranges(kernel.facts)
+    def longest(loop: Loop[Block]) -> int:
+        inner = [item for item in loop.items if isinstance(item, Loop)]
+        return max((turns.get(x.header, LONG_LOOP) * longest(x) for x in inner), default=1)
 
-        def register(name: str, divisor: int = 1) -> Node:
-            low, high = ranges[name]
-            return build.op(ops.REGISTER, int32, attr=name, range=(low, high // divisor))
-
-        if layout.lanes == (1, 1, 1):
-            self.grid = [register(f"nctaid.{axis}") for axis in "xyz"]
-        else:
-            self.grid = [build.add_param(kernel.entry, int32, f"gridDim.{axis}") for axis in "xyz"]
-            kernel.signature = kernel.signature._replace(
-                args=(*kernel.signature.args, *[int32] * 3)
-            )
-            for extent, name in zip(self.grid, "xyz", strict=True):
-                extent.range = ranges[f"nctaid.{name}"]
-
-        places = self._places([register(f"tid.{axis}") for axis in "xyz"])
-        self.first = []
-        for axis, name in enumerate("xyz"):
-            lanes = layout.lanes[axis]
-            tile = Linear({register(f"ctaid.{name}", lanes): self.block[axis] * lanes})
-            spread = lanes if axis in layout.adjacent else 1
-            self.first.append((tile + places[axis] * spread).emit(build))
-
-    def _places(self, registers: list[Node]) -> list[Linear]:
-        """Where this thread is in its block, on each axis."""
-        if self.layout.digits == tuple((axis, n) for axis, n in enumerate(self.block) if n > 1):
-            return [Linear({register: 1}) for register in registers]
-        strides = 1, self.block[0], self.block[0] * self.block[1]
-        number = Linear(dict(zip(registers, strides, strict=True))).emit(self.build)
-        places, weights = [Linear()] * 3, [1, 1, 1]
-        for axis, radix in self.layout.digits:
-            places[axis] += Linear({self.build.binary(ops.MOD, number, radix): weights[axis]})
-            number = self.build.binary(ops.FLOORDIV, number, radix)
-            weights[axis] *= radix
-        return places
-
-    def gap(self, axis: int) -> int:
-        """From one lane's index to the next."""
-        return 1 if axis in self.layout.adjacent else self.block[axis]
-
-    def arguments(self, lane: list[Node]) -> list[Node]:
-        """The parameters of a `Thread`."""
-        build = self.build
-        offsets = [build.binary(ops.MUL, lane[axis], self.gap(axis), ops.EXACT) for axis in AXES]
-        pairs = zip(self.first, offsets, strict=True)
-        return [*self.params, *self.grid, *(build.binary(ops.ADD, *p, ops.EXACT) for p in pairs)]
-
-    def is_launched(self, indices: list[Node]) -> Node:
-        """The grid was rounded up, so the last lanes may be threads that the user never had."""
-        build = self.build
-        sizes = [Linear({self.grid[axis]: self.block[axis]}).emit(build) for axis in AXES]
-        return self._all([build.compare(indices[axis], "<", sizes[axis]) for axis in AXES])
-
-    def test(self, interior: Interior) -> Node:
-        """Whether every lane is launched and in the interior."""
-        build, thread = self.build, interior.thread
-        last = [const(int64, lanes - 1) for lanes in self.layout.lanes]
-        tests = [self.is_launched(self.arguments(last)[-3:])]
-        known = Copies(zip(thread.function.entry.params, [*self.params, *self.grid], strict=False))
-
-        def computed(node: Node) -> Node:
-            # What was known of it where it stood, such as that it does not wrap, is not known here.
-            if node.args and node not in known:
-                known[node] = build.op(node.op, node.type, *map(computed, node.args))
-            return known[node]
-
-        for form in interior.conditions:
-            on_indices, rest = Linear(), Linear({}, form.constant)
-            for atom, factor in form.terms.items():
-                if atom in thread.indices:
-                    axis = thread.indices.index(atom)
-                    on_indices += Linear({self.first[axis]: factor})
-                    rest += min(0, factor * self.gap(axis) * (self.layout.lanes[axis] - 1))
-                else:
-                    rest += Linear({computed(atom): factor})
-            if min(on_indices.terms.values()) > 0:
-                tests.append(build.compare(on_indices.emit(build), ">=", (rest * -1).emit(build)))
-            else:
-                tests.append(build.compare((on_indices * -1).emit(build), "<=", rest.emit(build)))
-        return self._all(tests)
-
-    def _all(self, tests: list[Node]) -> Node:
-        return reduce(lambda a, b: self.build.binary(ops.AND, a, b), tests, const(boolean, 1))
+    return longest(loop_nest(function.blocks())) >= LONG_LOOP
 
 
-def _one_by_one(start: _Start, thread: Thread) -> None:
+def _with_repeats(start: Start, interior: Interior, variance: Variance) -> None:
+    """Runs the lanes that are inside, if the first is, and leaves the builder after them."""
+    build, lanes, after = start.build, start.layout.all_lanes(), Block()
+    run, skip = build.branch(start.is_inside(interior, start.first))
+    Builder(skip).jump(after)
+    build.block = run
+    clamped = {}
+    for axis in AXES:
+        for number in range(start.layout.lanes[axis]):
+            indices = start.indices([number * (each == axis) for each in AXES])
+            inside = start.is_inside(interior, indices)
+            clamped[axis, number] = build.select(inside, indices[axis], start.first[axis])
+    arguments = {lane: start.arguments([clamped[at] for at in enumerate(lane)]) for lane in lanes}
+    Lockstep(interior.thread, variance, lanes, distinct=False).emit(run, arguments)
+    for block in reverse_postorder(run):
+        if block.exit.op is RETURN:
+            Builder(block).jump(after)
+    build.block = after
+
+
+def _one_by_one(start: Start, thread: Thread, done: Interior | None) -> None:
+    """Runs each lane alone, but for those that `_with_repeats` has run within `done`."""
     build, lanes = start.build, start.layout.lanes
     header, latch = Block(), Block()
     build.jump(header, [const(int64, 0)])
@@ -161,12 +110,16 @@ def _one_by_one(start: _Start, thread: Thread) -> None:
     for count in lanes:
         lane.append(build.binary(ops.MOD, rest, count))
         rest = build.binary(ops.FLOORDIV, rest, count)
-    arguments = start.arguments(lane)
-    run, skip = build.branch(start.is_launched(arguments[-3:]))
+    indices = start.indices(lane)
+    wanted = start.is_launched(indices)
+    if done is not None:
+        both = start.is_inside(done, start.first), start.is_inside(done, indices)
+        wanted = build.binary(ops.AND, wanted, build.invert(build.binary(ops.AND, *both)))
+    run, skip = build.branch(wanted)
     Builder(skip).jump(latch)
 
     clones = clone_blocks(thread.function.blocks(), Copies())
-    Builder(run).jump(clones[thread.function.entry], arguments)
+    Builder(run).jump(clones[thread.function.entry], start.arguments(indices))
     for block in clones.values():
         block.cold = True
         if block.exit.op is RETURN:
@@ -174,7 +127,7 @@ def _one_by_one(start: _Start, thread: Thread) -> None:
 
     build.block = latch
     following = build.binary(ops.ADD, number, 1)
-    build.block, done = build.branch(build.compare(following, "<", math.prod(lanes)))
+    build.block, end = build.branch(build.compare(following, "<", math.prod(lanes)))
     build.jump(header, [following])
-    done.exit = Node(RETURN, None)
+    end.exit = Node(RETURN, None)
     header.cold = header.counted = True

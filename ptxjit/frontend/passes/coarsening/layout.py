@@ -130,6 +130,8 @@ def _choose_lanes(
         count = next((n for n in counts if _merges(thread, accesses, axis, n)), None)
         if count is not None:
             adjacent.add(axis)
+        elif kind == "tiles" and not any(each.is_near(axis) for each in accesses):
+            adjacent.add(axis)  # It costs nothing, and fewer threads straddle the edge.
         lanes[axis] = count or min(_LANES, limit)
         room //= lanes[axis]
     return (lanes[0], lanes[1], lanes[2]), frozenset(adjacent)

@@ -17,8 +17,21 @@ from ptxjit.frontend.passes.coarsening.thread import Thread
 from ptxjit.frontend.passes.coarsening.variance import Region, Variance
 
 
+def allows_repeats(thread: Thread, variance: Variance) -> bool:
+    """Whether two lanes for one thread do no more than it does: neither sees the other's work."""
+    apart = [[n for b in region.blocks for n in b.nodes] for region in variance.regions.values()]
+    return not any(
+        any(node.op.reads for node in nodes) and any(node.op.writes for node in nodes)
+        for nodes in (*apart, *([node] for node in thread.function.nodes()))
+    )
+
+
 class Lockstep:
-    def __init__(self, thread: Thread, variance: Variance, lanes: Sequence[Dims]) -> None:
+    def __init__(
+        self, thread: Thread, variance: Variance, lanes: Sequence[Dims], distinct: bool = True
+    ) -> None:
+        """Unless they are `distinct`, several lanes may stand for one thread."""
+        self.distinct = distinct
         self.thread = thread
         self.variance = variance
         self.lanes = lanes
@@ -94,7 +107,7 @@ class Lockstep:
         Builder(current).jump(self._block(region.join), passed)
 
     def _mark(self, node: Node, lane: Dims) -> None:
-        if node.op in (ops.LOAD, ops.STORE) and len(self.lanes) > 1:
+        if node.op in (ops.LOAD, ops.STORE) and len(self.lanes) > 1 and self.distinct:
             node.attr = ops.access(node)._replace(lane=(self.lanes.index(lane), len(self.lanes)))
 
 
