@@ -79,7 +79,8 @@ def explain(launched: Launched, names: Sequence[str]) -> Explanation:
         advice = [*precision.long_sums(probe), *precision.stray_float64(probe, words)]
         if shape.blocks * shape.threads >= _MANY_THREADS:
             advice += [*traffic.scattered_accesses(probe), *traffic.bank_conflicts(probe)]
-        advice += traffic.local_arrays(compiled)
+        if resources.local_bytes != 0:  # The assembler may find registers where LLVM did not.
+            advice += traffic.local_arrays(compiled)
         advice += _on_the_launch(launched, probe, spilled_bytes(resources, compiled))
     place = f"{device.name} (device {device.id})"
     if device.target.name != "cuda":
@@ -103,7 +104,7 @@ def _on_the_launch(launched: Launched, probe: Probe, spilled: int) -> Iterator[A
     if spilled:
         yield Advice(
             "spills",
-            f"Each thread has too few registers, and keeps {spilled:,} bytes of them in memory.",
+            f"Each thread has too few registers, and keeps at least {spilled:,} bytes in memory.",
             "Use smaller blocks, raise `max_registers` if it is set, or keep fewer values alive.",
         )
     idle = -shape.threads % WARP

@@ -6,6 +6,8 @@ import dataclasses
 import linecache
 import os
 import re
+import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 from ptxjit.compiler import Compiled, compile_function
@@ -23,7 +25,7 @@ class Place(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
+        return f"{short_name(self.file)}:{self.line}"
 
     def source(self) -> str:
         """Empty where the source is gone, as after `exec`."""
@@ -35,6 +37,13 @@ class Run(NamedTuple):
 
     place: Place | None
     lines: list[str]
+
+
+def short_name(file: str) -> str:
+    """A notebook's cell is a file whose name is a hash, but IPython knows its number."""
+    with suppress(KeyError, AttributeError, TypeError):
+        return str(sys.modules["IPython"].get_ipython().compile.format_code_name(file)[1])
+    return os.path.basename(file)
 
 
 def with_lines(compiled: Compiled) -> Compiled:

@@ -8,20 +8,20 @@ from __future__ import annotations
 
 import html
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 
 from ptxjit.inspection.advice import Advice
 from ptxjit.inspection.explanation import Explanation
-from ptxjit.inspection.listing import Place, runs_of
+from ptxjit.inspection.listing import Place, runs_of, short_name
 
-_SHOWN = 8  # More instructions than this are folded away.
+_SHOWN = 12  # More instructions than this are folded away.
 _MAX_GAP = 8  # The most lines without code that are shown between two that have some.
 
 _RULE = "1px solid rgba(128,128,128,.3)"
 _CODE = "font:12px/1.5 monospace;white-space:pre-wrap;overflow-wrap:anywhere;margin:0"
 _CELL = f"text-align:left;vertical-align:top;padding:2px 8px;border-top:{_RULE};{_CODE}"
+_TABLE = "border-collapse:collapse;table-layout:auto;width:100%;margin:12px 0"
 _WARNING = "background:rgba(255,170,0,.16)"
 
 
@@ -43,7 +43,7 @@ def _code(*lines: str) -> _Markup:
 
 def render(explanation: Explanation) -> str:
     sections = (
-        _tag("div", "flex:1 1 14em", _tag("b", "", heading), _code(*rows))
+        _tag("div", "flex:1 1 auto", _tag("b", "", heading), _code(*rows))
         for heading, rows in explanation.sections().items()
     )
     page = _tag(
@@ -52,7 +52,7 @@ def render(explanation: Explanation) -> str:
         _tag("div", "font-size:16px;font-weight:bold", explanation.title()),
         _tag("div", "display:flex;flex-wrap:wrap;gap:8px 24px;margin:8px 0 12px", *sections),
         *map(_advice, explanation.advice),
-        _tag("table", "border-collapse:collapse;width:100%;margin:12px 0", *_rows(explanation)),
+        _tag("table", _TABLE, *_rows(explanation)),
     )
     return page.encode(errors="replace").decode()
 
@@ -76,7 +76,7 @@ def _rows(explanation: Explanation) -> Iterator[_Markup]:
         if place is not None:
             by_file[place.file].add(place.line)
     for file, numbers in by_file.items():
-        yield _heading(os.path.basename(file), "PTX")
+        yield _heading(short_name(file), "PTX")
         for number in _with_short_gaps(sorted(numbers)):
             place = Place(file, number or 0)
             source = place.source() if number else "..."

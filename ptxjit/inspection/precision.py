@@ -52,7 +52,7 @@ def stray_float64(probe: Probe, names: Sequence[str]) -> Iterator[Advice]:
     yield Advice(
         "float64",
         f"The kernel computes in float64, though it loads and stores none.{among} "
-        "Most GPUs are up to 64 times slower at that than at float32.",
+        "That is 2 to 64 times slower than float32, depending on the GPU.",
         "A NumPy float64 widens what it meets, and Python floats and `/` stay float64 among "
         "themselves and with integers. Cast an operand with `float32(...)`.",
         places_of(node.span for node in wide),

@@ -39,8 +39,9 @@ def resources_of(launched: Launched, compiled: Compiled) -> Resources:
 
 def spilled_bytes(resources: Resources, compiled: Compiled) -> int:
     """The local memory that the assembler needed beyond what the PTX declares."""
-    frames = re.findall(rb"__local_depot\d+\[(\d+)\]", compiled.code)
-    declared = sum(int(nbytes) + -int(nbytes) % 16 for nbytes in frames)
+    frames = re.findall(rb"\.align (\d+) \.b8\s+__local_depot\d+\[(\d+)\]", compiled.code)
+    # Aligning a frame may waste up to its alignment at either end.
+    declared = sum(int(nbytes) + 2 * int(alignment) for alignment, nbytes in frames)
     # Calls to the system, such as `malloc`, take stack of their own.
     makes_calls = b".extern .func" in compiled.code
     return 0 if makes_calls else max((resources.local_bytes or 0) - declared, 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from ptxjit.compiler import Compiled
@@ -11,7 +11,7 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.passes.effects import pointer_roots
 from ptxjit.inspection.advice import Advice, places_of
-from ptxjit.inspection.probe import Probe
+from ptxjit.inspection.probe import WARP, Probe
 from ptxjit.types import Space
 
 _LINE_BYTES = 128  # Of the cache. It is also what the 32 banks of shared memory give at once.
@@ -21,20 +21,21 @@ _TOLERATED = 8  # A warp may take fewer than this many times the fewest transact
 
 def scattered_accesses(probe: Probe) -> Iterator[Advice]:
     roots = pointer_roots(probe.function)
-    found: dict[str, dict[Node, int]] = defaultdict(dict)
+    found = {}
     for node, addresses, fewest in _accesses(probe, Space.GLOBAL):
         lines = len({address // _LINE_BYTES for address in addresses})
-        if lines >= _TOLERATED * fewest:
-            names = {root.attr for root in roots.get(node.args[0], ()) if type(root.attr) is str}
-            found[" or ".join(f"`{name}`" for name in sorted(names)) or "an array"][node] = lines
-    for name, nodes in found.items():
+        if lines >= max(_TOLERATED * fewest, WARP // 2):
+            found[node] = lines
+    if found:
+        arrays = (root.attr for node in found for root in roots.get(node.args[0], ()))
+        names = sorted({f"`{name}`" for name in arrays if isinstance(name, str)})
         yield Advice(
             "coalescing",
-            f"Neighbouring threads use elements of {name} that are far apart, so one access by a "
-            f"warp touches {max(nodes.values())} cache lines.",
+            f"Neighbouring threads use elements of {' and '.join(names) or 'an array'} that are "
+            f"far apart, so one access by a warp touches up to {max(found.values())} cache lines.",
             "Let `threadIdx.x`, which is the first index from `grid()`, run along the array's "
             "contiguous axis, or go through shared memory.",
-            places_of(node.span for node in nodes),
+            places_of(node.span for node in found),
         )
 
 
@@ -60,12 +61,13 @@ def local_arrays(compiled: Compiled) -> Iterator[Advice]:
     left = re.findall(r"(%slot\d+)\S* = alloca", compiled.llvm_text()) if declared else []
     nodes = [node for name, node in declared.items() if name in left]
     for allocation, span in {node.attr: node.span for node in nodes}.items():
-        name = getattr(allocation.site, "name", None)
-        what = f"The local array `{name}`" if name else "Scratch space"
+        if allocation.site.is_scratch:
+            continue
+        name = allocation.site.name
         yield Advice(
             "local",
-            f"{what}, of {allocation.nbytes:,} bytes, is in memory, which is far slower than "
-            "registers.",
+            f"{f'The local array `{name}`' if name else 'A local array'} keeps its "
+            f"{allocation.nbytes:,} bytes in memory, which is far slower than registers.",
             "It can be in registers only if it is small, and every index is a constant once short "
             "loops are unrolled.",
             places_of([span]),

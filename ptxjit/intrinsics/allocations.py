@@ -20,6 +20,7 @@ class Site:
     name: str | None
     element: Element
     shape: tuple[int, ...] | None  # None where it is decided at run time.
+    is_scratch: bool = False  # An operation made it for itself.
 
 
 _numbers: weakref.WeakKeyDictionary[Emitter, dict[object, int]] = weakref.WeakKeyDictionary()

@@ -1,11 +1,13 @@
 """Arrays that belong to one thread."""
 
+import dataclasses
 import math
 from typing import Any
 
 from ptxjit.errors import CompileError
 from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.functions import is_internal
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, Op, const
 from ptxjit.frontend.overloads import overload
@@ -36,16 +38,25 @@ def array(shape: int | tuple[int, ...], dtype: Any, alignment: int | None = None
 def _(emit: Emitter, shape: Value, dtype: DType, alignment: Value | None = None) -> Value:
     element = element_type(dtype)
     assert element is not None
-    return allocate(emit, element, constant_shape(shape), chosen_alignment(alignment, element))
+    multiple = chosen_alignment(alignment, element)
+    is_scratch = is_internal(emit.call_stack[-1])
+    return allocate(emit, element, constant_shape(shape), multiple, is_scratch)
 
 
 def allocate(
-    emit: Emitter, element: Element, shape: tuple[int, ...], alignment: int = WIDEST_ACCESS
+    emit: Emitter,
+    element: Element,
+    shape: tuple[int, ...],
+    alignment: int = WIDEST_ACCESS,
+    is_scratch: bool = True,
 ) -> Value:
+    """Scratch space is what an operation needs for itself, and the user never sees."""
     nbytes = max(math.prod(shape) * element.itemsize, 1)
     if nbytes > MAX_LOCAL_BYTES:
         raise too_much_local_memory(nbytes)
-    allocation = ops.Allocation(site_here(emit, element, shape), nbytes, alignment)
+    site = site_here(emit, element, shape)
+    site = dataclasses.replace(site, name=None, is_scratch=True) if is_scratch else site
+    allocation = ops.Allocation(site, nbytes, alignment)
     pointer = emit.op(LOCAL, Pointer(Space.LOCAL), attr=allocation)
     return arrays.array_value(element, "C", pointer, [const(int64, extent) for extent in shape])
 

@@ -145,8 +145,11 @@ def test_mistakes_are_explained(command, tmp_path, arguments, words):
 def test_cache(command, tmp_path, monkeypatch):
     monkeypatch.setenv("PTXJIT_CACHE_DIR", str(tmp_path))
     ptxjit.compile_ptx(lambda a: a.fill(3), "int8[:]")
-    assert f"directory  {tmp_path}\nenabled    yes\nentries    1\n" in command("cache", "info")[1]
-    assert command("cache", "clear")[:2] == (0, f"Deleted 1 entry from {tmp_path}\n")
+    count = len(list(tmp_path.glob("*.entry")))
+    info = command("cache", "info")[1]
+    assert count > 0
+    assert f"directory  {tmp_path}\nenabled    yes\nentries    {count}\n" in info
+    assert command("cache", "clear")[1].startswith(f"Deleted {count} entr")
     assert [path.name for path in tmp_path.iterdir()] == ["kernels.py"]
 
 

@@ -133,13 +133,16 @@ def test_a_sum_that_threads_share_is_short():
 def test_a_local_array_left_in_memory():
     def kernel(x, keys):
         fixed = ptxjit.local.array(8, float32)
-        chosen = ptxjit.local.array(8, float32)  # advice: local
+        chosen = ptxjit.local.array(8, float32, alignment=128)  # advice: local
         for i in range(8):
             fixed[i] = chosen[i] = x[i]
         chosen[keys[0]] += 1
         x[0] = chosen[keys[1]] + math.sin(fixed.sum())
+        keys[0] = math.fsum(keys)  # Its scratch space is not the user's to mend.
 
-    assert "`chosen`, of 32 bytes" in assert_marked_advice(kernel, ones(8), np.arange(2))
+    text = assert_marked_advice(kernel, ones(8), np.arange(2))
+    assert "`chosen` keeps its 32 bytes" in text
+    assert "too few registers" not in text
 
 
 def test_scattered_accesses():
