@@ -87,11 +87,12 @@ class Program(ABC):
         `mailbox` and `token` matter only to a kernel that reports; see `lowering.checks`.
         """
 
-    def native(self) -> tuple[int, int, int, int] | None:
+    def native(self) -> tuple[int, ...] | None:
         """What native code needs to launch this itself, if a plain `cuLaunchKernel` will do.
 
         That is the address of `cuLaunchKernel`, the `CUfunction`, the address of
-        `cuCtxGetCurrent`, and the `CUcontext` that must be current.
+        `cuCtxGetCurrent`, the `CUcontext` that must be current, and the address of
+        `cuStreamIsCapturing`.
         """
         return None
 

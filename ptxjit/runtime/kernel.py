@@ -212,8 +212,8 @@ class Kernel:
         repeats = self._last is not None
         self._last = launched = launch(self._choose(arguments), *launcher._unpacked(), arguments)
         waits = arguments.host_arrays or self.options.debug or self.options.sanitize
-        if repeats and not waits and not kwargs:
-            self._plan(launched, values, len(args))
+        if not waits and not kwargs:
+            self._plan(launched, values, len(args), repeats)
         return launched
 
     def _spawn(
@@ -223,12 +223,15 @@ class Kernel:
         self._last, future = spawn(self._choose(arguments), *launcher._unpacked(), arguments)
         return future
 
-    def _plan(self, launched: Launched, values: Sequence[Any], given: int) -> None:
-        """Let the fast path make launches like this one."""
+    def _plan(self, launched: Launched, values: Sequence[Any], given: int, repeats: bool) -> None:
+        """Let the fast path make launches like this one.
+
+        A first launch, which is slow anyway, loads it. Compiling it waits for a second.
+        """
         from ptxjit.runtime.fast.install import install
         from ptxjit.runtime.fast.plans import with_plan
 
-        if (installed := install(Kernel, Launcher)) is None:
+        if (installed := install(Kernel, Launcher, may_compile=repeats)) is None:
             return
         self._attempt = installed.attempt
         with self._lock:

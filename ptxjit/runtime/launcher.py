@@ -61,7 +61,9 @@ class ForAll:
         self._count = checked_integer("the number of threads", count)
         self._block = checked_integer("the size of a block", block)
         self._stream = _named(stream)
-        self._shared_bytes = LaunchShape.checked(1, self._block or 1, shared).shared_bytes
+        self._shared_bytes = checked_integer("the size of shared memory", shared)
+        if self._block or self._shared_bytes:
+            LaunchShape.checked(1, self._block or 1, shared)
         if self._count < 0:
             raise LaunchError(f"the number of threads cannot be {count}")
 

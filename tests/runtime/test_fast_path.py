@@ -311,11 +311,13 @@ def test_shapes_are_read_and_refused_alike():
     out = zeros()
     kernel = warmed(store, out, launch_bounds=512)
     stream = ptxjit.stream()
-    for shape in ((3, 2), (4, 2, 2)), ([2], np.int32(8)), (1, 1, None, 64), (2, (1,), stream):
+    good = ((3, 2), (4, 2, 2)), ([2], np.int32(8)), (np.int64(3), (np.int64(2), 1))
+    for shape in *good, (1, 1, None, 64), (2, (1,), stream):
         assert_paths_agree(kernel, out, shape=shape)
         assert assert_paths_agree(kernel, out, shape=shape), shape
     bad = (0, 1), (1.0, 1), (True, 1), (2**31, 1), (2**64 + 1, 1), ((1, 65536), 1), ((), 1)
     bad += (1, 513), (1, (1, 1, 65)), (1, (32, 33)), (1, 1, 1), (1, 1, False), (1,), 1
+    bad += (np.int64(-1), 1), (1, 1, np.int64(1))
     for shape in *bad, (1, 1, 0, -1), (1, 1, 0, 10**6), (1, 1, 0, 2**32), (1, 1, 0, 0, 0):
         with pytest.raises(ptxjit.PtxjitError):
             kernel[shape](out)
@@ -422,15 +424,19 @@ def test_many_threads_compile_and_launch_one_kernel():
     assert len(add.signatures) == 3
 
 
-def test_one_launch_does_not_build_the_stub_and_it_can_be_turned_off():
+def test_a_first_launch_loads_the_stub_but_does_not_compile_it_and_it_can_be_turned_off(tmp_path):
     script = """
-import sys, ptxjit
+import ptxjit
 kernel = ptxjit.jit(lambda: None)
-kernel[1, 1]()
-print("ptxjit.runtime.fast.stub" in sys.modules)
-for _ in range(3): kernel[1, 1]()
-print(len(kernel._plans))"""
-    assert run_python("-c", script, PTXJIT_FAST_LAUNCH="0").stdout.split() == ["False", "0"]
+for _ in range(2):
+    kernel[1, 1]()
+    print(len(kernel._plans), end="")"""
+
+    def plans(**settings):
+        cache = {"PTXJIT_CACHE_DIR": str(tmp_path), "PTXJIT_CACHE": "1"}
+        return run_python("-c", script, **cache, **settings).stdout
+
+    assert [plans(), plans(), plans(PTXJIT_FAST_LAUNCH="0")] == ["01", "11", "00"]
 
 
 # The rest give a kernel variants that only note how they were launched.
@@ -534,7 +540,7 @@ def test_an_exception_in_the_back_end_is_raised_and_the_launch_not_repeated():
 @pytest.mark.skipif(sys.platform == "darwin", reason="its stack arguments are packed")
 def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python():
     pointer, calls, log = ctypes.c_void_p, [], []
-    state = types.SimpleNamespace(context=0x1234_5678_9A, status=0)
+    state = types.SimpleNamespace(context=0x1234_5678_9A, status=0, capturing=0)
     parameters = ctypes.POINTER(ctypes.POINTER(ctypes.c_int64))
 
     @ctypes.CFUNCTYPE(ctypes.c_int, pointer, *[ctypes.c_uint] * 7, pointer, parameters, pointer)
@@ -547,10 +553,15 @@ def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python()
         result[0] = state.context
         return 0
 
+    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.POINTER(ctypes.c_int))
+    def is_capturing(stream, result):
+        result[0] = state.capturing
+        return 0
+
     program = Recorder(log, 0)
     program.max_threads = 256
-    addresses = [ctypes.cast(each, pointer).value for each in (launch, get_context)]
-    program.native = lambda: (addresses[0], 2**40, addresses[1], 0x1234_5678_9A)
+    addresses = [ctypes.cast(each, pointer).value for each in (launch, get_context, is_capturing)]
+    program.native = lambda: (addresses[0], 2**40, addresses[1], 0x1234_5678_9A, addresses[2])
     kernel, stream = warmed(lambda a, b: None, 0, 0), ptxjit.stream()
     with_variants(kernel, (0, 0), (NO_FACTS, (1, 1, 1), program))
     kernel[(2, 3, 4), (5, 6, 7), stream, 8](-9, 10)
@@ -560,5 +571,9 @@ def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python()
     kernel[2, 1](0, 0)
     state.context = state.status = 0
     kernel[3, 1](0, 0)
-    expected = [LaunchShape.checked(*shape) for shape in ((1, 257), (2, 1), (3, 1))]
-    assert [shape for _, shape, _ in log[1:]] == expected and len(calls) == 2
+    state.context = 0x1234_5678_9A
+    foreign = ptxjit.external_stream(stream.device.create_stream())
+    for state.capturing in 0, 1:
+        kernel[4 + state.capturing, 1, foreign](0, 0)
+    expected = [LaunchShape.checked(*shape) for shape in ((1, 257), (2, 1), (3, 1), (5, 1))]
+    assert [shape for _, shape, _ in log[1:]] == expected and len(calls) == 3

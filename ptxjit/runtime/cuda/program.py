@@ -106,11 +106,12 @@ class CudaFunction(Function):
         )
         return blocks, threads
 
-    def native(self) -> tuple[int, int, int, int] | None:
-        launch, get_context = entry_point("cuLaunchKernel"), entry_point("cuCtxGetCurrent")
-        if self.cooperative or not (launch and get_context):
+    def native(self) -> tuple[int, ...] | None:
+        names = "cuLaunchKernel", "cuCtxGetCurrent", "cuStreamIsCapturing"
+        launch, get_context, is_capturing = map(entry_point, names)
+        if self.cooperative or not (launch and get_context and is_capturing):
             return None
-        return launch, self.handle, get_context, self._primary.handle
+        return launch, self.handle, get_context, self._primary.handle, is_capturing
 
     def launch(
         self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
-import sysconfig
 import threading
 import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from ptxjit import store
 from ptxjit.compiler import compile_function, type_function
@@ -50,16 +51,18 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def install(kernel_class: type, launcher_class: type) -> Installed | None:
-    """None where launches must stay in Python."""
+def install(kernel_class: type, launcher_class: type, may_compile: bool) -> Installed | None:
+    """None where launches must stay in Python, or if that takes a compile which is not wanted."""
     with _lock:
+        if not (may_compile or _install.cache_info().currsize or _is_on_disk()):
+            return None
         return _install(kernel_class, launcher_class)
 
 
 @functools.cache
 def _install(kernel_class: Any, launcher_class: Any) -> Installed | None:
     knows_objects = sys.implementation.name == "cpython" and sys.byteorder == "little"
-    if not knows_objects or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if not knows_objects or "t" in sys.abiflags:  # It relies on the GIL.
         return None
     if not environment_flag("PTXJIT_FAST_LAUNCH", True):
         return None
@@ -86,10 +89,18 @@ def _install(kernel_class: Any, launcher_class: Any) -> Installed | None:
     return Installed(_tables.id(declining), _builtin("attempt", None, call, declining))
 
 
+def _is_on_disk() -> bool:
+    return store.read(_key(stub.call)) is not None
+
+
+def _key(function: Callable[..., Any]) -> str:
+    return f"launch stub {function.__name__} {host_processor()}"
+
+
 @functools.cache
 def address_of(function: Callable[..., Any]) -> int:
     """Compile one of the stub's functions, or find it in the disk cache."""
-    key = f"launch stub {function.__name__} {host_processor()}"
+    key = _key(function)
     code = store.read(key)
     if code is None:
         # Its time goes in the calls that it makes, so optimising would only delay it.
@@ -109,6 +120,7 @@ def _shared_words(launcher_class: type) -> dict[str, int]:
         "TRUE": True,
         "ZERO": 0,
         "INT": int,
+        "NUMPY_INT": np.int64,
         "TUPLE": tuple,
         "EXCEPTION": Exception,
         "STREAM": Stream,

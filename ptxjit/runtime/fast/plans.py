@@ -118,6 +118,7 @@ def with_plan(
         LAUNCH=launchers[0].launch,
         GET_CONTEXT=launchers[0].get_context,
         CONTEXT=launchers[0].context,
+        IS_CAPTURING=launchers[0].is_capturing,
     )
     others = [plan for plan in plans if plan.pattern != pattern]
     return (Planned(packed(table), pattern, len(variants), tables), *others)[:MAX_PLANS]
@@ -186,6 +187,7 @@ class _Launcher(NamedTuple):
     function: int
     get_context: int = 0
     context: int = 0
+    is_capturing: int = 0
 
 
 def _launcher(installed: Installed, model: Launched, variant: Variant, tables: Tables) -> _Launcher:

@@ -12,7 +12,7 @@ from typing import Any
 from ptxjit.errors import PtxjitError
 from ptxjit.runtime.arrays import DeviceArray, adopt
 from ptxjit.runtime.device import Device
-from ptxjit.runtime.fast.tables import Record, packed, row
+from ptxjit.runtime.fast.tables import Record
 from ptxjit.runtime.host_arrays import Region
 from ptxjit.runtime.streams import Stream, wrap_stream
 
@@ -37,9 +37,10 @@ def is_on_host(array: DeviceArray) -> bool:
 
 
 def record_of(array: DeviceArray) -> bytes:
-    start, end = array.span
-    place = {"BELOW": array.address - start, "SIZE": end - start, "POINTER": array.address}
-    return packed([*row(Record, KIND=kind_of(array), **place), *array.shape, *array.strides])
+    """Its `Record`. `row` would take longer than a launch, and many arrays are used only once."""
+    (start, end), address = array.span, array.address
+    words = kind_of(array), address - start, end - start, address, *array.shape, *array.strides
+    return struct.pack(f"{len(words)}q", *words)
 
 
 def note_record(array: DeviceArray) -> bytes:

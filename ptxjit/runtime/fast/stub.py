@@ -163,8 +163,8 @@ def _along(axis, dims):
 
 
 def _size(env, value, memory):
-    """-1 for anything but an int of 64 bits."""
-    if _class(value) != env[Env.INT]:
+    """-1 for anything but an int of 64 bits, Python's or NumPy's."""
+    if _class(value) != env[Env.INT] and _class(value) != env[Env.NUMPY_INT]:
         return -1
     return call_address(env[Env.PyLong_AsLongLongAndOverflow], value, memory + 8 * Shape.SPARE)
 
@@ -351,6 +351,15 @@ def _launch(env, plan, choice, stream, scratch, memory):
         or shape[Shape.SPARE] != plan[Plan.CONTEXT]
     ):
         return False
+    # Another library's graph will need the module, which only the plain path can keep loaded.
+    if (
+        handle
+        and plan[Plan.IS_CAPTURING]
+        and _attribute(env, stream, Env.external) == env[Env.TRUE]
+    ):
+        shape[Shape.SPARE] = 0
+        if int32(call_address(plan[Plan.IS_CAPTURING], handle, spare)) or shape[Shape.SPARE]:
+            return False
     pointers = _address(memory, scratch, Scratch.POINTERS, 0) if count else 0
     # A launch waits when the queue is full, perhaps for work that needs another Python thread.
     thread = call_address(env[Env.PyEval_SaveThread])

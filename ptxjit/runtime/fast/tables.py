@@ -48,6 +48,7 @@ class Env(Row):
     TRUE = enum.auto()
     ZERO = enum.auto()
     INT = enum.auto()
+    NUMPY_INT = enum.auto()
     TUPLE = enum.auto()
     EXCEPTION = enum.auto()
     STREAM = enum.auto()
@@ -61,6 +62,7 @@ class Env(Row):
     # Names of attributes.
     device = enum.auto()
     direct = enum.auto()
+    external = enum.auto()
     handle = enum.auto()
     launch_record = enum.auto()
     stream = enum.auto()
@@ -85,6 +87,7 @@ class Plan(Row):
     LAUNCH = enum.auto()  # cuLaunchKernel
     GET_CONTEXT = enum.auto()  # cuCtxGetCurrent, or 0
     CONTEXT = enum.auto()
+    IS_CAPTURING = enum.auto()  # cuStreamIsCapturing, or 0
 
 
 class Step(Row):
