@@ -10,5 +10,5 @@ FIRST = 100 * sys.version_info.minor
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + 24))
 def test_a_random_program_matches_cpython(seed):
-    report = mismatch(seed, boundscheck=seed % 2 == 0)
+    report = mismatch(seed)
     assert report is None, report

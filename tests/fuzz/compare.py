@@ -4,6 +4,7 @@ import copy
 import itertools
 import linecache
 import math
+import time
 import traceback
 from types import SimpleNamespace
 
@@ -63,16 +64,32 @@ def _difference(expected, found):
 
 
 def mismatch(seed, **options):
-    """A report if the program of this seed goes wrong, with `specialize` on or off, else None."""
+    """A report if the program of this seed goes wrong, with `specialize` on or off, else None.
+
+    Unless `options` say, odd seeds run without bounds checks, which keep threads from being merged.
+    """
+    options = {"boundscheck": seed % 2 == 0, **options}
     program = generate(seed)
     expected = _run_in_cpython(program)
     for specialize in [options["specialize"]] if "specialize" in options else [True, False]:
         chosen = {**options, "specialize": specialize}
         try:
             fault = _difference(expected, _run_as_kernel(program, chosen))
-        except ptxjit.PtxjitError:
+        except Exception:
             fault = traceback.format_exc(limit=-4)
         if fault is not None:
             launch = f"kernel[{program.grid}, {program.block}] with {program.arguments}"
             return f"seed {seed} with {chosen}: {fault}\n{program.source.kernel}{launch}"
     return None
+
+
+def check_batch(seeds, options, deadline):
+    """The report, or None, for each seed that there was time for."""
+    reports = {}
+    for seed in seeds:
+        if time.time() < deadline:
+            try:
+                reports[seed] = mismatch(seed, **options)
+            except Exception:
+                reports[seed] = f"seed {seed} broke the fuzzer: {traceback.format_exc()}"
+    return reports

@@ -1,5 +1,6 @@
 """Random expressions, each written twice: for a kernel, and for CPython with `rules` spelt out."""
 
+import re
 from typing import NamedTuple
 
 from fuzz.rules import FLOATS, SIGNED, SMALL, UNSIGNED, arithmetic_type, common_type
@@ -33,6 +34,12 @@ def cast(type, value):
 def converted(type, value):
     """`value` where the kernel converts it without being asked."""
     return fill("{1}", type, value, type=type, reference="cast('{}', {})")
+
+
+def _kept_from_folding(value):
+    """CPython works out arithmetic on literals itself, exactly, and may go beyond 64 bits."""
+    names = set(re.findall(r"[a-z]\w*", value.kernel)) - {"and", "or", "not", "in", "if", "else"}
+    return value if names or value.type != "int64" else cast("int64", value)
 
 
 class Expressions:
@@ -116,9 +123,12 @@ class Expressions:
         form = self.pick(*["binary"] * 6, "shift", "unary", "cast", "cast", "choice", "other")
         if form == "cast":
             return cast(self.pick(*INTEGERS), self.number(depth - 1))
+        if form == "other" and self.chance(0.3):
+            return self._fold(depth)
         if form == "other":
             return self._call(depth, floats=False) or self.condition(depth - 1)
         left = self.integer(depth - 1)
+        left = _kept_from_folding(left)
         wide = arithmetic_type(left.type, left.type)
         if form == "shift":
             count = self.integer(0) if self.chance(0.3) else self.pick(1, 3, 31, 32, 63, 64)
@@ -134,6 +144,17 @@ class Expressions:
             return self._choice(left, right, depth)
         symbol = self.pick("+", "+", "-", "*", "*", "//", "%", "&", "|", "^", "min", "max")
         return self.binary(symbol, left, right)
+
+    def _fold(self, depth):
+        name = f"each{depth}"
+        clause = f"for {name} in range({self.index(1)} % 4)"
+        self.indices.append(name)
+        item, test = cast("int32", self.number(depth - 1)), self.condition(0)
+        self.indices.remove(name)
+        template = self.pick(
+            *("sum({} {} if {})", "max(({} {} if {}), default=-1)", "int(any({} {} if {}))")
+        )
+        return cast("int64", fill(template, item, clause, test))
 
     def binary(self, symbol, left, right):
         if symbol in ("//", "%", "min", "max"):

@@ -62,6 +62,7 @@ class Body(Expressions):
     def statements(self, most):
         for _ in range(self.random.randint(1, most)):
             simple = [self.assign] * 3 + [self.update] * 3 + [self.swap, self.view, self.store]
+            simple += [self.pick(self.scratch, self.closure)]
             nested = [self.branch] * 2 + [self.count] * 2 + [self.walk, self.repeat, self.guard]
             self.pick(*simple, *nested * (self.level <= 3))()
 
@@ -100,6 +101,28 @@ class Body(Expressions):
             *(name, array, start, step),
         )
         self.arrays[name] = self.arrays[array]
+
+    def scratch(self):
+        name, type, size = self.fresh("scratch"), self.pick(*_ELEMENTS), self.pick(1, 3, 4)
+        allocation = f"cuda.local.array({size}, {type})"
+        self.line(f"{name} = {allocation}", reference=f"{name} = np.empty({size}, '{type}')")
+        self.line("{}[:] = {}", name, converted(type, self.number(1)))
+        self.arrays[name] = type
+        self.line("{}[{}] = {}", name, self.position(name), converted(type, self.number(1)))
+
+    def closure(self):
+        """A nested function that changes a variable, and may call itself."""
+        name, target = self.fresh("nested"), self.pick(*self.assignable)
+        self.line(f"def {name}(level):")
+        with self.indented():
+            self.line(f"nonlocal {target}")
+            self.indices.append("level")
+            type = self.variables[target]
+            if self.chance(0.4):
+                self.line("if level > 0:")
+                self.line(f"    {name}(level - 1)")
+            self.line("{} = {}", target, cast(type, self.number(2)))
+        self.line(f"{name}({self.index(1)} % 3)")
 
     def store(self):
         self.assign()
