@@ -12,10 +12,10 @@ from __future__ import annotations
 
 import functools
 import os
+import queue
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,6 +71,10 @@ class _Lane:
             arrived = [(buffer + offset, piece) for offset, piece in chunk.pieces]
         self._unpack(arrived)
 
+    def download_pinned(self, source: int, array: NDArray[Any]) -> None:
+        self.device.copy(host_arrays.address_of(array), source, array.nbytes, self.stream)
+        self.device.wait(self.stream)
+
     def _unpack(self, pieces: list[Placed]) -> None:
         for offset, piece in pieces:
             piece[...] = self._like(piece, offset)
@@ -83,30 +87,37 @@ class _Lane:
 class _Lanes:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._places = threading.Semaphore(LANES)
         self._free: list[_Lane] = []
+        # A semaphore in all but name. The standard one costs more than a small copy does.
+        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(LANES):
+            self._places.put(None)
 
-    @contextmanager
-    def borrowed(self) -> Iterator[_Lane]:
-        with self._places:
+    def run(self, move: Callable[..., None], *args: Any) -> None:
+        """Call `move(lane, *args)` when a lane is free."""
+        lane = None
+        self._places.get()
+        try:
             try:
                 lane = self._free.pop()
             except IndexError:
                 lane = _Lane(self._device)
-            try:
-                yield lane
-            except BaseException:
+            move(lane, *args)
+        except BaseException:
+            if lane is not None:
                 self._device.wait(lane.stream)
-                raise
-            finally:
+            raise
+        finally:
+            if lane is not None:
                 self._free.append(lane)
+            self._places.put(None)
 
 
 _lanes: dict[Device, _Lanes] = {}
 
 
-def _borrow_lane(device: Device) -> Any:
-    return (_lanes.get(device) or _lanes.setdefault(device, _Lanes(device))).borrowed()
+def _lanes_of(device: Device) -> _Lanes:
+    return _lanes.get(device) or _lanes.setdefault(device, _Lanes(device))
 
 
 @functools.cache
@@ -130,9 +141,7 @@ def download(device: Device, base: int, arrays: Sequence[Placed]) -> None:
     staged = []
     for offset, array in arrays:
         if array.nbytes >= _SMALLEST_CHUNK and host_arrays.is_direct(array, device):
-            with _borrow_lane(device) as lane:
-                device.copy(host_arrays.address_of(array), base + offset, array.nbytes, lane.stream)
-                device.wait(lane.stream)
+            _lanes_of(device).run(_Lane.download_pinned, base + offset, array)
         else:
             staged.append((offset, array))
     _share_out(device, _Lane.download, base, _chunks(staged))
@@ -145,11 +154,7 @@ def _share_out(
     chunks: list[_Chunk],
 ) -> None:
     remaining = iter(chunks)
-
-    def work() -> None:
-        with _borrow_lane(device) as lane:
-            move(lane, base, remaining)
-
+    work = functools.partial(_lanes_of(device).run, move, base, remaining)
     if len(chunks) <= 1:
         return work() if chunks else None
     helpers = []
@@ -168,6 +173,9 @@ def _share_out(
 
 
 def _chunks(arrays: Sequence[Placed]) -> list[_Chunk]:
+    if len(arrays) == 1 and 0 < (nbytes := arrays[0][1].nbytes) <= _SMALLEST_CHUNK:
+        [(offset, array)] = arrays
+        return [_Chunk(offset, nbytes, [(0, array)])]
     # Several chunks to a lane keep both of its buffers busy, and even out the threads' shares.
     share = sum(array.nbytes for _, array in arrays) // (3 * LANES)
     limit = min(max(share, _SMALLEST_CHUNK), BUFFER_BYTES)
