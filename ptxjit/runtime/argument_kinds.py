@@ -87,6 +87,8 @@ def _(value: Any, weak_floats: bool) -> Passed:
 
 def _host_array(array: NDArray[Any], why_read_only: str = "") -> Passed:
     mapped = pinned.device_view(array)
+    if mapped is not None:
+        host_arrays.await_results(array)  # The kernel uses it in place, so no upload will.
     passed = HostArray(array) if mapped is None else mapped
     passed.why_read_only = why_read_only
     return passed

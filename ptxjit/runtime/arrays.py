@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import numbers
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +50,16 @@ class DeviceArray(View):
 
     def __bool__(self) -> bool:
         return bool(self.item())
+
+    def __eq__(self, other: object) -> bool:
+        # Python's own answer, False, would pass for one about the elements.
+        if other is not self and isinstance(other, DeviceArray | numbers.Number | list):
+            raise ArgumentError(
+                "a device array cannot be compared; compare its `copy_to_host()`, or use `is`"
+            )
+        return other is self or NotImplemented
+
+    __hash__ = View.__hash__
 
     def __int__(self) -> int:
         return int(self.item())
@@ -172,8 +183,8 @@ class DeviceArray(View):
 
     def split(self, section: int, stream: Any = 0) -> Iterator[DeviceArray]:
         """Views of `section` rows each. The last may be shorter."""
-        if section < 1:
-            raise InvalidValueError(f"a section has at least one row, not {section}")
+        if not isinstance(section, int | np.integer) or section < 1:
+            raise InvalidValueError(f"a section is a positive number of rows, not {section!r}")
         return (self[first : first + section] for first in range(0, len(self), section))
 
     def copy_to_host(self, ary: Any = None, stream: Any = 0) -> Any:
@@ -223,7 +234,7 @@ class DeviceArray(View):
         if host is None:
             raise ArgumentError(f"expected an array on the host, but got {type(ary).__name__}")
         self._check_matches(host)
-        if not host.flags.writeable:
+        if not host_arrays.is_writable(host):
             raise InvalidValueError("cannot copy into a read-only array")
         return host
 
@@ -381,7 +392,7 @@ def _send(
     if isinstance(obj, list | tuple | range | int | float | complex):
         try:
             obj = np.array(obj, getattr(to, "dtype", None))
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise InvalidValueError(f"this is not an array: {error}") from None
     if not isinstance(to, DeviceArray | None):
         raise ArgumentError(f"`to` must be a device array, but it is a {type(to).__name__}")

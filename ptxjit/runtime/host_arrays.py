@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 _OVERLAP_EFFORT = 1000  # The exact question is NP-hard, and "perhaps" is a safe answer.
+_WRITABLE, _WARNS_ON_WRITE = 1 << 10, 1 << 31  # Among NumPy's flags.
 
 
 def plain_array(value: Any) -> NDArray[Any] | None:
@@ -79,6 +80,11 @@ def array_at(
         "strides": strides,
     }
     return np.asarray(_Exposed(owner, interface)).view(dtype)
+
+
+def is_writable(array: NDArray[Any]) -> bool:
+    """What `np.broadcast_arrays` gives is not, and even reading its `flags.writeable` warns."""
+    return array.flags.num & (_WRITABLE | _WARNS_ON_WRITE) == _WRITABLE
 
 
 def address_of(array: NDArray[Any]) -> int:

@@ -14,6 +14,8 @@ from ptxjit.types import Layout
 
 Shape = tuple[int, ...]
 
+_MOST_AXES = 64  # NumPy's limit.
+
 
 class ArrayIndexError(PtxjitError, IndexError):
     """An index or an axis that a device array does not have."""
@@ -89,6 +91,8 @@ def as_shape(given: Any) -> Shape:
     shape = integers(given, "a shape")
     if any(extent < 0 for extent in shape):
         raise InvalidValueError(f"a shape cannot have a negative extent, but this is {given!r}")
+    if len(shape) > _MOST_AXES or max(shape, default=0) >= 2**63:
+        raise InvalidValueError(f"no array can have the shape {shape}")
     return shape
 
 

@@ -88,7 +88,7 @@ class _Carrier:
             order: Layout = "F" if array.flags.fnc else "C"
             strides = layouts.contiguous_strides(shape, array.itemsize, order)
             staged = host_arrays.array_at(self.address + offset, element.dtype, shape, strides)
-            address, writable = self.memory.address + offset, array.flags.writeable
+            address, writable = self.memory.address + offset, host_arrays.is_writable(array)
             stand_in = DeviceArray(self.memory, address, element, shape, strides, writable)
             slots.append(_Slot(position, staged, stand_in))
         return _Plan(slots, repeats, end, {}) if end else None
@@ -188,7 +188,7 @@ def _describe(args: Sequence[Any]) -> tuple[Any, ...] | None:
                 description.append(first)
                 continue
             flags = arg.flags
-            description += arg.shape, arg.strides, arg.dtype, flags.writeable
+            description += arg.shape, arg.strides, arg.dtype, flags.num
             views = views or not flags.owndata
             nbytes += arg.nbytes
             arrays.append(arg)

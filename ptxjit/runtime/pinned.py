@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.runtime import host_arrays, layouts
-from ptxjit.runtime.arrays import DeviceArray, checked_order, described
+from ptxjit.runtime.arrays import DeviceArray, checked_order, described, device_array_like
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.exchange import importing
 from ptxjit.runtime.host_arrays import Region
 from ptxjit.runtime.layouts import Shape
+from ptxjit.runtime.ordering import names_a_stream, stream_on
 from ptxjit.runtime.streams import as_stream
 from ptxjit.types import from_dtype
 
@@ -35,8 +36,25 @@ class MappedArray(np.ndarray):
 
     def copy_to_host(self, ary: Any = None, stream: Any = 0) -> Any:
         """The contents once `stream` has done its work, in a new NumPy array or in `ary`."""
-        array = device_view(self)
-        return np.array(self) if array is None else array.copy_to_host(ary, stream)
+        return self._on_device().copy_to_host(ary, stream)
+
+    def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
+        """Overwrite the contents, in the order of `stream`. With none, this waits for that."""
+        array = self._on_device()
+        array.copy_to_device(ary, stream)
+        if not names_a_stream(stream):
+            stream_on(array.device, stream).synchronize()
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from it is in ordinary memory, so it is an ordinary array or number."""
+        return array[()] if return_scalar else array
+
+    def _on_device(self) -> DeviceArray:
+        if not self.size:
+            return device_array_like(self)
+        if (array := device_view(self)) is None:
+            raise InvalidValueError("this array is not in mapped memory; use it as a NumPy array")
+        return array
 
 
 def device_view(array: NDArray[Any]) -> DeviceArray | None:
@@ -47,7 +65,7 @@ def device_view(array: NDArray[Any]) -> DeviceArray | None:
     if not array.dtype.isnative:
         raise ArgumentError("kernels cannot use mapped memory in another byte order")
     address = region.mapped_at + host_arrays.address_of(array) - region.start
-    element, writable = from_dtype(array.dtype), array.flags.writeable
+    element, writable = from_dtype(array.dtype), host_arrays.is_writable(array)
     view = DeviceArray(region, address, element, array.shape, array.strides, writable)
     return view.checked_alignment()
 
@@ -181,7 +199,7 @@ def _registrable(value: Any) -> NDArray[Any]:
     array = importing.host_array(value)
     if array is None:
         raise ArgumentError(f"only an array on the host can be pinned, not {type(value).__name__}")
-    if not array.flags.writeable:
+    if not host_arrays.is_writable(array):
         raise InvalidValueError("a read-only array cannot be pinned")
     return array
 

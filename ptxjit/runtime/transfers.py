@@ -51,7 +51,7 @@ class HostArray:
         self.element = from_dtype(array.dtype)
         self.by_reference = by_reference  # It is a lone record, which is passed as its address.
         self.shape = array.shape
-        self.writable = array.flags.writeable
+        self.writable = host_arrays.is_writable(array)
         if 0 in array.strides:  # What is broadcast travels once.
             array = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
         self.array = array

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError
 from ptxjit.records import aligned_to
 from ptxjit.runtime import layouts
+from ptxjit.runtime.device import Device
 from ptxjit.runtime.layouts import ArrayIndexError, Shape, Window
 from ptxjit.runtime.memory import Allocation, Memory
 from ptxjit.runtime.streams import Stream
@@ -28,8 +29,32 @@ class Flags(NamedTuple):
         return self._asdict()[name.lower()]
 
 
+class _Fixed:
+    """Refuses assignment. With no `__get__`, reading finds the instance's value at full speed."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: object, value: object) -> None:
+        raise FixedAttributeError(
+            f"the {self._name} of a device array cannot be changed; "
+            "make a view of it, as with `reshape`"
+        )
+
+
+class FixedAttributeError(PtxjitError, AttributeError):
+    """Something was assigned to an attribute that describes a device array."""
+
+
 class View:
     """Elements in device memory. What a view describes never changes, so launches may cache it."""
+
+    device: Device
+    address: int
+    shape: Shape
+    strides: Shape
+    if not TYPE_CHECKING:
+        device, address, shape, strides = _Fixed(), _Fixed(), _Fixed(), _Fixed()
 
     launch_record: bytes | None = None  # What the native launch path has worked out about it.
     # For the array of a library that has a current stream, what gives that stream.
@@ -47,12 +72,9 @@ class View:
         strides: Shape,
         writable: bool = True,
     ) -> None:
+        vars(self).update(device=memory.device, address=address, shape=shape, strides=strides)
         self.memory = memory
-        self.device = memory.device
-        self.address = address
         self.element = element
-        self.shape = shape
-        self.strides = strides
         self.writable = writable
         self.layout = layouts.layout_of(shape, strides, element.itemsize)
 

@@ -112,6 +112,11 @@ def test_fields_of_records():
         (lambda d: d.fill("text"), ValueError, "cannot store"),
         (lambda d: d.copy_to_device([1]), TypeError, "np.array"),
         (lambda d: d.copy_to_host(d), TypeError, "on the host"),
+        (lambda d: setattr(d, "shape", (24,)), AttributeError, "reshape"),
+        (lambda d: d[0, 0, :1] == 0, TypeError, "cannot be compared"),
+        (lambda d: d != d.copy(), TypeError, "cannot be compared"),
+        (lambda d: d.split(1.5), ValueError, "rows"),
+        (lambda d: d.broadcast_to((1,) * 62 + d.shape), ValueError, "no array can"),
         (bool, ValueError, "not a single value"),
     ],
 )

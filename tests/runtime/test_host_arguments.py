@@ -61,6 +61,15 @@ def test_every_kind_of_host_array_gets_its_results(tmp_path):
     assert np.fromfile(tmp_path / "file").tolist() == [0, 1, 2]
 
 
+@pytest.mark.filterwarnings("error")
+def test_what_broadcast_arrays_gives_is_read_with_no_warning():
+    part, total = np.broadcast_arrays(np.ones(1), np.zeros(3))
+    add_into[1, 4](total, part)
+    assert total.tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match="read-only"):
+        add_into[1, 4](part, total)
+
+
 def test_what_may_be_a_copy_can_only_be_read():
     class Convertible:
         def __array__(self, dtype=None, copy=None):

@@ -133,6 +133,17 @@ def test_copies_with_no_stream_follow_the_work_of_all_our_streams():
     assert device[0] == 0
 
 
+def test_a_kernel_on_a_mapped_array_follows_a_copy_into_it():
+    stream, array = ptxjit.stream(), ptxjit.mapped_array(8)
+    source = ptxjit.to_device(np.full(4, 5.0))
+    bump[1, 4](array[::2])
+    with delayed(stream):
+        source.copy_to_host_async(array[::2], stream)
+        bump[1, 4, stream](array[::2])
+    stream.synchronize()
+    assert array[0] == 6
+
+
 def test_an_array_from_an_external_stream_follows_both_that_and_the_default():
     owner = ptxjit.get_current_device()
     stream = ptxjit.external_stream(owner.create_stream(blocking=False))
@@ -202,9 +213,12 @@ def test_kernels_use_mapped_and_managed_arrays_in_place(make):
     seen = np.zeros(1)
     bump_and_see[1, 1](array, ptxjit.as_cuda_array(array), seen)
     assert seen[0] == array[1] == 1
-    derived = array + 1
+    derived = array.copy()
     bump[1, 8](derived)
-    assert_array_equal(derived, array.copy_to_host() + 2)
+    assert_array_equal(derived, array.copy_to_host() + 1)
+    array.copy_to_device(derived)
+    array += 1
+    assert (array.sum(), type(array.sum()), type(array + 1)) == (16, np.float64, np.ndarray)
     assert ptxjit.is_cuda_array(array) and not ptxjit.is_cuda_array(derived)
 
 
