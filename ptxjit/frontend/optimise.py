@@ -13,6 +13,7 @@ from ptxjit.frontend.passes.coarsening.coarsen import coarsen
 from ptxjit.frontend.passes.invariants import hoist_invariants
 from ptxjit.frontend.passes.latches import join_back_edges
 from ptxjit.frontend.passes.narrowing import narrow_integers
+from ptxjit.frontend.passes.selection import select_instead_of_branching
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.passes.strength import reduce_strength
 from ptxjit.frontend.passes.unrolling import unroll_loops
@@ -35,6 +36,6 @@ def specialising_passes(facts: Facts) -> list[Pass]:
         # Loops are unrolled with all their lanes, and addresses split once counters are constant.
         *(coarsen, simplify, unroll_loops, _lower_divisions, simplify),
         *(split_addresses, simplify, describe_accesses),
-        # Last, since it hides from the others that an index is a sum.
-        *(narrow_integers, simplify),
+        # Late, since narrowing hides from the others that an index is a sum.
+        *(narrow_integers, simplify, select_instead_of_branching),
     ]

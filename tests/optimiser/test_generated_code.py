@@ -150,3 +150,16 @@ def test_a_row_shared_by_a_warp_is_read_without_a_loop():
         out[ptxjit.blockIdx.x, lane] = total
 
     assert len(accesses(ptx_of(partial_sums, 4, 32, floats(4, 300), floats(4, 32)), "ld")) == 10
+
+
+def test_a_few_short_tests_do_not_split_a_warp():
+    def score(a, out):
+        i = ptxjit.grid(1)
+        value, points = a[i], out[i]
+        if value > 0.0 and value * value < 0.1:
+            points += 1
+        elif value < -0.5 or points == 7:
+            points *= 3
+        out[i] = points
+
+    assert "bra" not in ptx_of(score, 4, 32, floats(128), np.ones(128, np.int32))

@@ -18,6 +18,10 @@ def code_size(nodes: Iterable[Node]) -> int:
     return sum(map(_size, nodes))
 
 
+def is_single_instruction(node: Node) -> bool:
+    return node.op in _SINGLE and _size(node) == 1
+
+
 def _size(node: Node) -> int:
     if node.op in (ops.FLOORDIV, ops.MOD):
         return _RECIPROCAL_SIZE if node.args[1].op is CONST else _CALL_SIZE
