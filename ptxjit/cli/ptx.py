@@ -6,6 +6,7 @@ import argparse
 import dataclasses
 import json
 import re
+import reprlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from ptxjit.cli.loading import load
 from ptxjit.compiler import Compiled
 from ptxjit.errors import InvalidValueError
-from ptxjit.frontend.calls import parameters_of
+from ptxjit.frontend.calls import parameters_of, python_function
 from ptxjit.inspection.exporting import describe, heading
 from ptxjit.inspection.listing import annotated_ptx
 from ptxjit.inspection.sass import sass
@@ -72,9 +73,9 @@ def _run(args: argparse.Namespace) -> int:
 
 def _compile(args: argparse.Namespace) -> Compiled:
     found = load(args.kernel)
-    given = found if isinstance(found, Kernel) else jit(found)
-    if not isinstance(given, Kernel):
-        raise InvalidValueError(f"{args.kernel} is a {type(found).__name__}, not a function")
+    if python_function(found) is None:
+        raise InvalidValueError(f"{args.kernel} is not a function, but {reprlib.repr(found)}")
+    given: Any = found if isinstance(found, Kernel) else jit(found)
     signature = _signature(given) if args.signature is None else args.signature
     options = dataclasses.replace(given.options, lineinfo=given.options.lineinfo or args.lineinfo)
     # A new kernel knows nothing of any launch that importing the file has made.

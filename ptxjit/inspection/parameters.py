@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ptxjit.compiler import Compiled
 from ptxjit.frontend.composites import Instance, field_names
 from ptxjit.frontend.ir.nodes import Function
-from ptxjit.types import Array, Machine, Number, Optional, Pointer, Struct, Type
+from ptxjit.types import Array, Element, Machine, Number, Optional, Pointer, Struct, Type
 
 
 class Parameter(NamedTuple):
@@ -55,7 +55,7 @@ def _leaf_names(name: str, type: Type) -> Iterator[str]:
         case Instance():
             for field, member in zip(field_names(type.cls), type.members, strict=True):
                 yield from _leaf_names(f"{name}.{field}", member)
-        case Struct():
+        case Struct() if not isinstance(type, Element):  # A record is one pointer.
             for index, member in enumerate(type.members):
                 yield from _leaf_names(f"{name}[{index}]", member)
         case Number(is_complex=True):

@@ -6,12 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from ptxjit.frontend.graph import Loop
 from ptxjit.frontend.ir import ops
-from ptxjit.frontend.ir.nodes import JUMP, Function, Node
+from ptxjit.frontend.ir.nodes import JUMP, Block, Function, Node
 from ptxjit.frontend.passes.effects import pointer_roots
-from ptxjit.frontend.passes.induction import Counted
 from ptxjit.inspection.advice import Advice, places_of
-from ptxjit.inspection.probe import Probe
+from ptxjit.inspection.probe import Probe, changing_in, nodes_in
 from ptxjit.types import Number, float32, float64
 
 # A sum of this many similar terms has typically lost two of float32's seven digits.
@@ -62,8 +62,7 @@ def stray_float64(probe: Probe, names: Sequence[str]) -> Iterator[Advice]:
 def long_sums(probe: Probe) -> Iterator[Advice]:
     sums = _running_sums(probe.function, probe.loops, float32)
     terms = {
-        node: math.prod((not loop.has_other_exits and probe.turns(loop)) or 1 for loop in loops)
-        for node, loops in sums.items()
+        node: math.prod(probe.turns(loop) or 1 for loop in loops) for node, loops in sums.items()
     }
     if long := [node for node, count in terms.items() if count >= LONG_SUM]:
         yield Advice(
@@ -77,8 +76,8 @@ def long_sums(probe: Probe) -> Iterator[Advice]:
 
 
 def _running_sums(
-    function: Function, loops: Sequence[Counted], type: Number
-) -> dict[Node, list[Counted]]:
+    function: Function, loops: Sequence[Loop[Block]], type: Number
+) -> dict[Node, list[Loop[Block]]]:
     """Each addition whose result comes round to it again, with the loops that bring it round."""
     sources: dict[Node, list[Node]] = defaultdict(list)
     for block in function.blocks():
@@ -95,32 +94,25 @@ def _running_sums(
         for source in found:
             targets[source].append(node)
 
-    sums: dict[Node, list[Counted]] = defaultdict(list)
+    sums: dict[Node, list[Loop[Block]]] = defaultdict(list)
     for loop in loops:
-        nodes = loop.nodes()
-        inside = {*nodes, *(param for block in loop.blocks for param in block.params)}
+        nodes = nodes_in(loop)
+        inside = {*nodes, *(param for block in loop.body for param in block.params)}
         within = {node: sources.get(node, ()) for node in inside}
         # A sum is kept in a variable, or in an element whose address the loop does not change.
         ends = [(param, param) for param in loop.header.params if param.type is type]
-        changing = _changing(loop)
+        changing = changing_in(loop)
         fixed = [n for n in nodes if n.op in (ops.LOAD, ops.STORE) and n.args[0] not in changing]
         stores = {node.args[0]: node.args[1] for node in fixed if node.op is ops.STORE}
         ends += [(n, stores[n.args[0]]) for n in fixed if n.type is type and n.args[0] in stores]
-        carried = set()
-        for first, last in ends:
-            carried |= _reached(targets, [first]) & _reached(within, [last]) & inside
-        for node in nodes:
-            if node in carried and node.op in _ADDENDS:
-                sums[node].append(loop)
+        cycles = [_reached(targets, [a]) & _reached(within, [b]) & inside for a, b in ends]
+        # Kahan's method finds what was lost from the difference of one sum's old and new values.
+        differences = [node.args for node in nodes if node.op is ops.SUB]
+        if not any(cycle.issuperset(pair) for cycle in cycles for pair in differences):
+            for node in set().union(*cycles):
+                if node.op in _ADDENDS:
+                    sums[node].append(loop)
     return sums
-
-
-def _changing(loop: Counted) -> set[Node]:
-    found = {param for block in loop.blocks for param in block.params}
-    for node in loop.nodes():
-        if not node.op.pure or not found.isdisjoint(node.args):
-            found.add(node)
-    return found
 
 
 def _users(function: Function) -> Edges:

@@ -11,15 +11,18 @@ from collections import defaultdict
 from typing import Any
 
 from ptxjit.frontend.facts import Launch
+from ptxjit.frontend.graph import Loop, loop_nest
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import BRANCH, CONST, JUMP, Block, Function, Node, const
 from ptxjit.frontend.passes.assumptions import assume_architecture
 from ptxjit.frontend.passes.checks import keep_checks
 from ptxjit.frontend.passes.effects import shared_layout
-from ptxjit.frontend.passes.induction import Counted, counted_loops
+from ptxjit.frontend.passes.induction import blocks_of
+from ptxjit.frontend.passes.intervals import MIRRORED
 from ptxjit.frontend.passes.invariants import hoist_invariants
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.passes.strength import reduce_strength
+from ptxjit.intrinsics.tables import CAPTURED, TABLE
 from ptxjit.types import Number, Pointer
 
 WARP = 32
@@ -34,7 +37,7 @@ class Probe:
         keep_checks(function, ops.Level.ALWAYS)
         for rewrite in (simplify, hoist_invariants, *[reduce_strength, simplify] * 2):
             rewrite(function)
-        self.loops = counted_loops(function)
+        self.loops = list(loop_nest(function.blocks()).nested())
         self._registers = _registers(launch)
         self._width = len(self._registers["tid.x"])
         self._shared = shared_layout(function)[0]
@@ -52,18 +55,44 @@ class Probe:
             return self._same(node.attr if _is_followed(node) else None)
         return self._values.get(node) or self._same(None)
 
-    def turns(self, loop: Counted) -> int | None:
-        """The most that any thread takes, if that is known for all of them."""
-        found = 0
-        for lane in self.present[loop.header]:
-            start, stop, step = (self[node][lane] for node in (loop.start, loop.stop, loop.step))
-            if start is None or stop is None or step is None or step < 1:
+    def turns(self, loop: Loop[Block]) -> int | None:
+        """The most that a thread takes, if the loop only ends when a counter reaches its limit."""
+        header, body = loop.header, loop.body
+        leaving = [block for block in body if not body.issuperset(block.successors)]
+        if leaving != [header] or header.successors[0] not in body:
+            return None
+        test = header.exit.args[0]
+        if test.op is not ops.COMPARE or test.attr in ("==", "!="):
+            return None
+        (counter, stop), predicate = test.args, test.attr
+        if counter not in header.params:
+            counter, stop, predicate = stop, counter, MIRRORED[predicate]
+        changing = changing_in(loop)
+        if counter not in header.params or stop in changing:
+            return None
+        at = header.params.index(counter)
+        following, *others = {each.exit.args[at] for each in body if each.successors == [header]}
+        is_step = following.op in (ops.ADD, ops.SUB, ops.ADD_SATURATING)
+        if others or not is_step or changing.intersection(following.args) != {counter}:
+            return None
+        found, direction = 0, 1 if "<" in predicate else -1
+        for lane in self.present[header]:
+            first, second, last = (self[node][lane] for node in (counter, following, stop))
+            if first is None or second is None or last is None or (second - first) * direction < 1:
                 return None
-            found = max(found, -((start - stop - loop.inclusive) // step))
+            end = last + direction * ("=" in predicate)
+            found = max(found, -((first - end) // (second - first)))
         return found
 
     def _walk(self) -> None:
-        exits = {loop.header: loop.header.successors[1] for loop in self.loops}
+        # A thread leaves a loop in the end, whatever its first turn does.
+        exits = {
+            (block, successor)
+            for loop in self.loops
+            for block in loop.body
+            for successor in block.successors
+            if successor not in loop.body
+        }
         arriving: dict[Node, dict[int, set[int | None]]] = defaultdict(lambda: defaultdict(set))
         for block in self.function.blocks():
             lanes = self.present[block]
@@ -82,7 +111,7 @@ class Probe:
             elif block.exit.op is BRANCH:
                 condition = self[block.exit.args[0]]
                 for successor, avoided_by in zip(block.successors, (0, 1), strict=True):
-                    in_the_end = exits.get(block) is successor
+                    in_the_end = (block, successor) in exits
                     self.present[successor] |= {
                         lane for lane in lanes if in_the_end or condition[lane] != avoided_by
                     }
@@ -90,6 +119,8 @@ class Probe:
     def _evaluate(self, node: Node) -> Lanes:
         if node.op is ops.REGISTER:
             return self._registers.get(node.attr) or self._same(None)
+        if node.op in (TABLE, CAPTURED):
+            return self._same(getattr(node.attr, "address", 0))
         if node.op is ops.SHARED:
             return self._same(self._shared[node.attr])
         operands = list(zip(*(self[arg] for arg in node.args), strict=True))
@@ -98,6 +129,19 @@ class Probe:
 
     def _same(self, value: int | None) -> Lanes:
         return (value,) * self._width
+
+
+def changing_in(loop: Loop[Block]) -> set[Node]:
+    """The values that may differ from one turn to the next."""
+    found = {param for block in loop.body for param in block.params}
+    for node in nodes_in(loop):
+        if not node.op.pure or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def nodes_in(loop: Loop[Block]) -> list[Node]:
+    return [node for block in blocks_of(loop) for node in block.nodes]
 
 
 def _is_followed(node: Node) -> bool:

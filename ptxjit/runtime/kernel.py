@@ -171,7 +171,9 @@ class Kernel:
 
         self._refuse_device_function()
         if (latest := self._latest) is None:
-            raise LaunchError(f"`{self.__name__}` has not been launched, so launch it first")
+            raise LaunchError(
+                f"`{self.__name__}` has no launch to explain, other than any that raised"
+            )
         return explain(latest, self._names(len(latest.specialisation.parameters)))
 
     def _definition(self) -> tuple[Any, ...]:

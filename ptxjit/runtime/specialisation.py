@@ -66,16 +66,18 @@ class Specialisation:
         """The variant for `facts`, whether or not launches try it."""
         with self._lock:
             if (device, facts) not in self._loaded:
-                bound = bound_to(self.typed, device) if self.outline.depends_on_device else None
-                if bound is None or bound is self.typed:
-                    compiled = self.compiled_for(device.target, facts)
-                else:
-                    typed = Typed(lambda: bound)
-                    compiled = compile_cached(typed, device.target, self.options, facts)
+                compiled = self.compiled_on(device, device.target, facts)
                 program = device.load(compiled)
                 token = mailbox.register(compiled) if compiled.effects.reports else 0
                 self._loaded[device, facts] = Variant(facts, compiled, program, token)
             return self._loaded[device, facts]
+
+    def compiled_on(self, device: Device, target: Target, facts: Facts) -> Compiled:
+        """With the addresses that the arrays which it captures have on `device`."""
+        bound = bound_to(self.typed, device) if self.outline.depends_on_device else None
+        if bound is None or bound is self.typed:
+            return self.compiled_for(target, facts)
+        return compile_cached(Typed(lambda: bound), target, self.options, facts)
 
     def compiled_for(self, target: Target, facts: Facts = NO_FACTS) -> Compiled:
         with self._lock:
@@ -127,6 +129,8 @@ class Launched:
     def compiled_for(self, target: Target) -> Compiled:
         """What ran, or if that was on the CPU, what `target` would have been given."""
         kernel, facts = self.specialisation, self.variant.facts
+        if self.device.target == target:
+            return self.variant.compiled
         if self.device.target.name != target.name:
             facts = choose_facts(kernel.outline, kernel.options, target, self.launch, ())
-        return kernel.compiled_for(target, facts)
+        return kernel.compiled_on(self.device, target, facts)

@@ -118,7 +118,7 @@ def test_special_needs_are_stated(command):
         (["kernels.py:fil"], "has no `fil`"),
         (["absent.py:fill"], "there is no file absent.py"),
         (["absent.module:fill"], "there is no file or module absent.module"),
-        (["kernels.py:np"], "module"),
+        (["kernels.py:np.pi"], "is not a function, but 3.14"),
         (["kernels.py:fill"], "give the types of `fill(a)`"),
         (["kernels.py:twice"], '"void(int32[::1])" or "void(int64[::1])"'),
         (["kernels.py:fill", "-s", "float33[:]"], "`float33` is not a type"),

@@ -42,7 +42,7 @@ def saxpy(a, x, y):
 
 def test_it_reports_the_latest_launch():
     kernel = ptxjit.jit(saxpy)
-    with pytest.raises(ptxjit.LaunchError, match="has not been launched"):
+    with pytest.raises(ptxjit.LaunchError, match="no launch to explain"):
         kernel.explain()
     kernel[256, 128](2.0, ones(2**15), ones(2**15))
     report = kernel.explain()
@@ -116,6 +116,39 @@ def test_long_sums():
 
     assert "100,000 terms" in assert_marked_advice(kernel, ones(100_000), ones(300, 300), ones(3))
     assert explained(kernel, ones(1000), ones(30, 30), ones(3)).advice == []
+
+
+def test_long_sums_in_every_kind_of_loop():
+    def kernel(x, out):
+        i, total, lost = len(x), 0.0, 0.0
+        while i > 0:
+            i -= 1
+            out[0] += x[i]  # advice: accumulation
+        for j in range(len(x) - 1, -1, -1):
+            if x[j] > 0:
+                out[1] -= x[j]  # advice: accumulation
+        for value in x:
+            if value < 0:
+                break
+            out[2] += value
+        for value in x:
+            term = value - lost
+            new = total + term
+            lost, total = (new - total) - term, new
+        out[3] = total + sum(x)  # advice: accumulation
+
+    assert "70,000 terms" in assert_marked_advice(kernel, ones(70_000), ones(4))
+
+
+def test_a_captured_table_is_followed_and_not_written_out():
+    table = ones(1024, 128)
+
+    def kernel(out):
+        i = ptxjit.grid(1)
+        out[i] = table[i, 0]  # advice: coalescing
+
+    assert_marked_advice(kernel, ones(1024), grid=8, block=128)
+    assert len(explained(kernel, ones(1)).compiled.code) < 5000
 
 
 def test_a_sum_that_threads_share_is_short():

@@ -164,7 +164,7 @@ FAULTY = """
         a[0] = 2
         poke(a, i)
 
-    kernel[1, 1](cuda.to_device(np.zeros(4)), 2**36)
+    kernel[1, 1](cuda.to_device(np.zeros(4)), 10**8)
     cuda.synchronize()
 """
 
