@@ -266,8 +266,9 @@ class DeviceArray(View):
         return self._viewed(layouts.indexed(self.shape, self.strides, items))
 
     def _converted(self, value: Any) -> NDArray[Any]:
-        if isinstance(value, np.ndarray):
-            value = host_arrays.plain_array(value)
+        is_array = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
+        if is_array and (host := importing.host_array(value)) is not None:
+            value = host
             host_arrays.await_results(value)
         try:
             return np.asarray(value, self.dtype)

@@ -26,10 +26,10 @@ from ptxjit.runtime import host_arrays
 from ptxjit.runtime.device import Device
 
 ALIGNMENT = 256  # Of the arrays that share an allocation.
-BUFFER_BYTES = 4 << 20
+BUFFER_BYTES = 4 << 20  # Smaller chunks lose more in handing over the GIL than they gain.
 # A device has no more lanes than this, which bounds the memory that staging pins.
 LANES = min(8, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
-_SMALLEST_CHUNK = 1 << 20  # Less does not pay for waking a thread.
+_WORTH_A_COPY = 1 << 20  # A smaller pinned array is staged with its neighbours.
 
 # An offset in an allocation, and the array whose elements lie there, in C order.
 Placed = tuple[int, NDArray[Any]]
@@ -140,7 +140,7 @@ def download(device: Device, base: int, arrays: Sequence[Placed]) -> None:
     """Fill in the elements of `arrays`, given in order of offset."""
     staged = []
     for offset, array in arrays:
-        if array.nbytes >= _SMALLEST_CHUNK and host_arrays.is_direct(array, device):
+        if array.nbytes >= _WORTH_A_COPY and host_arrays.is_direct(array, device):
             _lanes_of(device).run(_Lane.download_pinned, base + offset, array)
         else:
             staged.append((offset, array))
@@ -173,18 +173,15 @@ def _share_out(
 
 
 def _chunks(arrays: Sequence[Placed]) -> list[_Chunk]:
-    if len(arrays) == 1 and 0 < (nbytes := arrays[0][1].nbytes) <= _SMALLEST_CHUNK:
+    if len(arrays) == 1 and 0 < (nbytes := arrays[0][1].nbytes) <= BUFFER_BYTES:
         [(offset, array)] = arrays
         return [_Chunk(offset, nbytes, [(0, array)])]
-    # Several chunks to a lane keep both of its buffers busy, and even out the threads' shares.
-    share = sum(array.nbytes for _, array in arrays) // (3 * LANES)
-    limit = min(max(share, _SMALLEST_CHUNK), BUFFER_BYTES)
     chunks: list[_Chunk] = []
     for start, array in arrays:
-        for offset, piece in _pieces(start, array, limit):
+        for offset, piece in _pieces(start, array, BUFFER_BYTES):
             last = chunks[-1] if chunks else None
             within = offset - last.offset if last else 0
-            if last and within - last.nbytes < ALIGNMENT and within + piece.nbytes <= limit:
+            if last and within - last.nbytes < ALIGNMENT and within + piece.nbytes <= BUFFER_BYTES:
                 last.pieces.append((within, piece))
                 last.nbytes = within + piece.nbytes
             else:

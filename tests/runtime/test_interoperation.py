@@ -169,7 +169,21 @@ def test_tensors_in_both_directions(torch):
     back[0] = 9
     ptxjit.synchronize()
     assert tensor.tolist() == [[9, 9], [2, 5], [3, 6]]
+    back[1] = torch.ones(2, dtype=torch.bfloat16, requires_grad=True)
+    assert back[1].tolist() == [1, 1]
     assert ptxjit.to_device(tensor.cpu()).copy_to_host().tolist() == tensor.tolist()
+
+
+def test_a_launch_as_an_operator_of_a_compiled_function(torch):
+    @torch.library.custom_op("ptxjit_tests::triple", mutates_args=())
+    def triple(x: torch.Tensor) -> torch.Tensor:
+        out = torch.empty_like(x)
+        scale[1, 4](out, x, 3)
+        return out
+
+    triple.register_fake(lambda x: torch.empty_like(x))
+    compiled = torch.compile(lambda x: triple(x + 1) + 1, fullgraph=True, backend="aot_eager")
+    assert compiled(torch.arange(4.0, device=BACKEND)).tolist() == [4, 7, 10, 13]
 
 
 @pytest.mark.gpu
@@ -270,6 +284,11 @@ def test_jax(jnp):
     assert jnp.from_dlpack(out).tolist() == [2, 4, 6, 8]
     with pytest.raises(ValueError, match="JAX array never changes"):
         scale[1, 4](a, out, 2)
+    with pytest.raises(ptxjit.ArgumentError, match="outside `jax.jit`"):
+        pytest.importorskip("jax").jit(lambda x: scale[1, 4](out, x, 2))(a)
+    (deleted := a + 1).delete()
+    with pytest.raises(ptxjit.ArgumentError, match="deleted"):
+        scale[1, 4](out, deleted, 2)
     if BACKEND == "cpu" or a.device.platform == "gpu":
         view = ptxjit.from_dlpack(a)
         assert (view.address, view.writable) == (a.unsafe_buffer_pointer(), False)

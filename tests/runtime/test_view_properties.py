@@ -56,7 +56,8 @@ def random_shape_of(rng, size):
 @pytest.fixture
 def tiny_chunks(monkeypatch):
     """Even a small array is cut up, and shared among threads."""
-    monkeypatch.setattr(staging, "_SMALLEST_CHUNK", 48)
+    monkeypatch.setattr(staging, "BUFFER_BYTES", 48)
+    monkeypatch.setattr(staging, "_lanes", {})
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
