@@ -37,3 +37,4 @@ from ptxjit.intrinsics.warps import (
     warpsize as warpsize,
 )
 from ptxjit.runtime.cpu.deadlock import DeadlockError as DeadlockError
+from ptxjit.runtime.sanitizer.errors import SanitizerError as SanitizerError

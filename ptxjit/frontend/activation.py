@@ -116,6 +116,7 @@ class Activation:
         if self.function.__code__.co_name != "<listcomp>":
             displays.refuse(result)
         result = NONE if self.consumer else result
+        self.emit.block.exit.span = self.emit.span  # The jump that is to come keeps it.
         progress.add(None, Edge(self.emit.block, {**self.emit.cells, 0: result}))
 
     def _branch(self, machine: Interpreter, block: BasicBlock, progress: Progress) -> None:

@@ -107,6 +107,7 @@ class DeviceArray(View):
     @property
     def device_ctypes_pointer(self) -> ctypes.c_void_p:
         """The `address`, for ctypes."""
+        self.device.note_exported(self.address)
         return ctypes.c_void_p(self.address)
 
     def getitem(self, index: Any, stream: Any = 0) -> Any:
@@ -359,6 +360,7 @@ def device_array(
     memory = Allocation(queue.device, math.prod(shape) * element.itemsize)
     strides = layouts.contiguous_strides(shape, element.itemsize, layout)
     array = DeviceArray(memory, memory.address, element, shape, strides)
+    queue.device.note_unwritten(memory.address, array.nbytes)
     if queue.external:
         array.home = queue
     return array

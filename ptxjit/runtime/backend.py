@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 
 from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitWarning, SetupError
+from ptxjit.options import environment_flag
 from ptxjit.runtime import forking
 from ptxjit.runtime.device import Device, local as local
 
@@ -134,6 +135,8 @@ def _find_devices() -> list[Device]:
     wanted = os.environ.get("PTXJIT_BACKEND", "").strip().lower()
     if wanted not in ("", "cuda", "cpu"):
         raise InvalidValueError(f"PTXJIT_BACKEND must be cuda or cpu, but it is {wanted!r}")
+    if not wanted and environment_flag("PTXJIT_SANITIZE", False):
+        wanted = "cpu"  # Only there does the sanitizer know what has been written.
     if wanted != "cpu":
         try:
             from ptxjit.runtime.cuda.device import find_gpus

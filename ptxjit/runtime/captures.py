@@ -35,6 +35,8 @@ _heaps_in_use: set[Device] = set()
 
 @constant_of(DeviceArray)
 def _device_array(emit: Emitter, array: DeviceArray) -> Value:
+    if not emit.options.sanitize:
+        array.device.note_exported(array.address)
     resident = Resident(array, array.address, array.device, array.writable)
     pointer = emit.op(CAPTURED, Pointer(Space.GLOBAL), attr=resident)
     extents, strides = ([const(int64, n) for n in each] for each in (array.shape, array.strides))

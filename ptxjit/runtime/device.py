@@ -208,6 +208,12 @@ class Device(ABC):
     def free(self, address: int) -> None:
         """Release device memory once all queued work is done: by the next `wait(None)`."""
 
+    def note_unwritten(self, address: int, nbytes: int) -> None:  # noqa: B027
+        """For the sanitizer: this memory is a new array, whose contents mean nothing yet."""
+
+    def note_exported(self, address: int) -> None:  # noqa: B027
+        """For the sanitizer: the array around `address` may be written where we cannot see."""
+
     @abstractmethod
     def allocate_host(self, nbytes: int, write_combined: bool = False) -> int:
         """Pinned host memory, which kernels on every device can use at the same address."""

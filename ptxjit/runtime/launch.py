@@ -9,6 +9,7 @@ from ptxjit.frontend.facts import Launch
 from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.launch_shape import LaunchShape
+from ptxjit.runtime.ordering import names_a_stream
 from ptxjit.runtime.specialisation import Launched, Specialisation, Variant
 from ptxjit.runtime.streams import Stream
 
@@ -24,11 +25,14 @@ def launch(
         stream.refuse_capture("a launch with `debug=True`, which waits,")
     variant, known = _prepare(kernel, shape, stream, arguments)
     reports = variant.compiled.effects.reports
+    waits = kernel.options.debug or (
+        kernel.options.sanitize and not (names_a_stream(named) or stream.capturing)
+    )
     # Other threads wait for this stream too, and must not take the failure of a launch that waits.
-    own = stream.borrow_mailbox() if reports and (kernel.options.debug or arguments.waits) else None
+    own = stream.borrow_mailbox() if reports and (waits or arguments.waits) else None
     mailbox = own.address if own else stream.mailbox_address() if reports else 0
     _queue(variant, known, shape, stream, mailbox)
-    arguments.finish(kernel.options.debug, own)
+    arguments.finish(waits, own)
     return Launched(kernel, variant, stream.device, known, shape, arguments.transfers_made)
 
 

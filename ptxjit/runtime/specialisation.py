@@ -66,11 +66,19 @@ class Specialisation:
         """The variant for `facts`, whether or not launches try it."""
         with self._lock:
             if (device, facts) not in self._loaded:
-                compiled = self.compiled_on(device, device.target, facts)
-                program = device.load(compiled)
+                compiled, program = self._program(device, facts)
                 token = mailbox.register(compiled) if compiled.effects.reports else 0
                 self._loaded[device, facts] = Variant(facts, compiled, program, token)
             return self._loaded[device, facts]
+
+    def _program(self, device: Device, facts: Facts) -> tuple[Compiled, Function]:
+        if self.options.sanitize:
+            from ptxjit.runtime.sanitizer.program import SanitizedFunction
+
+            sanitized = SanitizedFunction(self.typed, self.options, device)
+            return sanitized.compiled, sanitized
+        compiled = self.compiled_on(device, device.target, facts)
+        return compiled, device.load(compiled)
 
     def compiled_on(self, device: Device, target: Target, facts: Facts) -> Compiled:
         """With the addresses that the arrays which it captures have on `device`."""

@@ -36,7 +36,7 @@ def _copy_words(
 def _kernel() -> Any:
     from ptxjit.runtime.jit import jit  # Launching is built on arrays.
 
-    return jit(_copy_words, specialize=False)
+    return jit(_copy_words, specialize=False, sanitize=False)
 
 
 def copy(destination: DeviceArray, source: DeviceArray, stream: Stream) -> None:

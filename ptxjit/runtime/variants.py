@@ -38,7 +38,7 @@ def choose_facts(
 ) -> Facts:
     """The facts for a launch that none of the `earlier` variants takes. They hold for it."""
     wanted = options.specialize and options.opt and target.name in SPECIALISED_TARGETS
-    if not wanted or len(earlier) >= MAX_VARIANTS - 1:
+    if not wanted or options.sanitize or len(earlier) >= MAX_VARIANTS - 1:
         return NO_FACTS
     if typed.effects.cooperative:
         return NO_FACTS  # Its user asks beforehand how many blocks fit, which needs one answer.

@@ -57,7 +57,7 @@ class Builder:
         return then, otherwise
 
     def jump(self, target: Block, args: Sequence[Node] = ()) -> None:
-        self.block.exit = Node(JUMP, None, args, span=self.span)
+        self.block.exit = Node(JUMP, None, args, span=self.block.exit.span or self.span)
         self.block.successors = [target]
 
     def add_param(self, block: Block, type: Machine, name: str | None = None) -> Node:

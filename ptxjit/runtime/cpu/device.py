@@ -16,9 +16,10 @@ from ptxjit.errors import InvalidValueError, OutOfMemoryError
 from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
 from ptxjit.lowering.cpu import CpuTarget
 from ptxjit.runtime import forking
+from ptxjit.runtime.cpu import unwritten
 from ptxjit.runtime.cpu.launches import aligned_bytes
 from ptxjit.runtime.cpu.program import CpuProgram
-from ptxjit.runtime.cpu.queues import QueuedDevice
+from ptxjit.runtime.cpu.queues import QueuedDevice, Work
 from ptxjit.runtime.device import Device, Function, Loadable, MemoryInfo
 from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
 
@@ -96,7 +97,15 @@ class CpuDevice(QueuedDevice):
 
     def free(self, address: int) -> None:
         del self._device_bytes[address]
+        unwritten.forget(address)
         self.free_host(address)
+
+    def note_unwritten(self, address: int, nbytes: int) -> None:
+        if nbytes:
+            unwritten.add(address, nbytes)
+
+    def note_exported(self, address: int) -> None:
+        unwritten.forget(address)
 
     def allocate_host(self, nbytes: int, write_combined: bool = False) -> int:
         forking.check()
@@ -144,7 +153,7 @@ class CpuDevice(QueuedDevice):
 
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
         work = partial(ctypes.memmove, destination, source, nbytes)
-        self.enqueue(stream, work, brief=nbytes <= _BRIEF_BYTES)
+        self._write(destination, nbytes, work, stream)
 
     def copy_from_peer(
         self, destination: int, peer: Device, source: int, nbytes: int, stream: int
@@ -154,7 +163,14 @@ class CpuDevice(QueuedDevice):
     def memset(self, address: int, value: int, itemsize: int, count: int, stream: int) -> None:
         memory = (ctypes.c_char * (itemsize * count)).from_address(address)
         items = np.frombuffer(memory, f"u{itemsize}")
-        self.enqueue(stream, partial(items.fill, value), brief=items.nbytes <= _BRIEF_BYTES)
+        self._write(address, items.nbytes, partial(items.fill, value), stream)
+
+    def _write(self, address: int, nbytes: int, work: Work, stream: int) -> None:
+        def write() -> None:
+            work()
+            unwritten.note_written(address, nbytes)
+
+        self.enqueue(stream, write, brief=nbytes <= _BRIEF_BYTES)
 
 
 class CpuFunction(Function):

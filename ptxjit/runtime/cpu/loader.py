@@ -71,6 +71,12 @@ def _native_library(function: FunctionType) -> Library:
     return library
 
 
+def native_address(function: Callable[..., Any]) -> int:
+    """Where `native(function)` is, for compiled code to call."""
+    with llvm.lock:
+        return _native_library(cast(FunctionType, function)).address("run")
+
+
 def native(function: Callable[..., Any]) -> Callable[..., int]:
     """Compile a function of int64s, written in the kernel language, for the host and unchecked."""
     with llvm.lock:

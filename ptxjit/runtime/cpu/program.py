@@ -11,9 +11,10 @@ from typing import Any
 from ptxjit.frontend.passes.screening import split_off_checks
 from ptxjit.lowering import llvm
 from ptxjit.lowering.cpu import screened_module
-from ptxjit.runtime.cpu.launches import Launch, aligned_bytes as aligned_bytes
+from ptxjit.runtime.cpu import unwritten
+from ptxjit.runtime.cpu.launches import Launch, aligned_bytes
 from ptxjit.runtime.cpu.loader import Library
-from ptxjit.runtime.cpu.residents import Residents
+from ptxjit.runtime.cpu.residents import Observer, Residents
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.workers import Task, Worker
 
@@ -47,10 +48,16 @@ class CpuProgram:
         most_resident: int = 4224,
     ) -> None:
         """Returns when it has ended. Only `most_resident` blocks can wait for one another."""
+        for position in self.effects.written:
+            unwritten.forget(words[position])
         self.run(Launch(shape, words, mailbox, token), most_resident)
 
     def run(
-        self, launch: Launch, most_resident: int, cores: int = CORES, observer: int = 0
+        self,
+        launch: Launch,
+        most_resident: int,
+        cores: int = CORES,
+        observer: Observer | None = None,
     ) -> None:
         shape = launch.shape
         step = -(-shape.blocks // (cores * _CHUNKS_PER_CORE))
@@ -63,7 +70,7 @@ class CpuProgram:
                 residents.take_turns()
             else:
                 self._threads_run += shape.blocks * shape.threads
-                is_hot = self._threads_run >= _THREADS_BEFORE_VECTORISING
+                is_hot = self._threads_run >= _THREADS_BEFORE_VECTORISING and not observer
                 _share(
                     partial(self._run_straight, launch, is_hot and self._screened), launch, cores
                 )

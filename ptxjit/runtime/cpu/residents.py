@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from array import array
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,10 +32,21 @@ from ptxjit.runtime.cpu.loader import Library, native
 PATIENCE_SECONDS = 2.0
 
 
+class Observer(Protocol):
+    @property
+    def address(self) -> int:
+        """Of the function that the scheduler tells of each event."""
+
+    def attach(self, shared_memory: int) -> int:
+        """The `NOTES` of a new slot."""
+
+
 class Slot:
     """Room for one block: its shared memory, and a record and a frame for each thread."""
 
-    def __init__(self, library: Library, launch: Launch, static_bytes: int, observer: int) -> None:
+    def __init__(
+        self, library: Library, launch: Launch, static_bytes: int, observer: Observer | None
+    ) -> None:
         count = launch.shape.threads
         self.threads = np.zeros((count, THREAD_WORDS), np.int64)
         library.function("start", 6)(launch.address, 0, self.threads.ctypes.data, 0, 0, 0)
@@ -45,7 +56,10 @@ class Slot:
         self._shared = aligned_bytes(static_bytes + launch.shape.shared_bytes)
         self._words = array("q", [library.address("start"), library.address("resume")])
         self._words.extend([launch.address, self._shared.ctypes.data, self.threads.ctypes.data])
-        self._words.extend([self._frames.ctypes.data, frame_bytes, count, observer, 0, 0])
+        self._words.extend([self._frames.ctypes.data, frame_bytes, count, 0, 0, 0])
+        if observer is not None:
+            self._words[scheduler.OBSERVER] = observer.address
+            self._words[scheduler.NOTES] = observer.attach(self._shared.ctypes.data)
         self.address = self._words.buffer_info()[0]
         self._run = native(scheduler.run_blocks)
         self.states = DONE
@@ -74,7 +88,7 @@ class Slot:
 
 class Residents:
     def __init__(
-        self, compiled: Any, library: Library, launch: Launch, limit: int, observer: int
+        self, compiled: Any, library: Library, launch: Launch, limit: int, observer: Observer | None
     ) -> None:
         self._compiled, self._library, self._launch = compiled, library, launch
         self._limit, self._observer = limit, observer

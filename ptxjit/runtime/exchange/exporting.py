@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def cuda_array_interface(array: DeviceArray, stream: Stream) -> dict[str, Any]:
     """`stream` is one that is ordered after the work queued on `array`."""
+    array.device.note_exported(array.address)
     interface = {
         "version": 3,
         "shape": array.shape,
@@ -55,6 +56,7 @@ def dlpack(
         host = array.copy_to_host()
         address, strides, owner = host_arrays.address_of(host), host.strides, host
         return _capsule(array, address, strides, owner, (protocol.CPU, 0), max_version)
+    array.device.note_exported(array.address)
     if place[0] == protocol.CPU:
         stream.synchronize()  # The consumer has no stream to wait on.
     elif consumer != protocol.NO_ORDERING:

@@ -1,0 +1,237 @@
+"""Adds the sanitizer's calls to a kernel.
+
+Beside each pointer travels the address of its `Region`, so no access has to search for that. It is
+0 for an array that needs no watching, such as one that is only read.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ptxjit.frontend.flattening import REBASE
+from ptxjit.frontend.ir import nodes, ops
+from ptxjit.frontend.ir.builder import Builder
+from ptxjit.frontend.ir.nodes import JUMP, Function, Node, Op, const
+from ptxjit.frontend.passes.simplify import substitute
+from ptxjit.intrinsics.barriers import BARRIER, FENCE
+from ptxjit.intrinsics.heap import FREE, MALLOC
+from ptxjit.intrinsics.local import LOCAL
+from ptxjit.intrinsics.native import CALL_ADDRESS
+from ptxjit.intrinsics.tables import CAPTURED
+from ptxjit.lowering.atomics import COMPARE_AND_SWAP
+from ptxjit.lowering.code import Code, Operand, join
+from ptxjit.lowering.target import lowers
+from ptxjit.lowering.warps import BALLOT, MATCH, SHUFFLE
+from ptxjit.runtime.cpu.loader import native_address
+from ptxjit.runtime.sanitizer import accesses, errors, ordering, private
+from ptxjit.runtime.sanitizer.state import (
+    PEEK,
+    READ,
+    SITE_SHIFT,
+    THREAD_SHIFT,
+    UPDATE,
+    WRITE,
+    Block,
+    Run,
+)
+from ptxjit.runtime.sanitizer.survey import Access, Root, Survey
+from ptxjit.source import Span
+from ptxjit.types import Pointer, Space, int32, int64, integer_type
+
+# (block, region, address, size, tag, value); attr: where the check is. It may end the thread.
+WATCH = Op("watch", reports=True)
+
+_POINTER = Pointer(Space.GLOBAL)
+_ZERO = const(int64, 0)
+_ACTIONS = {READ: "reads", WRITE: "writes", PEEK: "atomically reads", UPDATE: "atomically updates"}
+_ERRORS: dict[type[BaseException], type[BaseException]] = {
+    IndexError: errors.SanitizerIndexError,
+    ZeroDivisionError: errors.SanitizerZeroDivisionError,
+}
+
+
+class Site(NamedTuple):
+    span: Span | None
+    action: str
+    size: int = 1
+    roots: tuple[Root, ...] = ()
+
+
+class Instrumenter:
+    """Changes `function` in place. It then takes the captured arrays' pointers and a `Run` too."""
+
+    def __init__(self, function: Function) -> None:
+        self.survey = survey = Survey(function)
+        self.sites: list[Site] = []
+        watched = len(survey.accesses) + sum(node.op is FREE for node in function.nodes())
+        self.block_shift = SITE_SHIFT + watched.bit_length()
+        used = {node.op for node in function.nodes()}
+        self._has_masks = not used.isdisjoint([SHUFFLE, BALLOT, MATCH])
+        self._regions: dict[Node, Node] = {}
+
+        blocks = function.blocks()
+        bodies = {block: block.nodes for block in blocks}
+        for block in blocks:
+            block.nodes = []
+        self._build = build = Builder(function.entry)
+        pointers = {root: build.add_param(build.block, _POINTER) for root in survey.captured}
+        self._begin_thread(build.add_param(build.block, _POINTER))
+        if (survey.has_fences or ops.SHARED in used) and not any(op.waits for op in used):
+            build.op(BARRIER, None)  # Only the scheduler says when a block begins.
+        carried = {
+            block: [at for at, param in enumerate(block.params) if isinstance(param.type, Pointer)]
+            for block in blocks[1:]
+        }
+        for block, positions in carried.items():
+            for at in positions:
+                self._regions[block.params[at]] = build.add_param(block, int64)
+        for block in blocks:
+            build.block = block
+            for node in bodies[block]:
+                build.span = node.span
+                self._rewrite(node)
+            if block.exit.op is JUMP:
+                self._leave(block, carried[block.successors[0]])
+
+        captured = ((n, root) for n, root in survey.root_of.items() if root and n.op is CAPTURED)
+        substitute(function, {node: pointers[root] for node, root in captured})
+        added = (_POINTER,) * (len(pointers) + 1)
+        signature = function.signature
+        function.signature = type(signature)(signature.return_type, (*signature.args, *added))
+
+    def _begin_thread(self, run: Node) -> None:
+        build = self._build
+        self._block = self._word(run, Run.CURRENT)
+        block = build.op(ops.BITCAST, _POINTER, self._block)
+        found = {
+            root: self._word(block, Block.WORDS + root.number)
+            for root in self.survey.roots
+            if root.memory in ("global", "shared")
+        }
+        for node, root in self.survey.root_of.items():
+            if root in found:
+                self._regions[node] = found[root]
+        self._who = build.binary(
+            ops.OR,
+            build.binary(ops.SHL, self._rank("ctaid"), self.block_shift),
+            build.binary(ops.SHL, self._rank("tid"), THREAD_SHIFT),
+        )
+
+    def _word(self, record: Node, index: int) -> Node:
+        terms = const(int64, index), const(int64, 1)
+        address = self._build.op(ops.ADDRESS, _POINTER, record, *terms, attr=8)
+        return self._build.op(ops.LOAD, int64, address, attr=8)
+
+    def _rank(self, register: str) -> Node:
+        build, rank = self._build, _ZERO
+        for axis in "zyx":
+            extent, index = (
+                build.cast(build.op(ops.REGISTER, int32, attr=f"{name}.{axis}"), int64)
+                for name in (f"n{register}", register)
+            )
+            rank = build.binary(ops.ADD, build.binary(ops.MUL, rank, extent), index)
+        return rank
+
+    def _rewrite(self, node: Node) -> None:
+        access = self.survey.accesses.get(node)
+        if access and access.roots:
+            return self._access(node, access)
+        if node.op is FREE:
+            self._watch(private.close_heap, node, Site(node.span, "frees"))
+        elif node.op is ops.CHECK and type(node.attr) is ops.Failure and node.attr.message:
+            error = _ERRORS.get(node.attr.error, node.attr.error)
+            node.attr = dataclasses.replace(node.attr, error=error)
+        self._build.block.nodes.append(node)
+        if node.op is FENCE:
+            self._call(ordering.fence, self._block, self._who, node.attr != "cta")
+        elif isinstance(node.type, Pointer) and node not in self._regions:
+            self._regions[node] = self._derive_region(node)
+
+    def _access(self, node: Node, access: Access) -> None:
+        fences, is_update = self.survey.has_fences, access.kind == UPDATE
+        check = accesses.checker(access.kind, access.reads, is_update and access.is_used, fences)
+        # A plain load or store can count as atomic, and the report should say what was written.
+        looks_atomic = node.op.name.startswith(("atomic", "compare"))
+        action = _ACTIONS[access.kind if looks_atomic else WRITE if node.op.writes else READ]
+        value = self._bits(node.args[1]) if access.kind == WRITE else _ZERO
+        self._watch(check, node, Site(node.span, action, access.size, access.roots), value)
+        self._build.block.nodes.append(node)
+        if fences and access.kind in (PEEK, UPDATE) and node.op is not ops.LOAD:
+            sends: Node | bool = is_update
+            if node.op is COMPARE_AND_SWAP:
+                sends = self._build.compare(self._bits(node), "==", self._bits(node.args[1]))
+            place = self._region(node.args[0]), node.args[0]
+            self._call(ordering.communicate, self._block, *place, self._who, access.is_used, sends)
+
+    def _watch(
+        self, check: Callable[..., int], node: Node, site: Site, value: Node = _ZERO
+    ) -> None:
+        tag = self._build.binary(ops.OR, self._who, len(self.sites) << SITE_SHIFT)
+        self.sites.append(site)
+        pointer = node.args[0]
+        place = self._region(pointer), self._integer(pointer), const(int64, site.size)
+        self._build.op(WATCH, None, self._block, *place, tag, value, attr=native_address(check))
+
+    def _region(self, pointer: Node) -> Node:
+        return self._regions.get(pointer, _ZERO)
+
+    def _derive_region(self, node: Node) -> Node:
+        build, root = self._build, self.survey.root_of.get(node)
+        if node.op is MALLOC and root:
+            return self._call(private.open_heap, self._block, node, node.args[0], root.number)
+        if node.op is LOCAL and root:
+            nbytes = private.REGION_BYTES + private.bitmap_bytes(node.attr.nbytes)
+            room = build.op(LOCAL, node.type, attr=ops.Allocation(None, nbytes, 8))
+            return self._call(private.open_local, room, node, node.attr.nbytes, root.number)
+        if node.op is ops.SELECT:
+            return build.select(node.args[0], *map(self._region, node.args[1:]))
+        region = _ZERO
+        if node.op is REBASE:
+            for base in node.args[1:]:
+                region = self._call(accesses.containing, node.args[0], self._region(base), region)
+        elif node.op in (ops.ADDRESS, ops.OFFSET, ops.CAST):
+            region = self._region(node.args[0])
+        return region
+
+    def _leave(self, block: nodes.Block, pointers: list[int]) -> None:
+        passed, span = block.exit.args, block.exit.span
+        block.exit.args = [*passed, *(self._region(passed[at]) for at in pointers)]
+        if self._has_masks and span and span.caller is None and _may_be_a_return(span):
+            self._call(ordering.note_return, self._block, self._who)
+
+    def _call(self, function: Callable[..., Any], *args: Node | int) -> Node:
+        address = const(_POINTER, native_address(function))
+        return self._build.op(CALL_ADDRESS, int64, address, *map(self._integer, args))
+
+    def _integer(self, value: Node | int) -> Node:
+        if not isinstance(value, Node):
+            return const(int64, value)
+        if isinstance(value.type, Pointer):
+            return self._build.op(ops.BITCAST, int64, value)
+        return self._build.cast(value, int64)
+
+    def _bits(self, value: Node) -> Node:
+        if value.type.is_float:
+            value = self._build.op(ops.BITCAST, integer_type(value.type.bits, False), value)
+        return self._build.cast(value, int64)
+
+
+def _may_be_a_return(span: Span) -> bool:
+    """Bytecode does not tell a `return` from the end of a function, so this goes by the source."""
+    text = span.text() or span.source_line().rpartition(":")[2].strip()
+    return not span.source_line() or text.split()[:1] == ["return"]
+
+
+@lowers(WATCH, "cpu")
+def _(code: Code, node: Node, block: Operand, region: Operand, *args: Operand) -> None:
+    watched, done = code.branch(code.binary("icmp ne", region, 0))
+    code.start(watched)
+    check = code.module.constant(_POINTER, node.attr)
+    failed = code.value("i64", f"call i64 {check.ref}({join([block, region, *args])})")
+    ending = code.fresh("ending")
+    code.do(f"br {code.binary('icmp eq', failed, 0)}, label %{done}, label %{ending}")
+    code.start(ending)
+    code.target.exit_thread(code)
+    code.start(done)

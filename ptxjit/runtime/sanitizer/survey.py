@@ -1,0 +1,199 @@
+"""Lists a kernel's arrays, and what each of its memory operations does to them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ptxjit.frontend.composites import Instance, field_names
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import JUMP, PARAM, Function, Node
+from ptxjit.frontend.passes.effects import pointer_roots
+from ptxjit.intrinsics.barriers import FENCE
+from ptxjit.intrinsics.heap import MALLOC
+from ptxjit.intrinsics.local import LOCAL
+from ptxjit.intrinsics.tables import CAPTURED
+from ptxjit.lowering.atomics import ATOMIC, ATOMIC_LOAD, ATOMIC_STORE, COMPARE_AND_SWAP
+from ptxjit.lowering.spinning import POLL, SIGNAL
+from ptxjit.runtime import layouts
+from ptxjit.runtime.layouts import Shape
+from ptxjit.runtime.sanitizer.state import PEEK, READ, UPDATE, WRITE
+from ptxjit.types import Array, Element, Optional, Struct, Type
+
+_KINDS = {
+    **{ops.LOAD: READ, ops.STORE: WRITE, POLL: PEEK, ATOMIC_LOAD: PEEK},
+    **dict.fromkeys([SIGNAL, ATOMIC, ATOMIC_STORE, COMPARE_AND_SWAP], UPDATE),
+}
+_MEMORIES = {ops.SHARED: "shared", LOCAL: "local", MALLOC: "heap"}
+_EXTREMA = "min", "max", "nanmin", "nanmax"
+
+
+class Geometry(NamedTuple):
+    address: int
+    shape: Shape
+    strides: Shape
+    itemsize: int
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return layouts.byte_span(*self)
+
+
+@dataclass(eq=False)
+class Root:
+    """An array that is no view of another, as far as the kernel can tell."""
+
+    number: int
+    node: Node
+    memory: str
+    name: str | None = None
+    type: Array | None = None  # Of an argument.
+    position: int = 0  # Of its pointer, among the words of a launch.
+    kinds: set[int] = field(default_factory=set)
+    cell: int = 8  # Every access is to whole, aligned cells of this many bytes.
+
+    def geometry(self, words: Sequence[int]) -> Geometry:
+        """Where a global array is in one launch."""
+        address = words[self.position]
+        if self.type is None:
+            captured = self.node.attr.owner
+            return Geometry(address, captured.shape, captured.strides, captured.itemsize)
+        type, itemsize = self.type, self.type.element.itemsize
+        leaves = words[self.position + 1 : self.position + len(type.leaves)]
+        shape = tuple(leaves[: type.ndim])
+        strides = tuple(word - (word >> 63 << 64) for word in leaves[type.ndim :])
+        if type.layout != "A":
+            strides = layouts.contiguous_strides(shape, itemsize, type.layout)
+        return Geometry(address, shape, strides, itemsize)
+
+
+class Access(NamedTuple):
+    kind: int
+    size: int
+    reads: bool  # What it finds there matters.
+    is_used: bool  # The kernel uses its result.
+    roots: tuple[Root, ...]
+
+
+class Survey:
+    def __init__(self, function: Function) -> None:
+        nodes = list(function.nodes())
+        self.has_fences = any(node.op is FENCE for node in nodes)
+        self._has_flags = self.has_fences or any(node.op is POLL for node in nodes)
+        self._arguments = {
+            position: (name, type) for position, name, type in _array_arguments(function)
+        }
+        self._params = list(function.entry.params)
+        self._users = _users(function)
+        self._atomics: dict[Node, list[Node]] = defaultdict(list)
+        self.roots: list[Root] = []
+        self.root_of: dict[Node, Root | None] = {}
+        self.captured: list[Root] = []  # Their pointers follow the arguments.
+        self.accesses: dict[Node, Access] = {}
+        origins = pointer_roots(function)
+        for node in reversed(nodes):  # So that a load knows of the atomics after it.
+            if node.op in _KINDS:
+                found = [self._root(each) for each in origins.get(node.args[0], ())]
+                self._add(node, tuple(root for root in found if root))
+        for node in nodes:
+            if node.op is MALLOC:
+                self._root(node)
+
+    def _add(self, node: Node, roots: tuple[Root, ...]) -> None:
+        kind, is_used = _KINDS[node.op], bool(self._users[node])
+        size = (node.type or node.args[1].type).itemsize
+        if node.op is ops.LOAD and self._is_a_guess(node):
+            kind = PEEK
+        elif node.op is SIGNAL and not self._has_flags:
+            kind = WRITE  # It is a store to an array that some loop retries an atomic on.
+        elif node.op in (ATOMIC, COMPARE_AND_SWAP):
+            self._atomics[node.args[0]].append(node)
+        is_atomic = node.op not in (ops.LOAD, ops.STORE, POLL, SIGNAL)
+        alignment = size if is_atomic else ops.access(node).alignment
+        for root in roots:
+            root.kinds.add(kind)
+            root.cell = math.gcd(root.cell, size, alignment)
+        reads = node.op.reads and (is_used or node.attr != "xchg")
+        self.accesses[node] = Access(kind, size, reads, is_used, roots)
+
+    def _is_a_guess(self, load: Node) -> bool:
+        """Whether a stale value would do, since an atomic on the same element has the last word."""
+        later = self._atomics.get(load.args[0], [])
+        if not any(each.op is COMPARE_AND_SWAP or each.attr in _EXTREMA for each in later):
+            return False
+        seen, work, uses = {load}, [load], []
+        while work:
+            value = work.pop()
+            for user in self._users[value]:
+                if user in later and user.op is COMPARE_AND_SWAP and user.args[1] is value:
+                    return True
+                if user.op not in (ops.CAST, ops.BITCAST, PARAM):
+                    uses.append(user)
+                elif user not in seen:
+                    seen.add(user)
+                    work.append(user)
+        return all(user.op is ops.COMPARE for user in uses)
+
+    def _root(self, node: Node) -> Root | None:
+        if node not in self.root_of:
+            self.root_of[node] = self._same_memory(node) or self._new_root(node)
+        return self.root_of[node]
+
+    def _same_memory(self, node: Node) -> Root | None:
+        for root in self.roots if node.op in (ops.SHARED, CAPTURED) else ():
+            if root.node.op is node.op and (
+                root.node.attr == node.attr
+                or (node.op is ops.SHARED and node.attr.nbytes is root.node.attr.nbytes is None)
+            ):
+                return root
+        return None
+
+    def _new_root(self, node: Node) -> Root | None:
+        root = Root(len(self.roots), node, _MEMORIES.get(node.op, "global"))
+        if node.op in _MEMORIES:
+            root.name = node.attr.site and node.attr.site.name
+        elif node.op is CAPTURED:
+            root.position = len(self._params) + len(self.captured)
+            self.captured.append(root)
+        elif node in self._params and self._params.index(node) in self._arguments:
+            root.position = self._params.index(node)
+            root.name, root.type = self._arguments[root.position]
+        else:
+            return None
+        self.roots.append(root)
+        return root
+
+
+def _users(function: Function) -> defaultdict[Node, list[Node]]:
+    """A block's parameter counts as a user of what is passed to it."""
+    users = defaultdict(list)
+    for block in function.blocks():
+        if block.exit.op is JUMP:
+            for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
+                users[arg].append(param)
+        for node in [*block.nodes, *[block.exit] * (block.exit.op is not JUMP)]:
+            for arg in node.args:
+                users[arg].append(node)
+    return users
+
+
+def _array_arguments(function: Function) -> Iterator[tuple[int, str, Array]]:
+    def within(type: Type, position: int, label: str) -> Iterator[tuple[int, str, Array]]:
+        if isinstance(type, Array):
+            yield position, function.entry.params[position].attr + label, type
+        elif isinstance(type, Optional):
+            yield from within(type.inner, position + 1, label)
+        elif isinstance(type, Struct):
+            names = field_names(type.cls) if isinstance(type, Instance) else None
+            for index, member in enumerate(type.members):
+                step = f".{names[index]}" if names else f"[{index}]"
+                yield from within(member, position, label + step * (not isinstance(type, Element)))
+                position += len(member.leaves)
+
+    position = 0
+    for type in function.signature.args:
+        yield from within(type, position, "")
+        position += len(type.leaves)
