@@ -12,6 +12,7 @@ from ptxjit.frontend.graph import Loop, loop_nest, reverse_postorder
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import RETURN, Block, Copies, Function, Node, clone_blocks, const
+from ptxjit.frontend.passes.alignment import Multiples
 from ptxjit.frontend.passes.coarsening.interior import Interior
 from ptxjit.frontend.passes.coarsening.layout import choose_layout
 from ptxjit.frontend.passes.coarsening.lockstep import Lockstep, allows_repeats
@@ -67,7 +68,7 @@ def _needs_repeats(start: Start, interior: Interior) -> bool:
     indices = set(interior.thread.indices)
     if any(len(indices.intersection(form.terms)) > 1 for form in interior.conditions):
         return False  # A lane is then not inside just because its row and its column are.
-    if math.prod(start.layout.lanes) == 1 or (start.fills_tiles and not interior.conditions):
+    if not any(_may_straddle(start, interior, axis) for axis in AXES):
         return False
     function = interior.thread.function
     turns = {each.header: each.turn_range[1] for each in counted_loops(function)}
@@ -77,6 +78,23 @@ def _needs_repeats(start: Start, interior: Interior) -> bool:
         return max((turns.get(x.header, LONG_LOOP) * longest(x) for x in inner), default=1)
 
     return longest(loop_nest(function.blocks())) >= LONG_LOOP
+
+
+def _may_straddle(start: Start, interior: Interior, axis: int) -> bool:
+    """Whether an edge may fall between two lanes of one thread."""
+    lanes, index = start.layout.lanes[axis], interior.thread.indices[axis]
+    edges = [form for form in interior.conditions if index in form.terms]
+    if lanes == 1 or (not edges and start.fills_tiles(axis)):
+        return False
+    if axis not in start.layout.adjacent or start.block[axis] % lanes:
+        return True
+    multiples = Multiples(interior.thread.function, {index: lanes})
+    return any(
+        form.terms[index] != -1
+        or (form.constant + 1) % lanes
+        or any(factor * multiples[atom] % lanes for atom, factor in form.terms.items())
+        for form in edges
+    )
 
 
 def _with_repeats(start: Start, interior: Interior, variance: Variance) -> None:

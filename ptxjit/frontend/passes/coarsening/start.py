@@ -12,6 +12,7 @@ from ptxjit.frontend.passes.assumptions import register_ranges
 from ptxjit.frontend.passes.coarsening.interior import Interior
 from ptxjit.frontend.passes.coarsening.layout import Layout
 from ptxjit.frontend.passes.coarsening.thread import AXES
+from ptxjit.frontend.passes.intervals import recorded
 from ptxjit.frontend.passes.linear import Linear
 from ptxjit.types import boolean, int32, int64
 
@@ -42,11 +43,6 @@ class Start:
             for extent, name in zip(self.grid, "xyz", strict=True):
                 extent.range = ranges[f"nctaid.{name}"]
 
-        extents = (ranges[f"nctaid.{axis}"] for axis in "xyz")
-        self.fills_tiles = all(
-            count == 1 or (low == high and low % count == 0)
-            for (low, high), count in zip(extents, layout.lanes, strict=True)
-        )
         places = self._places([register(f"tid.{axis}") for axis in "xyz"])
         self.origin, self.first = [], []  # The first index of the block, and of this thread.
         for axis, name in enumerate("xyz"):
@@ -68,6 +64,11 @@ class Start:
             number = self.build.binary(ops.FLOORDIV, number, radix)
             weights[axis] *= radix
         return places
+
+    def fills_tiles(self, axis: int) -> bool:
+        """Whether the user's grid is known to need no rounding up."""
+        low, high = recorded(self.grid[axis])
+        return low == high and low % self.layout.lanes[axis] == 0
 
     def indices(self, lane: Sequence[Operand]) -> list[Node]:
         build, found = self.build, []
