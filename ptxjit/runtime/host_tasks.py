@@ -79,7 +79,7 @@ class HostTasks:
                 raise
             earlier = _awaitable(self.pending())
             if depth not in self._lanes:
-                worker = Worker("ptxjit callbacks")
+                worker = Worker()
                 self._lanes[depth] = _Lane(device, self._blocking, depth, worker)
             lane = self._lanes[depth]
             _drop_done(_everywhere)

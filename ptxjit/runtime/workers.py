@@ -10,6 +10,7 @@ import itertools
 import queue
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -61,11 +62,11 @@ class Task:
 
 
 class Worker:
-    """Has a thread only while it has had a task lately."""
+    """Runs tasks in order. It has a thread only while it has tasks, so it costs little."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+    def __init__(self) -> None:
+        self._tasks: deque[Task] = deque()
+        self._serving = threading.RLock()
         self._lock = threading.RLock()
         self._last: Task | None = None
 
@@ -77,32 +78,61 @@ class Worker:
         """Call `wake` after this, holding no lock, since it may have to run the task itself."""
         with self._lock:
             self._last = task
-            self._tasks.put(task)
+            self._tasks.append(task)
 
     def wake(self) -> None:
-        with self._lock:
-            if self in _busy:
-                return
-            _busy.add(self)
         try:
-            threading.Thread(target=self._serve, name=self._name, daemon=True).start()
-        except RuntimeError:  # No thread can start while the interpreter exits.
-            self._serve(idle_seconds=0)
+            with self._lock:
+                if self in _busy:
+                    return
+                _busy.add(self)
+            _lend_thread(self)
+        except KeyboardInterrupt:  # It may have no thread, so the next call must find one.
+            _busy.discard(self)
+            raise
 
-    def _serve(self, idle_seconds: float = _IDLE_SECONDS) -> None:
-        while True:
-            try:
-                task = self._tasks.get(timeout=idle_seconds)
-            except queue.Empty:
-                with self._lock:
-                    if self._tasks.empty():
-                        _busy.remove(self)
-                        return
-            else:
+    def serve(self) -> None:
+        """Run tasks until there are none."""
+        with self._serving:
+            while task := self._next():
                 task.run()
+
+    def _next(self) -> Task | None:
+        with self._lock:
+            if self._tasks:
+                return self._tasks.popleft()
+            _busy.discard(self)
+            return None
 
 
 _busy: set[Worker] = set()
+_idle: list[queue.SimpleQueue[Worker]] = []  # Each thread that has no worker waits on one.
+
+
+def _lend_thread(worker: Worker) -> None:
+    if sys.is_finalizing():  # No other thread runs any more.
+        return worker.serve()
+    try:
+        _idle.pop().put(worker)
+    except IndexError:
+        try:
+            threading.Thread(target=_serve_many, args=[worker], name="ptxjit", daemon=True).start()
+        except RuntimeError:  # None can start in `atexit`, on some versions of Python.
+            worker.serve()
+
+
+def _serve_many(worker: Worker) -> None:
+    inbox: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    while True:
+        worker.serve()
+        _idle.append(inbox)
+        try:
+            worker = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            with suppress(ValueError):
+                _idle.remove(inbox)
+                return
+            worker = inbox.get()  # It was chosen just now.
 
 
 @atexit.register

@@ -273,32 +273,30 @@ def test_with_no_libdevice_only_math_fails(tmp_path):
     )
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_rounds_from_eight_threads_leave_memory_flat():
+def test_dropped_streams_futures_graphs_and_failed_launches_leave_nothing():
     run(
         """
-        import concurrent.futures, gc, mmap, pathlib
+        import gc, threading
         from ptxjit.runtime.memory import pool_of
 
-        def rounds(count):
-            stream = ptxjit.stream()
-            for index in range(count):
-                add[1, 32, stream](ptxjit.device_array(32 + index % 500), 1)
-                if index % 100 == 0:
-                    add[1, 32, ptxjit.stream()].spawn(np.zeros(32), 1).result()
-                    with pytest.raises(ptxjit.LaunchError):
-                        add[1, 32, stream, 1 << 20](np.zeros(32), 1)
+        def left_after(rounds):
+            for _ in range(rounds):
+                stream = ptxjit.stream()
+                add[1, 32, stream].spawn(np.zeros(32), 1).result()
+                with ptxjit.capture() as graph:
+                    add[1, 32](ptxjit.device_array(32), 1)
+                graph.launch(stream)
+                ptxjit.event().record(stream)
+                with pytest.raises(ptxjit.LaunchError):
+                    add[1, 32, stream, 1 << 20](np.zeros(32), 1)
+            del graph
+            for _ in range(2):  # A graph's arrays are let go one wait after the graph.
+                gc.collect()
+                ptxjit.close()
+            return len(gc.get_objects()), pool_of(ptxjit.gpus[0]).held_bytes
 
-        def memory_after(total):
-            list(threads.map(rounds, [total // 8] * 8))
-            gc.collect()
-            ptxjit.release_unused_memory()
-            resident = int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-            return resident, len(gc.get_objects()), pool_of(ptxjit.gpus[0]).held_bytes
-
-        total = 100_000 if ptxjit.backend_name() == "cuda" else 4000
-        with concurrent.futures.ThreadPoolExecutor(8) as threads:
-            before, after = np.array([memory_after(total // 4), memory_after(total)])
-        assert (after - before <= [32 << 20, 3000, 0]).all(), (before, after)
+        before, after = np.array([left_after(50), left_after(250)])
+        assert (after - before <= [200, 0]).all(), (before, after)
+        assert threading.active_count() < 50
         """
     )

@@ -24,7 +24,7 @@ _CHUNKS_PER_CORE = 8  # Evens out blocks of unequal cost.
 _MOST_THREADS_IN_A_CHUNK = 2**22  # Between chunks, a launch can be stopped.
 _THREADS_BEFORE_VECTORISING = 2**22  # By then, compiling a second form is likely to pay.
 
-_helpers = [Worker("ptxjit core") for _ in range(CORES - 1)]
+_helpers = [Worker() for _ in range(CORES - 1)]
 
 
 class CpuProgram:

@@ -1,6 +1,6 @@
 """CUDA's streams, events and graphs on the CPU, with the same rules of order.
 
-Each stream has a thread. A task first waits for those on other streams that it must follow, which
+Each stream has a worker. A task first waits for those on other streams that it must follow, which
 were all queued before it, so there is no cycle.
 """
 
@@ -28,7 +28,7 @@ _handles = itertools.count(16)  # Small numbers mean default streams to CUDA.
 class _Queue:
     def __init__(self, blocking: bool) -> None:
         self.blocking = blocking
-        self.worker = Worker("ptxjit stream")
+        self.worker = Worker()
         self.last: Task | None = None
         self.error: BaseException | None = None
         self.recording: list[Work] | None = None
