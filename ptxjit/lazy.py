@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -55,4 +56,11 @@ def load(name: str) -> Any:
 
 def names() -> list[str]:
     """The package's `__dir__`."""
-    return sorted({*vars(sys.modules["ptxjit"]), *_HOMES})
+    bound = vars(sys.modules["ptxjit"]).copy()
+    # Python binds each submodule here as it is imported, public or not.
+    incidental = {name for name, value in bound.items() if _is_submodule(name, value)}
+    return sorted(bound.keys() - incidental | {"libdevice", *_HOMES})
+
+
+def _is_submodule(name: str, value: object) -> bool:
+    return isinstance(value, ModuleType) and value.__name__ in ("ptxjit", f"ptxjit.{name}")

@@ -80,6 +80,7 @@ class Value:
 
 
 def scalar(node: Node) -> Value:
+    """The value of one node that is a number."""
     return Value(node.type, (node,))
 
 
@@ -95,6 +96,7 @@ def struct(kind: type[Struct], members: Iterable[Value], *fields: Any) -> Value:
 
 
 def tuple_of(members: Iterable[Value]) -> Value:
+    """A tuple of these values."""
     return struct(Tuple, members)
 
 

@@ -27,7 +27,10 @@ _LONG_LOOP = 1024
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """After a launch on the CPU, the facts, resources and advice are those for a GPU."""
+    """What `kernel.explain()` gives. Print it, or show it in a notebook.
+
+    After a launch on the CPU, the facts, resources and advice are those for a GPU.
+    """
 
     name: str
     device: str

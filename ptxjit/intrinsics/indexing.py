@@ -71,6 +71,7 @@ def _bad_index(index: Value) -> TypingError:
 
 
 def element_address(emit: Emitter, array: Value, indices: Sequence[Value]) -> Node:
+    """A pointer to `array[indices]`. The indices wrap and are checked as in any subscript."""
     if len(indices) != array.type.ndim:
         raise _wrong_count(array, len(indices))
     positions = [position(emit, array, axis, index) for axis, index in enumerate(indices)]

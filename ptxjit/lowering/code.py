@@ -47,6 +47,7 @@ class Operand(NamedTuple):
 
 
 def literal(type: str, value: object) -> Operand:
+    """A constant, from its LLVM type and its spelling."""
     return Operand(type, str(value))
 
 

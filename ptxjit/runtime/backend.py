@@ -54,6 +54,7 @@ class NoSuchDeviceError(InvalidValueError, IndexError):
 
 
 gpus = DeviceList()
+"""Every device, as a `DeviceList`."""
 
 
 def list_devices() -> list[Device]:

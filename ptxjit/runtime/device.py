@@ -168,6 +168,14 @@ class Device(ABC):
                 raise AttributeError(f"a device has no attribute {name!r}")
             return self.attribute(name)
 
+    def reset(self) -> None:
+        """Wait for all work, and give back all memory that no array uses."""
+        from ptxjit.runtime.contexts import Context  # Which is built on this class.
+
+        Context(self).reset()
+
+    # The rest is for the runtime.
+
     @property
     @abstractmethod
     def context(self) -> int:
@@ -177,12 +185,6 @@ class Device(ABC):
     def in_use(self) -> bool:
         """Whether we have opened its context."""
         return True
-
-    def reset(self) -> None:
-        """Wait for all work, and give back all memory that no array uses."""
-        from ptxjit.runtime.contexts import Context  # Which is built on this class.
-
-        Context(self).reset()
 
     @abstractmethod
     def attribute(self, name: str) -> int:

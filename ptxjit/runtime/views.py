@@ -186,6 +186,8 @@ class View:
             raise InvalidValueError(f"shape {shape} with strides {strides} leaves the array")
         return result.checked_alignment()
 
+    # The rest is for the runtime.
+
     def blank(self, order: str = "K", shape: Shape | None = None) -> Self:
         """A new, uninitialised and contiguous array with this one's dtype, device and shape."""
         shape = self.shape if shape is None else shape
