@@ -14,6 +14,7 @@ from ptxjit.frontend.passes.aliasing import find_aliasing
 from ptxjit.lowering import body, grid_barrier, libdevice, llvm
 from ptxjit.lowering.code import Code, Module, Operand, join
 from ptxjit.lowering.lineinfo import LineTable
+from ptxjit.lowering.narrow_stores import make_truncations_explicit
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.types import Space
@@ -108,7 +109,7 @@ class GpuTarget(Target):
         return str(module)
 
     def emit(self, machine: Any, optimised: Any) -> bytes:
-        return str(machine.emit_assembly(optimised)).encode()
+        return make_truncations_explicit(str(machine.emit_assembly(optimised))).encode()
 
 
 @functools.cache
