@@ -5,8 +5,10 @@ Every public name is here, spelt as in `numba.cuda`.
 
 import typing as _typing
 
-import ptxjit.records  # noqa: F401  (Teaches `from_dtype` the structured dtypes.)
-from ptxjit import libdevice as libdevice
+from ptxjit import (
+    libdevice as libdevice,
+    records as _records,  # noqa: F401  (Teaches `from_dtype` structured dtypes.)
+)
 from ptxjit.errors import (
     ArgumentError as ArgumentError,
     CaptureError as CaptureError,
