@@ -1,5 +1,7 @@
 """What an array says about itself."""
 
+import numpy as np
+
 from ptxjit.errors import TypingError
 from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
@@ -9,7 +11,7 @@ from ptxjit.frontend.values import Value, scalar, static, tuple_of
 from ptxjit.intrinsics.declare import AnyArray
 
 
-@overload(Attribute("shape"))
+@overload(Attribute("shape"), np.shape)
 def _(emit: Emitter, array: AnyArray) -> Value:
     return tuple_of(map(scalar, arrays.extents(array)))
 
@@ -19,12 +21,12 @@ def _(emit: Emitter, array: AnyArray) -> Value:
     return tuple_of(map(scalar, arrays.byte_strides(emit, array)))
 
 
-@overload(Attribute("size"))
+@overload(Attribute("size"), np.size)
 def _(emit: Emitter, array: AnyArray) -> Value:
     return scalar(arrays.size(emit, array))
 
 
-@overload(Attribute("ndim"))
+@overload(Attribute("ndim"), np.ndim)
 def _(emit: Emitter, array: AnyArray) -> Value:
     return emit.constant(array.type.ndim)
 

@@ -2,7 +2,9 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
+
+import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend import arrays, protocols
@@ -13,8 +15,11 @@ from ptxjit.frontend.overloads import Attribute, Method, overload
 from ptxjit.frontend.values import Value, scalar, struct, tuple_of
 from ptxjit.intrinsics.declare import AnyArray, ConstantInt, Integer, typed
 from ptxjit.intrinsics.indexing import index_items, item, position
+from ptxjit.intrinsics.reshaping import extent_node
 from ptxjit.intrinsics.shapes import equal, require
-from ptxjit.types import Element, Struct, int64, uint64
+from ptxjit.types import Element, Pointer, Space, Struct, Tuple, int64, uint8, uint64
+
+Gives = Literal["item", "position", "both"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +30,7 @@ class ArrayIterator(protocols.Iterator):
     """
 
     constants: tuple[int | None, ...]
+    gives: Gives
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,9 +42,11 @@ Walker = Annotated[Value, typed("an array's iterator", ArrayIterator)]
 AnyFlat = Annotated[Value, typed("an array's `.flat`", Flat)]
 
 
-def _iterator(array: Value, axes: int) -> Value:
+def _iterator(array: Value, axes: int, gives: Gives = "item") -> Value:
     constants = tuple(part.attr if part.op is CONST else None for part in array.parts)
-    return struct(ArrayIterator, [array, *[scalar(const(int64, 0))] * axes], False, constants)
+    return struct(
+        ArrayIterator, [array, *[scalar(const(int64, 0))] * axes], False, constants, gives
+    )
 
 
 def _state(iterator: Value) -> tuple[Value, list[Node]]:
@@ -97,7 +105,35 @@ def _(emit: Emitter, iterator: Walker) -> Value:
             wraps = equal(emit, following[axis], arrays.extents(array)[axis])
             following[axis], carry = emit.select(wraps, 0, following[axis]), emit.cast(wraps, int64)
     advanced = Value(iterator.type, [*iterator.parts[: len(array.parts)], *following])
-    return tuple_of([item(emit, array, positions), advanced])
+    return tuple_of([_given(emit, array, positions, iterator.type.gives), advanced])
+
+
+def _given(emit: Emitter, array: Value, positions: list[Node], gives: Gives) -> Value:
+    if gives == "item":
+        return item(emit, array, positions)
+    index = tuple_of(map(scalar, positions))
+    return index if gives == "position" else tuple_of([index, item(emit, array, positions)])
+
+
+def _over_every_axis(emit: Emitter, array: Value, gives: Gives) -> Value:
+    if array.type.ndim == 0:
+        return emit.call(iter, tuple_of([_given(emit, array, [], gives)]))
+    return _iterator(array, array.type.ndim, gives)
+
+
+@overload(np.ndenumerate)
+def _(emit: Emitter, array: AnyArray, /) -> Value:
+    return _over_every_axis(emit, array, "both")
+
+
+@overload(np.ndindex)
+def _(emit: Emitter, /, *shape: Value) -> Value:
+    given = shape[0].members if len(shape) == 1 and isinstance(shape[0].type, Tuple) else shape
+    extents = [extent_node(emit, each) for each in given]
+    for extent in extents:
+        require(emit, emit.compare(extent, ">=", 0), "an extent cannot be ", extent)
+    never_read = arrays.array_value(uint8, "C", const(Pointer(Space.GLOBAL), 0), extents)
+    return _over_every_axis(emit, never_read, "position")
 
 
 @overload(protocols.items)

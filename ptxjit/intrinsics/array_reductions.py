@@ -13,9 +13,9 @@ from ptxjit.frontend.ir.nodes import const
 from ptxjit.frontend.overloads import Accepts, Method, overload
 from ptxjit.frontend.values import Value
 from ptxjit.intrinsics.declare import AnyArray
-from ptxjit.intrinsics.shapes import require
+from ptxjit.intrinsics.shapes import equal, require
 from ptxjit.records import held_type
-from ptxjit.types import Array, Number, Time
+from ptxjit.types import Array, Number, Time, boolean
 
 Line = Annotated[
     Value, Accepts("an array of one axis", lambda v: isinstance(v.type, Array) and v.type.ndim == 1)
@@ -41,6 +41,13 @@ def _mean(array: Any, zero: Any) -> Any:
     for value in array.flat:
         total += value
     return total / array.size
+
+
+def _dot(left: Any, right: Any, zero: Any) -> Any:
+    total = zero
+    for at in range(len(left)):
+        total += left[at] * right[at]
+    return total
 
 
 def _any(array: Any, zero: Any) -> bool:
@@ -138,6 +145,17 @@ _register_builtin(max)
 def _(emit: Emitter, array: Line, /, start: Value | None = None) -> Value:
     zero = _zero(emit, array, "sum")
     return emit.call(_sum, array, zero if start is None else emit.call(operator.add, start, zero))
+
+
+@overload(operator.matmul, np.dot, Method("dot"))
+def _(emit: Emitter, left: Line, right: Line, /) -> Value:
+    [length], [other] = arrays.extents(left), arrays.extents(right)
+    message = "a dot product needs equal lengths, but these are ", length, " and ", other
+    require(emit, equal(emit, length, other), *message)
+    zero = emit.call(operator.mul, _zero(emit, left, "dot"), _zero(emit, right, "dot"))
+    total = emit.call(_dot, left, right, zero)
+    of_bools = left.type.element is right.type.element is boolean
+    return emit.call(bool, total) if of_bools else total
 
 
 @overload(operator.contains)

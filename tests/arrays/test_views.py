@@ -238,6 +238,36 @@ def test_arrays_of_different_spaces_and_layouts_join():
     assert out[1:].tolist() == [[20, 20, 21, 22], [30, 30, 31, 32], [40, 41, 42, 43]]
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.int32, np.uint32, np.float32, np.complex64])
+def test_dot_products(dtype):
+    def kernel(a, out):
+        out[:] = a[0] @ a[1], a[1].dot(a[2, ::-1]), np.dot(a[:, 1], a.T[3]), a[0, :0] @ a[1, :0]
+
+    a = np.arange(12).reshape(3, 4) * (1 + 2j if dtype is np.complex64 else 1)
+    run_both(kernel, a.astype(dtype), np.ones(4, np.complex128))
+    with pytest.raises(ValueError, match="equal lengths, but these are 4 and 3"):
+        cuda.jit(lambda a: a.fill(a[0] @ a[:, 0]))[1, 1](a.astype(dtype))
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 0), (2, 3, 2)])
+def test_loops_over_every_position(shape):
+    def kernel(a, out):
+        for position, value in np.ndenumerate(a):
+            out[0] = out[0] * 3 + value + sum(position)
+        for position in np.ndindex(np.shape(a)):
+            a[position] += out[1]
+            out[1] += 1
+        for i, j in np.ndindex(3, np.size(a) + np.ndim(a)):
+            if i == 2:
+                break
+            out[2] += i + j
+        for n, (i,) in enumerate(np.ndindex(a.size)):
+            out[2] += n * i
+
+    a = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    run_both(kernel, a.T, np.zeros(3, np.int64))
+
+
 def bool_index(a):
     a[a[0, 0] > 0, 0] = 1  # error: `a[0, 0] > 0` is bool
 
