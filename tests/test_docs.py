@@ -55,4 +55,4 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     if not script.write_text(script_of(page.read_text("utf-8")), "utf-8"):
         pytest.skip("every block needs something that is not here")
     monkeypatch.chdir(tmp_path)
-    run_python(script)
+    run_python(script, XLA_PYTHON_CLIENT_PREALLOCATE="false")  # Or JAX takes most of the GPU.

@@ -36,6 +36,12 @@ class Future(concurrent.futures.Future[T]):
         self._unread = None
         return error
 
+    def _get_snapshot(self) -> Any:
+        """From Python 3.15, asyncio reads the error through this, and not `exception`."""
+        if self.done():
+            self._unread = None
+        return super()._get_snapshot()  # type: ignore[misc]
+
     def __del__(self) -> None:
         if self._unread is not None and self._exception is not None:
             self._unread(self._exception)

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import ctypes
+import gc
 import pickle
 import threading
 from contextlib import contextmanager
@@ -227,15 +228,18 @@ def test_a_streams_future_is_a_standard_one_and_can_be_awaited(number):
     assert asyncio.run(both()) == [stream, stream]
 
 
-def test_a_future_takes_the_failure_before_it():
+@pytest.mark.parametrize("wrap", [asyncio.wrap_future, lambda future: future])
+def test_a_future_takes_the_failure_before_it(wrap):
     stream = ptxjit.stream()
     require[1, 1, stream](False)
 
     async def wait():
-        await stream.async_done()
+        with pytest.raises(ValueError, match="not ok"):
+            await wrap(stream.async_done())
 
-    with pytest.raises(ValueError, match="not ok"):
-        asyncio.run(wait())
+    asyncio.run(wait())
+    stream.synchronize()
+    gc.collect()  # The future goes, and must know that its error was read.
     stream.synchronize()
 
 
