@@ -42,8 +42,6 @@ extern "C" int launch(const float* a, const float* b, float* c, int times) {
 }
 """
 
-MISSING_FROM_NVRTC = "#define INFINITY __int_as_float(0x7f800000)"
-
 OPEN_A_CONTEXT = """
 import numpy
 from cuda.bindings import driver
@@ -152,7 +150,7 @@ def foreign():
 
 
 def first_launches(with_twins):
-    """For each kernel: seconds until the module load, until the launch returns, and NVRTC's."""
+    """For each kernel: seconds to the module load, to the launch's return, and to its twin's."""
     import cupy
 
     loads = []
@@ -166,25 +164,29 @@ def first_launches(with_twins):
         cuda.jit(function)[grid, block](*args)
         return loads[-1] - start, time.perf_counter() - start
 
-    def twin(source, name):
+    def twin(source, name, grid, block, args):
         # The unused name defeats CuPy's cache for this source, and leaves it for CuPy's own.
         unique = f"typedef int unused_{uuid.uuid4().hex};"
-        kernel = cupy.RawKernel(f"{MISSING_FROM_NVRTC}\n{source}\n{unique}", name)
+        kernel = cupy.RawKernel(f"{source}\n{unique}", name)
+        narrow = {int: np.int32, float: np.float32}
+        args = tuple(narrow[type(a)](a) if type(a) in narrow else a for a in args)
+        grid, block = (tuple(np.atleast_1d(dims).tolist()) for dims in (grid, block))
         start = time.perf_counter()
-        kernel.compile()
+        kernel(grid, block, args)
         return time.perf_counter() - start
 
     # A process's first kernel also pays for loading the compiler, which is another row.
     ours(add, 1, 32, [cuda.device_array(32, np.float32) for _ in range(3)])
     if with_twins:
-        twin('extern "C" __global__ void first(float* a) { a[0] = 1; }', "first")
+        twin('extern "C" __global__ void first(int unused) {}', "first", 1, 1, [0])
     found = {}
     for name, case in CASES.items():
         problem = case.problem(cupy)
         args = [cuda.as_cuda_array(a) if isinstance(a, cupy.ndarray) else a for a in problem.args]
         times = ours(case.kernel, problem.grid, problem.block, args)
         cuda.synchronize()
-        found[name] = *times, twin(case.twin, name) if with_twins else 0
+        launch = problem.grid, problem.block, [*problem.args, *problem.extents]
+        found[name] = *times, twin(case.twin, name, *launch) if with_twins else 0
     return found
 
 

@@ -76,14 +76,11 @@ def write(key: str, data: bytes) -> None:
         path = _path(key)
         if blocks > limit or _source_has_changed(len(sys.modules)):
             return
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
         try:
-            with open(partial, "xb", opener=_open) as file:
-                file.write(_checksum(path, data) + data)
-            os.replace(partial, path)
-        finally:
-            partial.unlink(missing_ok=True)
+            _replace(path, _checksum(path, data) + data)
+        except FileNotFoundError:
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            _replace(path, _checksum(path, data) + data)
         # A new tally knows nothing of the entries that may be there already.
         if not blocks < _add_to_tally(blocks) <= limit:
             _trim(limit)
@@ -118,6 +115,17 @@ def _max_bytes() -> int:
 def _path(key: str) -> Path:
     digest = hashlib.sha256(_versions() + key.encode(errors="surrogatepass"))
     return _directory() / f"{digest.hexdigest()}.entry"
+
+
+def _replace(path: Path, contents: bytes) -> None:
+    partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
+    try:
+        with open(partial, "xb", opener=_open) as file:
+            file.write(contents)
+        os.replace(partial, path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
 
 
 def _checksum(path: Path, data: bytes) -> bytes:

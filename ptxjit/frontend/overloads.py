@@ -70,10 +70,11 @@ class Overload:
     def misfit(self, args: Sequence[Value], kwargs: dict[str, Value]) -> tuple[str, Value] | None:
         """The first parameter that refuses its argument. TypeError if they do not even bind."""
         if not kwargs and len(args) == len(self.rules) and self._is_plain:
-            bound: Any = zip(self.rules, args, strict=True)
-        else:
-            bound = self.signature.bind(*args, **kwargs).arguments.items()
-        for name, given in bound:
+            for (name, rule), value in zip(self.rules.items(), args, strict=True):
+                if rule is not None and not rule.test(value):
+                    return name, value
+            return None
+        for name, given in self.signature.bind(*args, **kwargs).arguments.items():
             if (rule := self.rules[name]) is not None:
                 given = tuple(given.values()) if isinstance(given, dict) else given
                 for value in given if isinstance(given, tuple) else (given,):

@@ -44,6 +44,8 @@ def _optimised(module: Module, machine: Any, optimise: bool) -> Any:
     parsed = llvm.parse_assembly(header + module.target.link(module), llvm.create_context())
     parsed.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=3 if optimise else 1)
+    if module.target.name == "cuda":  # A thread has no vector unit, so this only takes time.
+        tuning.loop_vectorization = tuning.loop_interleaving = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(parsed, passes)
     return parsed

@@ -11,9 +11,12 @@ from ptxjit.lowering.target import lowers
 @lowers(ops.ADDRESS)
 @lowers(ops.OFFSET)
 def _(code: Code, node: Node, pointer: Operand, *terms: Operand) -> Operand:
-    total = code.binary("mul nsw", terms[0], terms[1])
+    def scaled(index: Operand, stride: Operand) -> Operand:
+        return index if stride.ref == "1" else code.binary("mul nsw", index, stride)
+
+    total = scaled(terms[0], terms[1])
     for index, stride in zip(terms[2::2], terms[3::2], strict=True):
-        total = code.binary("add nsw", total, code.binary("mul nsw", index, stride))
+        total = code.binary("add nsw", total, scaled(index, stride))
     promise = "inbounds" * (node.op is ops.ADDRESS)
     return code.value(
         pointer.type, f"getelementptr {promise} [{node.attr} x i8], {pointer}, {total}"

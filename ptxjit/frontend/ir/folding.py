@@ -115,5 +115,7 @@ def cast(node: Node) -> Node | None:
 
 
 def address(node: Node) -> Node | None:
-    at_start = all(index.op is CONST and index.attr == 0 for index in node.args[1::2])
-    return node.args[0] if at_start else None
+    for index in node.args[1::2]:
+        if index.op is not CONST or index.attr:
+            return None
+    return node.args[0]

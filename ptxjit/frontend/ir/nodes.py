@@ -7,6 +7,7 @@ interned and belong to no block. A function's blocks are whatever its entry reac
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -86,6 +87,10 @@ _constants: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDiction
 
 def const(type: Any, value: float) -> Node:
     """The constant nearest `value`: integers wrap and floats round. A pointer is its address."""
+    return _recent_integer(type, value) if value.__class__ is int else _interned(type, value)
+
+
+def _interned(type: Any, value: float) -> Node:
     if not isinstance(type, Number):
         value = int(value)
     elif type.is_integral:
@@ -97,6 +102,9 @@ def const(type: Any, value: float) -> Node:
     if node is None:
         node = _constants.setdefault(key, Node(CONST, type, attr=value))
     return node
+
+
+_recent_integer = functools.lru_cache(maxsize=4096)(_interned)
 
 
 class Block:

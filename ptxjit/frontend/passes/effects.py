@@ -9,6 +9,8 @@ from ptxjit.frontend.ir.nodes import JUMP, PARAM, Function, Node
 from ptxjit.source import Span
 from ptxjit.types import Pointer, Tuple
 
+_HOLDS_POINTERS = Pointer, Tuple
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -29,7 +31,7 @@ def pointer_roots(function: Function) -> dict[Node, frozenset[Node]]:
     sources: dict[Node, list[Node]] = {}
     for block in blocks:
         for node in (*block.params, *block.nodes):
-            if isinstance(node.type, Pointer | Tuple):
+            if isinstance(node.type, _HOLDS_POINTERS):
                 sources.setdefault(node, []).extend(arg for arg in node.args if arg in sources)
         if block.exit.op is JUMP:
             for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
@@ -43,9 +45,10 @@ def pointer_roots(function: Function) -> dict[Node, frozenset[Node]]:
     while changed:
         changed = False
         for node, inputs in sources.items():
-            found = roots[node].union(*(roots.get(each, ()) for each in inputs))
-            changed |= len(found) != len(roots[node])
-            roots[node] = found
+            for each in inputs:
+                if each in roots and not roots[each] <= roots[node]:
+                    roots[node] |= roots[each]
+                    changed = True
     return roots
 
 

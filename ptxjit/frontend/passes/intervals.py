@@ -31,6 +31,8 @@ def contains(outer: Interval, inner: Interval) -> bool:
 def clip(interval: Interval, bounds: Interval) -> Interval:
     """The intersection. If that is empty the code cannot run, and any interval will do."""
     low, high = bounds
+    if low <= interval[0] <= interval[1] <= high:
+        return interval
     return min(max(interval[0], low), high), max(min(interval[1], high), low)
 
 

@@ -52,7 +52,9 @@ class Linear:
         """As an int64, in arithmetic that wraps."""
         total = const(int64, 0)
         for atom, factor in self.terms.items():
-            term = build.binary(ops.MUL, build.cast(atom, int64), abs(factor))
+            term = build.cast(atom, int64)
+            if abs(factor) != 1:
+                term = build.binary(ops.MUL, term, abs(factor))
             total = build.binary(ops.ADD if factor > 0 else ops.SUB, total, term)
         return build.binary(ops.ADD, total, self.constant)
 

@@ -112,19 +112,19 @@ class _Sweep:
             found = _evaluate(node, operands)
             if found is not None and node.op is not ops.ADD_SATURATING:
                 self.ranges.exact.add(node)
-            self.ranges.results[node] = clip(
-                found or whole(node.type), node.range or whole(node.type)
-            )
+            found = found or whole(node.type)
+            self.ranges.results[node] = clip(found, node.range) if node.range else found
 
     def _at(self, node: Node, depth: int = 2) -> Interval | None:
         """The interval of `node` here."""
         if node.op is CONST:
             return (node.attr, node.attr) if is_integral(node) else None
         found = self.tested.get(node) or self.ranges.results.get(node)
-        if found is not None and depth and node.op in _REDERIVED and self.tested:
+        if found is not None and depth and self.tested and node.op in _REDERIVED:
             # `left = i - 1` may come before `if i > 0`.
-            again = _evaluate(node, [self._at(arg, depth - 1) for arg in node.args])
-            return found if again is None else clip(found, again)
+            operands = [self._at(arg, depth - 1) for arg in node.args]
+            if operands != self.ranges.operands[node] and (again := _evaluate(node, operands)):
+                return clip(found, again)
         return found
 
     def _learn(self, condition: Node, outcome: bool) -> None:

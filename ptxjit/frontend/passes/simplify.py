@@ -11,27 +11,26 @@ from ptxjit.frontend.ir.nodes import BRANCH, CONST, JUMP, UNREACHABLE, Block, Fu
 
 def simplify(function: Function, share: bool = True) -> None:
     """With `share`, a pure node that repeats one which dominates it is replaced by that one."""
-    while _fold(function, share):
+    while _fold(order := function.blocks(), share):
         pass
-    _merge_chains(function)
-    _remove_dead(function)
+    _remove_dead(_merge_chains(order))
 
 
 def substitute(function: Function, replacements: Mapping[Node, Node]) -> None:
     """Makes every use of a key a use of its value."""
     for block in function.blocks() if replacements else ():
         for node in (*block.nodes, block.exit):
-            while any(arg in replacements for arg in node.args):
+            while not replacements.keys().isdisjoint(node.args):
                 node.args = [replacements.get(arg, arg) for arg in node.args]
 
 
-def _fold(function: Function, share: bool) -> bool:
-    """One sweep. Returns whether another could find more."""
-    order = function.blocks()
+def _fold(order: list[Block], share: bool) -> bool:
+    """One sweep. Returns whether another could find more, as it could if an edge has gone."""
     replacements = _redundant_params(order)
     again = False
     available: dict[Hashable, Node] = {}
     added: dict[Block, list[Hashable]] = {}
+    is_settled = replacements.keys().isdisjoint
 
     def resolve(node: Node) -> Node:
         while node in replacements:
@@ -46,7 +45,8 @@ def _fold(function: Function, share: bool) -> bool:
         added[block] = []
         kept = []
         for node in block.nodes:
-            node.args = [resolve(arg) for arg in node.args]
+            if not is_settled(node.args):
+                node.args = [resolve(arg) for arg in node.args]
             same = node.op.fold and node.op.fold(node)
             if same is None and share and node.op.pure:
                 key = node.op, node.type, node.attr, *node.args
@@ -77,8 +77,10 @@ def _fold(function: Function, share: bool) -> bool:
 
 def _redundant_params(order: list[Block]) -> dict[Node, Node]:
     """Removes the parameters that only ever get one value, and maps each to that value."""
-    before = predecessors(order)
     found: dict[Node, Node] = {}
+    if not any(block.params for block in order[1:]):
+        return found
+    before = predecessors(order)
 
     def resolve(node: Node) -> Node:
         while node in found:
@@ -107,8 +109,8 @@ def _keep_params(order: list[Block], before: dict[Block, list[Block]], wanted: s
                 source.exit.args = [source.exit.args[index] for index in keep]
 
 
-def _merge_chains(function: Function) -> None:
-    order = function.blocks()
+def _merge_chains(order: list[Block]) -> list[Block]:
+    """Returns the blocks that are left."""
     before = predecessors(order)
     absorbed = set()
     for block in order:
@@ -119,10 +121,10 @@ def _merge_chains(function: Function) -> None:
             absorbed.add(following)
             block.nodes += following.nodes
             block.exit, block.successors = following.exit, following.successors
+    return [block for block in order if block not in absorbed]
 
 
-def _remove_dead(function: Function) -> None:
-    order = function.blocks()
+def _remove_dead(order: list[Block]) -> None:
     before = predecessors(order)
     sources = {
         param: [each.exit.args[index] for each in before[block]]

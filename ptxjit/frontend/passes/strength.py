@@ -23,7 +23,7 @@ def reduce_strength(function: Function, lower_divisions: bool = False) -> None:
             operands = ranges.operands[node]
             node.args = [
                 const(arg.type, known[0])
-                if known and known[0] == known[1]
+                if known and known[0] == known[1] and arg.op is not CONST
                 else replacements.get(arg, arg)
                 for arg, known in zip(node.args, operands, strict=True)
             ]

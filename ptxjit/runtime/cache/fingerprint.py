@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from operator import attrgetter
 
 from ptxjit.frontend.ir.nodes import Block, Function, Node, Op
 from ptxjit.lowering.target import lowerings_of
 from ptxjit.runtime.cache.spelling import Speller
 from ptxjit.types import Array, Struct, Type
 
-_NODE_FIELDS = [name for name in Node.__slots__ if name not in ("__weakref__", "args", "op")]
+_node_fields = attrgetter(*(n for n in Node.__slots__ if n not in ("__weakref__", "args", "op")))
 _BLOCK_FIELDS = [
     name for name in Block.__slots__ if name not in ("exit", "nodes", "params", "successors")
 ]
@@ -48,7 +49,7 @@ class Fingerprint(Speller):
     def _node(self, node: Node) -> str:
         if node.op not in self._operations:
             self._operations[node.op] = self._operation(node.op)
-        fields = ",".join([self.text(getattr(node, name)) for name in _NODE_FIELDS])
+        fields = self._joined(_node_fields(node))
         return f"{self._operations[node.op]}({fields})"
 
     def _operation(self, op: Op) -> str:

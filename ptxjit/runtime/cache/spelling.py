@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ptxjit.frontend.ir import ops
+from ptxjit.source import Span
 from ptxjit.types import Number, Static
 
 _LITERALS = frozenset([type(None), bool, int, str, range])
@@ -45,6 +46,8 @@ class Speller:
 
     def _spell(self, value: Any) -> str:
         kind = type(value)
+        if kind is Span:  # Most of what is spelt, and made of literals alone.
+            return ascii(value)
         if kind is float:
             return f"float:{struct.pack('d', value).hex()}"
         if kind is bytes:

@@ -89,6 +89,7 @@ def _install(kernel_class: Any, launcher_class: Any) -> Installed | None:
     return Installed(_tables.id(declining), _builtin("attempt", None, call, declining))
 
 
+@functools.cache
 def _is_on_disk() -> bool:
     return store.read(_key(stub.call)) is not None
 
