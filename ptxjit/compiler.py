@@ -13,6 +13,7 @@ from ptxjit.frontend.facts import NO_FACTS, Dims, Facts
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.ir.verify import verify
+from ptxjit.frontend.limits import room_to_compile
 from ptxjit.frontend.optimise import basic_passes, specialising_passes
 from ptxjit.frontend.passes.assumptions import assume_architecture
 from ptxjit.frontend.passes.checks import keep_checks
@@ -86,7 +87,7 @@ def type_function(
     is_kernel: bool = True,
 ) -> Function:
     """The typed IR, which fixes the meaning. It is the same for every target and variant."""
-    with stage("typing", function.__name__):
+    with stage("typing", function.__name__), room_to_compile():
         typed = translate(function, signature, options, snapshot, is_kernel)
         # Fusion counts the uses that the source shows, so repeats are not shared until after it.
         _run(typed, partial(simplify, share=False), fuse_multiply_add, simplify)
@@ -106,7 +107,7 @@ def compile_function(
     facts: Facts = NO_FACTS,
 ) -> Compiled:
     level = check_level(target, options) if checks is None else checks
-    with stage("optimising", typed.name):
+    with stage("optimising", typed.name), room_to_compile():
         function = typed.copy()
         # Checks go first: ranges learn from those that stay, and must not from those that go.
         architecture = partial(assume_architecture, architecture=target.architecture)
@@ -114,7 +115,7 @@ def compile_function(
         if options.opt:
             specialises = facts != NO_FACTS or (options.specialize and target.name == "cuda")
             _run(function, *(specialising_passes(facts) if specialises else basic_passes()))
-    with stage("lowering", typed.name):
+    with stage("lowering", typed.name), room_to_compile():
         module = Module(target)
         symbol = target.define_entry(module, function, options)
         return Compiled(typed, function, options, module, symbol, facts, function.coarsening)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 from collections import Counter
@@ -17,6 +18,7 @@ MAX_TUPLE_LENGTH = 4096
 TOTALS = {"inlined calls": 20_000, "unrolled turns": 32_768, "bytecode instructions": 2_000_000}
 
 _FRAMES_PER_CALL = 40  # Python frames of ours for each inlined call, with room for its loops.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class LimitExceeded(Exception):
@@ -37,17 +39,26 @@ class Budget:
 
 
 _lock = threading.Lock()
-_limits_before: list[int] = []  # An entry for each translation that is under way.
+# For each compile that is under way, Python's recursion limit and collection thresholds before it.
+_settings_before: list[tuple[int, tuple[int, ...]]] = []
 
 
 @contextmanager
-def room_to_recurse() -> Iterator[None]:
-    """Inlining recurses, and Python's own limit would come long before `MAX_CALL_DEPTH`."""
+def room_to_compile() -> Iterator[None]:
+    """Inlining recurses, and Python's own limit would come long before `MAX_CALL_DEPTH`.
+
+    The IR is many small objects that stay alive, so frequent garbage collections would find little
+    and take a third of a long kernel's time.
+    """
     with _lock:
-        _limits_before.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(_limits_before[0] + _FRAMES_PER_CALL * MAX_CALL_DEPTH)
+        _settings_before.append((sys.getrecursionlimit(), gc.get_threshold()))
+        frames, (youngest, *_) = _settings_before[0]
+        sys.setrecursionlimit(frames + _FRAMES_PER_CALL * MAX_CALL_DEPTH)
+        gc.set_threshold(youngest and max(youngest, _OBJECTS_BETWEEN_COLLECTIONS))
     try:
         yield
     finally:
         with _lock:
-            sys.setrecursionlimit(_limits_before.pop())
+            frames, thresholds = _settings_before.pop()
+            sys.setrecursionlimit(frames)
+            gc.set_threshold(*thresholds)

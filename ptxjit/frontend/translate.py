@@ -10,7 +10,7 @@ from ptxjit.frontend import arrays
 from ptxjit.frontend.calls import inline, parameters_of
 from ptxjit.frontend.emitter import DeadEnd, Emitter
 from ptxjit.frontend.ir.nodes import RETURN, Block, Function, Node
-from ptxjit.frontend.limits import LimitExceeded, room_to_recurse
+from ptxjit.frontend.limits import LimitExceeded
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.values import Value
 from ptxjit.options import Options
@@ -40,8 +40,7 @@ def translate(
     code = function.__code__
     definition = Span(code.co_filename, code.co_name, code.co_firstlineno, code.co_firstlineno)
     try:
-        with room_to_recurse():
-            result = inline(emit, function, arguments[:positional], keywords)
+        result = inline(emit, function, arguments[:positional], keywords)
         if is_kernel and result.type != void:
             raise TypingError(
                 f"a kernel cannot return a value, but this one returns {result.type}",
