@@ -5,6 +5,8 @@ from __future__ import annotations
 import linecache
 from typing import NamedTuple
 
+_CALLERS_AT_EACH_END = 6
+
 
 class Span(NamedTuple):
     """A range of source text. `caller` is the call that led there, if it is in a device function.
@@ -45,12 +47,14 @@ class Span(NamedTuple):
 
     def render(self) -> str:
         """The place, its source line with carets, and then each caller likewise."""
-        lines = [f"  {self}", *self._excerpt()]
+        callers = []
         caller = self.caller
         while caller is not None:
-            lines += [f"  called from {caller}", *caller._excerpt()]
+            callers.append("\n".join([f"  called from {caller}", *caller._excerpt()]))
             caller = caller.caller
-        return "\n".join(lines)
+        if (hidden := len(callers) - 2 * _CALLERS_AT_EACH_END) > 1:
+            callers[_CALLERS_AT_EACH_END:-_CALLERS_AT_EACH_END] = [f"  ... {hidden} more calls ..."]
+        return "\n".join([f"  {self}", *self._excerpt(), *callers])
 
     def _excerpt(self) -> list[str]:
         line = self.source_line()

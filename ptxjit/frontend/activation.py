@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import NamedTuple
 
-from ptxjit.errors import CompileError, UnsupportedError
-from ptxjit.frontend import displays, functions, loops, protocols
+from ptxjit.errors import CompileError, TypingError, UnsupportedError
+from ptxjit.frontend import displays, functions, loops, overloads, protocols
 from ptxjit.frontend.cfg import BasicBlock, control_flow
 from ptxjit.frontend.emitter import DeadEnd, Emitter
 from ptxjit.frontend.graph import Loop
@@ -93,6 +93,7 @@ class Activation:
         emit = self.emit
         emit.budget.spend("bytecode instructions", emit.span, len(block.instructions))
         machine = Interpreter(emit, self.function, self.snapshot, state)
+        previous = block.instructions[0]
         for instruction in block.instructions:
             if self.is_internal:
                 emit.site = self.caller_site, instruction
@@ -107,8 +108,11 @@ class Activation:
                     return self._next(machine, block, progress)
                 case "yield":
                     self._yield(machine, progress)
+                case "pop" if previous.op in ("global", "attribute", "load_cell"):
+                    _refuse_uncalled(machine.stack.pop())
                 case _:
                     machine.step(instruction)
+            previous = instruction
         [successor] = block.successors
         progress.add(successor, Edge(emit.block, machine.state(successor.live)))
 
@@ -160,3 +164,16 @@ class Activation:
         if condition.op is CONST:
             return [(0 if condition.attr else 1, self.emit.block)]
         return list(enumerate(self.emit.branch(condition)))[::-1]
+
+
+def _refuse_uncalled(statement: Value) -> None:
+    """A barrier with its parentheses left off would be a race that nothing shows."""
+    named = statement.constant
+    if isinstance(statement.type, protocols.BoundMethod) or (
+        overloads.overloads_of(named) and str(getattr(named, "__module__", "")).startswith("ptxjit")
+    ):
+        raise TypingError(
+            f"{statement.describe(str(statement.type))} is not called, so it does nothing",
+            at=statement.span,
+            hint="add `()`",
+        )

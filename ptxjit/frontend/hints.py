@@ -9,19 +9,25 @@ from typing import Any
 from ptxjit.errors import CompileError, TypingError, UnsupportedError
 from ptxjit.frontend.values import Value
 from ptxjit.source import Span
-from ptxjit.types import Static
+from ptxjit.types import Array, Number, Static, Tuple
 
 _CONTAINERS = {
     "list": "use a tuple, or `local.array` for something that changes",
     "dict": "use a named tuple or a dataclass",
     "set": "use a tuple",
 }
+SYNTAX = {
+    "`import`": "import it outside the function",
+    "assigning to a global": "store the value in an array argument",
+    "a class definition": "define it outside the function",
+    "`super()`": "name the base class, as in `Base.method(self)`",
+    "`yield from`": "yield each item in a loop",
+}
 _BY_NAME = {
     **{f"builtins.{name}": hint for name, hint in _CONTAINERS.items()},
     "builtins.sorted": "sort a `local.array` in a loop",
     "builtins.next": "use a `for` loop",
     "builtins.filter": "use a generator expression with `if`",
-    "builtins.type": "test with `isinstance`, and cast with an array's `dtype`",
 }
 _RANDOM = "use `ptxjit.random`, which gives each thread a stream of its own"
 _BY_MODULE = {
@@ -40,7 +46,10 @@ def no_container(kind: str, at: Span | None = None) -> UnsupportedError:
 
 def not_callable(callee: Value) -> CompileError:
     if not (isinstance(callee.type, Static) and callable(callee.type.value)):
-        return TypingError(f"{callee.describe()} is {callee.type}, which cannot be called")
+        hint = "index it with `[...]`" if isinstance(callee.type, Array | Tuple) else None
+        return TypingError(
+            f"{callee.describe()} is {callee.type}, which cannot be called", hint=hint
+        )
     function = callee.type.value
     module = _module_of(function)
     hint = _BY_NAME.get(f"{module}.{getattr(function, '__name__', '')}") or next(
@@ -49,6 +58,13 @@ def not_callable(callee: Value) -> CompileError:
     if isinstance(function, type) and hint is None and module != "builtins":
         hint = "kernels can make instances of named tuples and dataclasses"
     return TypingError(f"{callee.type} cannot be called in a kernel", hint=hint)
+
+
+def for_an_integer(value: Value) -> str | None:
+    if not (isinstance(value.type, Number) and value.type.is_float):
+        return None
+    divides = value.span is not None and "/" in value.span.text().replace("//", "")
+    return "`/` yields a float; use `//`" if divides else "convert it with `int(...)`"
 
 
 def _module_of(function: Any) -> str:

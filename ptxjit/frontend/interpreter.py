@@ -11,6 +11,7 @@ from ptxjit.frontend.assertions import is_pytest_variable
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.instructions import NULL, Instruction
 from ptxjit.frontend.joins import State, cells_in
+from ptxjit.frontend.limits import check_size
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.values import UNASSIGNED, Value, is_single_use, static, struct, tuple_of
 
@@ -22,6 +23,7 @@ _TAKE_DISPLAYS = {
     *("swap", "pop", "store", "apply", "call", "call_unpacked", "equip", "extend", "merge"),
     *("to_tuple", "unpack", "unpack_starred", "iterate"),
 }
+_BUILD = {"tuple", "to_tuple", "equip", "apply", "call", "call_unpacked"}
 
 
 class Interpreter:
@@ -62,6 +64,8 @@ class Interpreter:
             if op not in _TAKE_DISPLAYS:
                 displays.refuse(operand)
         _STEPS[op](self, instruction.arg, *operands)
+        if op in _BUILD:
+            check_size(self.stack[-1].type, self.emit.span)
 
     def do_nop(self, _: None, *dropped: Value) -> None:
         pass
@@ -197,7 +201,7 @@ class Interpreter:
     def do_unsupported(self, what: str) -> None:
         if what in ("a set", "a dict"):
             raise hints.no_container(what.removeprefix("a "))
-        raise UnsupportedError(f"{what} is not supported in a kernel")
+        raise UnsupportedError(f"{what} is not supported in a kernel", hint=hints.SYNTAX.get(what))
 
 
 _STEPS = {

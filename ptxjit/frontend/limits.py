@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ptxjit.source import Span
+from ptxjit.types import Optional, Struct, Type
 
 MAX_CALL_DEPTH = 200
 MAX_UNROLLED_TURNS = 4096  # Of one loop.
 MAX_TUPLE_LENGTH = 4096
+MAX_VALUE_SIZE = 32_768  # Members of one value, at every depth.
 # Over the whole kernel. The body of a loop counts once for each guess at its types.
 TOTALS = {"inlined calls": 20_000, "unrolled turns": 32_768, "bytecode instructions": 2_000_000}
 
@@ -36,6 +38,20 @@ class Budget:
         self._spent[what] += count
         if self._spent[what] > TOTALS[what]:
             raise LimitExceeded(f"this kernel expands to more than {TOTALS[what]:,} {what}", at)
+
+
+def check_size(type: Type, at: Span | None) -> None:
+    """Each `t = t, t` doubles a value."""
+    size, work = 0, [type]
+    while work:
+        part = work.pop()
+        if isinstance(part, Optional):
+            work.append(part.inner)
+        elif isinstance(part, Struct):
+            size += len(part.members)
+            work += part.members
+            if size > MAX_VALUE_SIZE:
+                raise LimitExceeded(f"this value has more than {MAX_VALUE_SIZE:,} members", at)
 
 
 _lock = threading.Lock()

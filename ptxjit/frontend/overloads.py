@@ -18,9 +18,10 @@ from types import BuiltinFunctionType
 from typing import Any, NamedTuple, TypeVar
 
 from ptxjit.errors import TypingError
+from ptxjit.frontend import hints
 from ptxjit.frontend.bytecode import SYMBOLS
 from ptxjit.frontend.values import Value
-from ptxjit.types import Tuple
+from ptxjit.types import Number, Tuple
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -138,6 +139,11 @@ def overloads_of(callee: Any) -> list[Overload]:
     return _overloads.get(_key(callee), [])
 
 
+def member_names() -> list[str]:
+    """Those of every attribute and method, of whatever type."""
+    return [key[1] for key in _overloads if isinstance(key, tuple)]
+
+
 def find(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Overload | None:
     for candidate in overloads_of(callee):
         try:
@@ -153,6 +159,8 @@ def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Typ
     found = " and ".join(str(value.type) for value in (*args, *kwargs.values())) or "nothing"
     if (callee is operator.getitem or callee is operator.setitem) and len(args) >= 2:
         holder, index = args[:2]
+        if isinstance(holder.type, Number):
+            return TypingError(f"{holder.describe()} is {holder.type}, which cannot be indexed")
         verb = "indexed with" if callee is operator.getitem else "assigned to at an index of"
         hint = "make a new one, or use `local.array`" if isinstance(holder.type, Tuple) else None
         return TypingError(
@@ -180,4 +188,5 @@ def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Typ
         f"{name} needs {rule.description} for `{parameter}`, "
         f"but {value.describe()} is {value.type}",
         at=value.span,
+        hint=hints.for_an_integer(value) if "integer" in rule.description else None,
     )

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ptxjit.errors import TypingError, UnsupportedError
-from ptxjit.frontend import overloads
+from ptxjit.frontend import hints, overloads, variables
 from ptxjit.frontend.emitter import DeadEnd, Emitter
 from ptxjit.frontend.values import SingleUse, Value, static, struct, tuple_of
-from ptxjit.types import Struct, Tuple
+from ptxjit.types import Number, Struct, Tuple
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +57,13 @@ def throw(exception: Any) -> None:
 def iterate(emit: Emitter, value: Value) -> Value:
     iterator = emit.try_call(iter, [value], {})
     if iterator is None:
-        raise TypingError(f"cannot loop over {value.describe()}, which is {value.type}", value.span)
+        is_count = isinstance(value.type, Number) and value.type.is_integer
+        raise TypingError(
+            f"cannot loop over {value.describe()}, which is {value.type}",
+            at=value.span,
+            hint="count with `range(...)`" if is_count else None,
+        )
+    variables.refuse_conflict(iterator, f"the iterator of {value.describe()}")
     return iterator
 
 
@@ -106,9 +112,22 @@ def attribute(emit: Emitter, value: Value, name: str) -> Value:
     found = find_attribute(emit, value, name)
     if found is None:
         raise TypingError(
-            f"{value.describe()} is {value.type}, which has no attribute `{name}` in a kernel"
+            f"{value.describe()} is {value.type}, which has no attribute `{name}` in a kernel",
+            hint=hints.closest(name, _names_of(value)),
         )
     return found
+
+
+def _names_of(value: Value) -> Iterable[str]:
+    for name in overloads.member_names():
+        if overloads.find(overloads.Attribute(name), [value], {}) or _has_method(value, name):
+            yield name
+
+
+def _has_method(value: Value, name: str) -> bool:
+    methods = overloads.overloads_of(overloads.Method(name))
+    receivers = (next(iter(method.rules.values())) for method in methods)
+    return any(receiver is None or receiver.test(value) for receiver in receivers)
 
 
 def find_attribute(emit: Emitter, value: Value, name: str) -> Value | None:
@@ -118,11 +137,7 @@ def find_attribute(emit: Emitter, value: Value, name: str) -> Value | None:
     found = found or emit.try_call(overloads.Attribute(name), [value], {})
     if found is not None:
         return found
-    for method in overloads.overloads_of(overloads.Method(name)):
-        receiver = next(iter(method.rules.values()))
-        if receiver is None or receiver.test(value):
-            return struct(BoundMethod, [value], name)
-    return None
+    return struct(BoundMethod, [value], name) if _has_method(value, name) else None
 
 
 def set_attribute(emit: Emitter, holder: Value, name: str, value: Value) -> None:

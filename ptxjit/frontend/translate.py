@@ -53,7 +53,8 @@ def translate(
         pass
     except CompileError as error:
         error.at = error.at or definition
-        raise
+        # Our frames, dozens for each inlined call, would only bury the user's.
+        raise error.with_traceback(None) from error.__cause__
     except LimitExceeded as error:
         message, at = error.args
         raise UnsupportedError(message, at or definition) from None

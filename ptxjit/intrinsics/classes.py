@@ -1,8 +1,10 @@
-"""`isinstance`, and the patterns of `match` that ask what a value is."""
+"""`isinstance`, `type`, and the patterns of `match` that ask what a value is."""
 
+import operator
 import typing
+from dataclasses import dataclass
 from types import UnionType
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -13,8 +15,8 @@ from ptxjit.frontend.composites import Instance
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.reports import Text
-from ptxjit.frontend.values import NONE, Value, tuple_of
-from ptxjit.intrinsics.declare import Constant
+from ptxjit.frontend.values import NONE, Value, static, tuple_of
+from ptxjit.intrinsics.declare import Constant, typed
 from ptxjit.intrinsics.objects import Definite, present
 from ptxjit.intrinsics.ranges import Range
 from ptxjit.intrinsics.slices import Slice
@@ -60,6 +62,41 @@ def _(emit: Emitter, value: Definite, classes: Constant, /) -> Value:
         return found
     otherwise = emit.call(isinstance, None, classes)
     return Value(found.type, [emit.select(value.parts[0], found.node, otherwise.node)])
+
+
+@dataclass(frozen=True)
+class TypeOf(Type):
+    """`type(x)` of a number. It only casts, since a kernel cannot tell `int` from `np.int64`."""
+
+    number: Number
+
+    def __repr__(self) -> str:
+        return "the type of a number"
+
+
+NumberType = Annotated[Value, typed("the type of a number", TypeOf)]
+
+
+@overload(type)
+def _(
+    emit: Emitter, value: Annotated[Value, typed("a number or an instance", Number, Instance)], /
+) -> Value:
+    return static(value.type.cls) if isinstance(value.type, Instance) else Value(TypeOf(value.type))
+
+
+@overload(operator.call)
+def _(emit: Emitter, cast: NumberType, value: Value, /) -> Value:
+    return emit.convert(value, cast.type.number)
+
+
+@overload(operator.is_, operator.eq, operator.ne, precedence=2)
+def _(emit: Emitter, left: NumberType, right: Value) -> Value:
+    raise TypingError("a kernel cannot compare the `type()` of a number", hint="use `isinstance`")
+
+
+@overload(operator.is_, operator.eq, operator.ne, precedence=2)
+def _(emit: Emitter, left: Value, right: NumberType) -> Value:
+    return emit.call(operator.eq, right, left)
 
 
 @overload(syntax.is_sequence)

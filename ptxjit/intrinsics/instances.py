@@ -12,11 +12,13 @@ from ptxjit.frontend import composites, hints, protocols, variables
 from ptxjit.frontend.composites import Instance, NamedTuple, field_names, is_composite
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.functions import is_generated, python_function
+from ptxjit.frontend.limits import check_size
 from ptxjit.frontend.overloads import Accepts, Method, constant_of, overload
 from ptxjit.frontend.snapshot import MISSING
 from ptxjit.frontend.values import UNASSIGNED, Value, scalar, static, struct, tuple_of
 from ptxjit.intrinsics.callables import partial
 from ptxjit.intrinsics.declare import AnyTuple, String, typed
+from ptxjit.intrinsics.tuples import check_length
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -45,8 +47,11 @@ def instance(cls: type, members: list[Value]) -> Value:
 
 @constant_of(tuple)
 def _(emit: Emitter, value: tuple[Any, ...]) -> Value:
+    check_length(len(value))
     members = [emit.constant(each) for each in value]
-    return instance(type(value), members) if is_composite(type(value)) else tuple_of(members)
+    made = instance(type(value), members) if is_composite(type(value)) else tuple_of(members)
+    check_size(made.type, emit.span)
+    return made
 
 
 @constant_of(object)

@@ -136,7 +136,8 @@ def _(emit: Emitter, left: Definite, right: Definite) -> Value:
         return scalar(emit.compare(left.node, "==", right.node))
     if boolean in (left.type, right.type):
         return emit.constant(False)
-    raise TypingError(f"`is` cannot compare {left.type} and {right.type}", hint="use `==`")
+    hint = None if isinstance(left.type, Array) else "use `==`"
+    raise TypingError(f"`is` cannot compare {left.type} and {right.type}", hint=hint)
 
 
 @overload(operator.is_not)

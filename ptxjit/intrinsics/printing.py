@@ -1,15 +1,16 @@
 """`print`. The thread logs its values, and the host prints them when it next waits."""
 
-from ptxjit.errors import UnsupportedError
+from ptxjit.errors import TypingError, UnsupportedError
 from ptxjit.frontend import reports
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import Node, Op
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import NONE, Value
-from ptxjit.intrinsics.text import text
+from ptxjit.intrinsics.text import is_text, text
 from ptxjit.lowering import log
 from ptxjit.lowering.code import Code, Operand
 from ptxjit.lowering.target import lowers
+from ptxjit.types import void
 
 PRINT = Op("print", reports=True)  # attr: a Line
 
@@ -22,6 +23,11 @@ def _line(sep: str | None, end: str | None, *values: object) -> str:
 def _(
     emit: Emitter, *values: Value, sep: Value = NONE, end: Value = NONE, flush: Value = NONE
 ) -> None:
+    for given in (sep, end):
+        if given.type != void and not is_text(given):
+            raise TypingError(
+                f"`sep` and `end` must be strings, but this is {given.type}", given.span
+            )
     line = text(_line, sep, end, *values)
     if len(line.parts) > reports.MAX_PRINTED_WORDS:
         raise UnsupportedError(f"one `print` may show at most {reports.MAX_PRINTED_WORDS} numbers")

@@ -43,16 +43,16 @@ def _(emit: Emitter, value: range) -> Value:
 
 @overload(range)
 def _(
-    emit: Emitter, first: Integer, stop: Integer | None = None, step: Integer | None = None, /
+    emit: Emitter, bound: Integer, stop: Integer | None = None, step: Integer | None = None, /
 ) -> Value:
-    bounds = [emit.constant(0), first] if stop is None else [first, stop]
+    bounds = [emit.constant(0), bound] if stop is None else [bound, stop]
     bounds.append(step or emit.constant(1))
-    for bound in bounds:
-        if bound.type is uint64:
-            fits = emit.compare(bound.node, "<=", int64.max)
+    for each in bounds:
+        if each.type is uint64:
+            fits = emit.compare(each.node, "<=", int64.max)
             emit.check(fits, OverflowError, "the arguments of range() must be below 2**63")
     emit.check(emit.truth(bounds[2]), ValueError, "range() arg 3 must not be zero")
-    return struct(Range, (emit.convert(bound, int64) for bound in bounds))
+    return struct(Range, (emit.convert(each, int64) for each in bounds))
 
 
 @overload(iter)

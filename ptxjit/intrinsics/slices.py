@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 from ptxjit.errors import TypingError
-from ptxjit.frontend import arrays
+from ptxjit.frontend import arrays, hints
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, const
@@ -49,14 +49,9 @@ def _(
 
 
 def not_an_integer(role: str, value: Value) -> TypingError:
-    hint = None
-    type = value.type
-    if isinstance(type, Number):
-        type = type.strong
-        divides = value.span is not None and "/" in value.span.text().replace("//", "")
-        hint = "`/` yields a float; use `//`" if divides else "convert it with `int(...)`"
+    type = value.type.strong if isinstance(value.type, Number) else value.type
     message = f"{role} must be an integer, but {value.describe()} is {type}"
-    return TypingError(message, value.span, hint)
+    return TypingError(message, value.span, hints.for_an_integer(value))
 
 
 def constant_slice(value: Value) -> slice | None:

@@ -18,13 +18,13 @@ from ptxjit.intrinsics.objects import evaluate
 from ptxjit.types import Array
 
 
-def _is_text(value: Value) -> bool:
+def is_text(value: Value) -> bool:
     if isinstance(value.type, Choice):
         return all(isinstance(option.value, str) for option in value.type.options)
     return isinstance(value.type, Text) or isinstance(value.constant, str)
 
 
-AnyText = Annotated[Value, Accepts("a string", _is_text)]
+AnyText = Annotated[Value, Accepts("a string", is_text)]
 
 
 def check_showable(value: Value) -> None:

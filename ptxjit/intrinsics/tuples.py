@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Annotated, Any
 
+import numpy as np
+
 from ptxjit.errors import TypingError, UnsupportedError
 from ptxjit.frontend import hints, protocols
 from ptxjit.frontend.emitter import Emitter
@@ -25,7 +27,7 @@ from ptxjit.frontend.values import (
 )
 from ptxjit.intrinsics.declare import AnyTuple, Integer, bounds_level, typed
 from ptxjit.intrinsics.slices import AnySlice, constant_slice, not_an_integer
-from ptxjit.types import Struct, Tuple, boolean, int64, uint64
+from ptxjit.types import Number, Struct, Tuple, Type, boolean, int64, uint64
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +39,8 @@ class TupleIterator(protocols.Iterator):
 class FrozenSet(Struct):
     """CPython makes one for `x in {1, 2}`."""
 
+
+_LONGEST_CHAIN = 16  # Of selects. A longer tuple of constants is read from a table.
 
 Remaining = Annotated[Value, typed("a tuple's iterator", TupleIterator)]
 
@@ -59,7 +63,7 @@ def _(emit: Emitter, items: AnyTuple, index: Integer) -> Value:
     if known is DYNAMIC or not -len(members) <= known < len(members):
         raise TypingError(
             f"index {index.describe('') if known is DYNAMIC else known} is out of range for "
-            f"{items.describe('a tuple')}, which has {len(members)} items"
+            f"{items.describe('a tuple')}, whose length is {len(members)}"
         )
     member: Value = members[known]
     return member
@@ -81,14 +85,27 @@ def _item_at_run_time(emit: Emitter, items: Value, index: Value) -> Value:
         emit.compare(emit.cast(at, uint64), "<", len(members)),
         IndexError,
         *("index ", index.node, f" is out of range for {items.describe('a tuple')}, "),
-        f"which has {len(members)} items",
+        f"whose length is {len(members)}",
         level=bounds_level(emit),
     )
+    if len(members) > _LONGEST_CHAIN and _is_plain(type) and items.constant is not DYNAMIC:
+        return Value(type, _look_up(emit, [widen(emit, each, type).node for each in members], at))
     *others, chosen = (widen(emit, member, type).parts for member in members)
     for number, parts in enumerate(others):
         is_this = emit.compare(at, "==", number)
         chosen = tuple(emit.select(is_this, *pair) for pair in zip(parts, chosen, strict=True))
     return Value(type, chosen)
+
+
+def _is_plain(of: Type) -> bool:
+    return type(of) is Number and not of.is_complex
+
+
+def _look_up(emit: Emitter, constants: list[Node], at: Node) -> tuple[Node, ...]:
+    """Where indices go unchecked, a bad one gives the last item, as a chain of selects does."""
+    table = np.array([each.attr for each in constants], constants[0].type.dtype)
+    inside = scalar(emit.binary(ops.MIN, emit.cast(at, uint64), len(constants) - 1))
+    return emit.call(operator.getitem, table, inside).parts
 
 
 @overload(operator.getitem)
@@ -108,7 +125,7 @@ def _(emit: Emitter, items: AnyTuple, index: Value) -> Value:
     raise not_an_integer("a tuple's index", index)
 
 
-def _check_length(length: int) -> None:
+def check_length(length: int) -> None:
     if length > MAX_TUPLE_LENGTH:
         raise UnsupportedError(
             f"a tuple of {length} items is over the limit of {MAX_TUPLE_LENGTH}",
@@ -118,7 +135,7 @@ def _check_length(length: int) -> None:
 
 @overload(operator.add, operator.iadd, operator.concat)
 def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
-    _check_length(len(left.type.members) + len(right.type.members))
+    check_length(len(left.type.members) + len(right.type.members))
     return Value(Tuple(left.type.members + right.type.members), left.parts + right.parts)
 
 
@@ -128,7 +145,7 @@ def _(emit: Emitter, items: AnyTuple, count: Integer) -> Value:
         raise protocols.length_not_constant("a tuple")
     if is_single_use(items.type):
         raise hints.used_twice(items.describe())
-    _check_length(max(len(items.type.members), 1) * count.constant)
+    check_length(max(len(items.type.members), 1) * count.constant)
     return tuple_of(items.members * count.constant)
 
 

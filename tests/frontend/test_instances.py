@@ -160,3 +160,8 @@ def test_classes_with_the_same_fields_stay_apart():
         return isinstance(value, Point)
 
     assert [call(is_point, each) for each in (Point(1, 2), Interval(1, 2), (1, 2))] == [1, 0, 0]
+
+
+@like_python
+def test_type_makes_another_of_the_same(n):
+    return type(n)(n / 2), float(n) / 4, type(UNIT)(n).x, type(UNIT) is Vector

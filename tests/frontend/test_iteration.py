@@ -1,6 +1,7 @@
 """Tuples, ranges, iterators, comprehensions and generators."""
 
 import functools
+import itertools
 import math
 import operator
 
@@ -62,6 +63,34 @@ def test_enumerate_zip_and_reversed(n):
     for a, b in zip(reversed(PRIMES), range(n), strict=False):
         total += a * b
     return total
+
+
+@like_python
+def test_product_and_ndindex(n):
+    total = 0
+    for dx, dy in itertools.product((-1, 0, 1), repeat=2):
+        total = (3 * total + dx * n + dy) % 1009
+    for i, p, j in itertools.product(range(n), PRIMES, range(7, n, -2)):
+        total = (3 * total + i * p - j) % 1009
+    for index in np.ndindex(n % 4, 2):
+        total = (3 * total + index[0] - index[1]) % 1009
+    return total, tuple(np.ndindex((2, 2))), sum(1 for _ in np.ndindex())
+
+
+SQUARES, ROOTS = tuple(i * i for i in range(300)), (0, *(i**0.5 for i in range(1, 40)))
+
+
+@like_python
+def test_a_long_tuple_of_constants_takes_a_run_time_index(n):
+    return SQUARES[20 * n], ROOTS[n]
+
+
+def test_a_long_tuple_of_constants_is_a_table():
+    @ptxjit.jit
+    def kernel(out):
+        out[0] = SQUARES[out[1]]
+
+    assert kernel.inspect_ptx(ptxjit.int64[:]).count("selp") < 3
 
 
 @like_python
