@@ -29,7 +29,7 @@ SECTIONS = {
     "In kernels: memory": "intrinsics.shared intrinsics.local intrinsics.const intrinsics.heap "
     "intrinsics.vectors library.cache_hints library.pipeline",
     "In kernels: numbers and loops": "intrinsics libdevice random library.wmma",
-    "Library": "library extending",
+    "Library": "library extending compat",
     "Types": "types type_names runtime.arguments",
     "Errors": "errors",
     "Other": "",

@@ -6,6 +6,7 @@ Every public name is here, spelt as in `numba.cuda`.
 import typing as _typing
 
 from ptxjit import (
+    compat as compat,
     libdevice as libdevice,
     records as _records,  # noqa: F401  (Teaches `from_dtype` structured dtypes.)
 )

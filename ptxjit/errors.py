@@ -71,7 +71,13 @@ class SetupError(PtxjitError, RuntimeError):
     """Something that ptxjit needs is missing from this machine: a driver, a GPU or libdevice."""
 
 
-class DriverError(PtxjitError, RuntimeError):
+class CudaError(PtxjitError):
+    """The device could not do what was asked. `code` is the `CUresult`."""
+
+    code: int
+
+
+class DriverError(CudaError, RuntimeError):
     """The CUDA driver reported a failure. `code` is its `CUresult`."""
 
     def __init__(self, message: str, code: int = 0) -> None:
@@ -79,8 +85,10 @@ class DriverError(PtxjitError, RuntimeError):
         self.code = code
 
 
-class OutOfMemoryError(PtxjitError, MemoryError):
+class OutOfMemoryError(CudaError, MemoryError):
     """The device has no room for an allocation."""
+
+    code = 2
 
 
 class KernelError(PtxjitError):

@@ -38,15 +38,19 @@ _MEMBERS = {
     "ptxjit.library.ufuncs": "vectorize",
 }
 _HOMES = {name: home for home, names in (_MODULES | _MEMBERS).items() for name in names.split()}
+_shims: set[str] = set()  # Names of Numba's that have been used. They work, but are not offered.
 
 
 def load(name: str) -> Any:
     """The package's `__getattr__`."""
     if name == "__all__":
         return [each for each in names() if not each.startswith("_")]
-    if name not in _HOMES:
+    if name.startswith("_"):
         raise AttributeError(f"module 'ptxjit' has no attribute {name!r}")
-    if (home := _HOMES[name]) in _MODULES:
+    if name not in _HOMES:
+        value = importlib.import_module("ptxjit.compat.names").find(name)
+        _shims.add(name)
+    elif (home := _HOMES[name]) in _MODULES:
         value = importlib.import_module(f"{home}.{name}")
     else:
         value = getattr(importlib.import_module(home), name)
@@ -59,7 +63,7 @@ def names() -> list[str]:
     bound = vars(sys.modules["ptxjit"]).copy()
     # Python binds each submodule here as it is imported, public or not.
     incidental = {name for name, value in bound.items() if _is_submodule(name, value)}
-    return sorted(bound.keys() - incidental | {"libdevice", *_HOMES})
+    return sorted(bound.keys() - incidental - _shims | {"compat", "libdevice", *_HOMES})
 
 
 def _is_submodule(name: str, value: object) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from ptxjit.errors import ArgumentError, InvalidValueError
 
 # A device function that sets one of these keeps it; otherwise it takes its caller's.
-PER_FUNCTION = ("fastmath", "fma", "weak_floats", "boundscheck")
+PER_FUNCTION = ("fastmath", "fma", "weak_floats", "numba_rules", "boundscheck")
 
 
 def environment_flag(name: str, default: bool) -> bool:
@@ -36,6 +36,7 @@ class Options:
     fastmath: bool = False
     fma: bool = True
     weak_floats: bool = field(default_factory=lambda: environment_flag("PTXJIT_WEAK_FLOATS", True))
+    numba_rules: bool = False
     debug: bool = False
     boundscheck: bool | None = None
     opt: bool = True
@@ -52,7 +53,7 @@ class Options:
         """Check what the user wrote. None stands for the default."""
         known = [option.name for option in dataclasses.fields(cls)]
         checked: dict[str, Any] = {}
-        for name, value in keywords.items():
+        for name, value in _translated(dict(keywords)).items():
             if name not in known:
                 close = difflib.get_close_matches(name, known, n=1)
                 advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(known)}"
@@ -60,6 +61,22 @@ class Options:
             if value is not None:
                 checked[name] = _CHECKS.get(name, _flag)(name, value)
         return cls(**checked)
+
+
+KeywordRule = Callable[[dict[str, Any]], dict[str, Any]]
+_keyword_rules: list[KeywordRule] = []
+
+
+def keyword_rule(rule: KeywordRule) -> KeywordRule:
+    """Teach `jit` another library's options. `rule` turns the keywords given into ours."""
+    _keyword_rules.append(rule)
+    return rule
+
+
+def _translated(keywords: dict[str, Any]) -> dict[str, Any]:
+    for rule in _keyword_rules:
+        keywords = rule(keywords)
+    return keywords
 
 
 def _flag(name: str, value: Any) -> bool:

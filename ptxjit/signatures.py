@@ -41,14 +41,14 @@ def _evaluate_text(text: str) -> Any:
         raise ArgumentError(f"cannot read the signature {text!r}: {error}") from None
 
 
-def _array(element: Any, ndim: int, layout: Any) -> Array:
+def array_type(element: Any, ndim: int, layout: Any) -> Array:
     if layout not in ("C", "F", "A") or not isinstance(ndim, int):
-        raise ValueError("an array type is written as `Array(float32, 2, 'C')`")
+        raise ArgumentError("an array type is written as `Array(float32, 2, 'C')`")
     return Array(types.from_dtype(element), ndim, layout)
 
 
 _CONSTRUCTORS: dict[str, Callable[..., Type]] = {
-    "Array": _array,
+    "Array": array_type,
     "NPDatetime": type_names.NPDatetime,
     "NPTimedelta": type_names.NPTimedelta,
     "Tuple": type_names.tuple_type,

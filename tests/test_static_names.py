@@ -36,6 +36,7 @@ def test_mypy_takes_the_examples_and_every_name_and_finds_mistakes(tmp_path):
     options = "--config-file= --check-untyped-defs --no-implicit-reexport --follow-imports=silent"
     done = run_python(
         *f"-m mypy {options} --ignore-missing-imports --no-error-summary".split(),
+        *("--exclude", "examples/numba/"),  # Those are written for Numba.
         *("--cache-dir", tmp_path, user, ROOT / "examples"),
         MYPYPATH=str(ROOT),
         check=False,

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 
 import ptxjit
-from ptxjit.cli import cache, doctor, ptx
+from ptxjit.cli import cache, doctor, ptx, run
 from ptxjit.errors import InternalError, PtxjitError
 
-_COMMANDS = ptx, doctor, cache
+_COMMANDS = run, ptx, doctor, cache
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -25,6 +25,9 @@ from ptxjit.types import Number, Tuple
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The precedence of a meaning that another library's registry decides, which no cache can foresee.
+FOREIGN = 10
+
 
 @dataclass(frozen=True)
 class Accepts:

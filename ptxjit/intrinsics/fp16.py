@@ -17,23 +17,30 @@ from ptxjit.frontend.values import Value
 from ptxjit.intrinsics.declare import Real, intrinsic
 from ptxjit.intrinsics.floats import as_result, call_routine
 from ptxjit.intrinsics.maths import fma
-from ptxjit.types import float16
+from ptxjit.types import Number, float16
+
+MEANINGS: dict[str, tuple[int, Callable[..., Any], str]] = {}
 
 
 def _declare(name: str, arity: int, meaning: Callable[..., Any], summary: str) -> Any:
+    MEANINGS[name] = arity, meaning, summary
+    return declare(name, arity, meaning, summary, float16)
+
+
+def declare(name: str, arity: int, meaning: Callable[..., Any], summary: str, type: Number) -> Any:
     def stub(*args: Any) -> Any: ...
 
     stub.__name__ = stub.__qualname__ = name
-    stub.__doc__ = f"{summary}, with {'its argument' if arity == 1 else 'each'} cast to float16."
+    stub.__doc__ = f"{summary}, with {'its argument' if arity == 1 else 'each'} cast to {type}."
     function = intrinsic(stub)
 
     @overload(function)
     def _(emit: Emitter, *args: Real) -> Value:
         if len(args) != arity:
             raise TypingError(f"`{name}()` takes {arity}, but was given {len(args)} arguments")
-        operands = [emit.convert(arg, float16) for arg in args]
+        operands = [emit.convert(arg, type) for arg in args]
         result = call_routine(emit, meaning, *operands, fastmath=emit.options.fastmath)
-        return as_result(emit, result, float16)
+        return as_result(emit, result, type)
 
     return function
 
@@ -58,6 +65,7 @@ hlt = _declare("hlt", 2, operator.lt, "`a < b`")
 hsin = _declare("hsin", 1, math.sin, "The sine")
 hcos = _declare("hcos", 1, math.cos, "The cosine")
 htanh = _declare("htanh", 1, math.tanh, "The hyperbolic tangent")
+htanh_approx = _declare("htanh_approx", 1, math.tanh, "The hyperbolic tangent")
 hlog = _declare("hlog", 1, math.log, "The natural logarithm")
 hlog2 = _declare("hlog2", 1, math.log2, "The logarithm to base 2")
 hlog10 = _declare("hlog10", 1, math.log10, "The logarithm to base 10")

@@ -33,6 +33,7 @@ def jit(func_or_sig: Any = None, **options: Any) -> Any:
         fastmath: Allow float arithmetic to be reordered and approximated.
         fma: Fuse `a * b + c` into one rounding. On by default.
         weak_floats: Python floats yield to float32, as in NumPy 2. On by default.
+        numba_rules: Follow numba.cuda where it departs from Python; see docs/porting.md.
         boundscheck: Check indices. By default the CPU back end does and the GPU does not.
         debug: Check indices and integer division, and wait for each launch.
         opt: Optimise. On by default.

@@ -181,6 +181,10 @@ class Kernel:
         return self.py_func, tuple(self.declared), self.options, tuple(self.overrides.items())
 
     @property
+    def _follows_globals(self) -> bool:
+        return not self.declared and not self.options.numba_rules
+
+    @property
     def _latest(self) -> Launched | None:
         last = self._last
         return None if last is None else last.launched()
@@ -239,7 +243,7 @@ class Kernel:
         with self._lock:
             # Another thread may have taken a new snapshot since this launch began.
             if launched.specialisation in self._specialisations.values():
-                watched = None if self.declared else self._snapshot
+                watched = self._snapshot if self._follows_globals else None
                 plans = self._plans or ()
                 self._plans = with_plan(plans, installed, launched, values, given, watched)
 
@@ -301,10 +305,12 @@ class Kernel:
 
     def _specialise(self, signature: Signature) -> Specialisation:
         with self._lock:
-            if not self.declared and (name := self._snapshot.rebound()):
+            if self._follows_globals and (name := self._snapshot.rebound()):
                 self._start_afresh(name)
             found = self._specialisations.get(signature.args)
             if found is None:
+                if self.options.numba_rules:  # Each set of types sees the globals of its day.
+                    self._snapshot = Snapshot()
                 typed = type_cached(self.py_func, signature, self.options, self._snapshot)
                 found = Specialisation(signature.args, typed, self.options)
                 self._specialisations[signature.args] = found

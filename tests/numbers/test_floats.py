@@ -224,7 +224,7 @@ def test_fp16_functions():
         **{"hlog": np.log, "hlog2": np.log2, "hlog10": np.log10, "hexp": np.exp, "hexp2": np.exp2},
         **{"hexp10": lambda x: 10**x, "hsqrt": np.sqrt, "hrsqrt": lambda x: 1 / np.sqrt(x)},
         **{"hrcp": np.reciprocal, "hfloor": np.floor, "hceil": np.ceil, "htrunc": np.trunc},
-        "hrint": np.rint,
+        **{"hrint": np.rint, "htanh_approx": np.tanh},
     }
     binary = {
         **{"hadd": np.add, "hsub": np.subtract, "hmul": np.multiply, "hdiv": np.divide},

@@ -8,6 +8,7 @@ share their globals and their cells, and only values that cannot change in place
 from __future__ import annotations
 
 import hashlib
+import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -15,8 +16,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from ptxjit.frontend.overloads import overloads_of
+from ptxjit.frontend.overloads import FOREIGN, find, overloads_of
 from ptxjit.frontend.snapshot import MISSING, Snapshot
+from ptxjit.frontend.values import static
 from ptxjit.runtime.cache.spelling import NoStableText, Speller, is_ours
 
 # The texts of the holder and of the value, the name, and whether it is an item of a dict.
@@ -98,6 +100,9 @@ class Reader(Speller):
 
     def _spell_users_function(self, function: FunctionType) -> str:
         if set(vars(function)) - {"__wrapped__"}:  # A callee's attributes may give it options.
+            raise NoStableText(FunctionType)
+        meaning = find(operator.call, [static(function)], {})
+        if meaning is not None and meaning.precedence >= FOREIGN:
             raise NoStableText(FunctionType)
         serial = self._serial(id(function))
         self._texts[id(function)] = f"function#{serial}", function  # It may be its own default.

@@ -65,7 +65,6 @@ def cpu_devices() -> list[Device]:
 
 
 class CpuDevice(QueuedDevice):
-    name = "CPU"
     compute_capability = 9, 0
     max_shared_bytes = _ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
     target = CpuTarget()
@@ -73,6 +72,7 @@ class CpuDevice(QueuedDevice):
     def __init__(self, ordinal: int = 0) -> None:
         super().__init__()
         self.id = ordinal
+        self.name = "CPU"
         self.uuid = f"CPU-{uuid.UUID(int=ordinal)}"
         self._allocations: dict[int, NDArray[Any]] = {}
         self._device_bytes: dict[int, int] = {}

@@ -1,0 +1,21 @@
+"""All that exists only so that programs written for Numba run. See docs/porting.md.
+
+Importing this teaches the core Numba's types, options and methods. `names` serves the rest of
+`numba.cuda` on first use, and `importer` answers `import numba.cuda` once `install` has run.
+"""
+
+from ptxjit.compat import keywords, members, numba_objects, semantics  # noqa: F401
+
+__all__ = ["install"]
+
+
+def install() -> None:
+    """Make `from numba import cuda` give ptxjit, here and in the Python processes started later.
+
+    Kernels made through it follow Numba's rules for floats and globals. If Numba is installed, its
+    CPU side is left as it is; if not, a small stand-in takes its place. Call this before anything
+    imports `numba.cuda`.
+    """
+    from ptxjit.compat import importer
+
+    importer.install()

@@ -1,0 +1,29 @@
+"""Numba's names for device arrays."""
+
+from typing import Any
+
+from ptxjit.compat.ipc import IpcArrayHandle as IpcArrayHandle
+from ptxjit.errors import InvalidValueError
+from ptxjit.runtime.arrays import DeviceArray, device_array_like, to_device
+from ptxjit.runtime.interop import as_cuda_array, is_cuda_array
+from ptxjit.runtime.pinned import MappedArray
+
+DeviceNDArray = DeviceNDArrayBase = DeviceArray
+MappedNDArray = ManagedNDArray = MappedArray
+from_array_like = device_array_like
+
+
+def is_cuda_ndarray(obj: Any) -> bool:
+    return isinstance(obj, DeviceArray | MappedArray)
+
+
+def require_cuda_ndarray(obj: Any) -> None:
+    if not is_cuda_ndarray(obj):
+        raise InvalidValueError(f"expected a device array, but got a {type(obj).__name__}")
+
+
+def auto_device(obj: Any, stream: Any = 0, copy: bool = True) -> tuple[DeviceArray, bool]:
+    """`obj` on the device, and whether that took a new array."""
+    if is_cuda_array(obj):
+        return as_cuda_array(obj), False
+    return to_device(obj, stream, copy), True

@@ -1,0 +1,140 @@
+"""Recognises Numba's own types and functions by what they look like, without importing Numba."""
+
+import operator
+import sys
+from types import FunctionType
+from typing import Annotated, Any
+
+from ptxjit import type_names, types
+from ptxjit.compat import lacking
+from ptxjit.errors import ArgumentError, TypingError, UnsupportedError
+from ptxjit.frontend.calls import inline
+from ptxjit.frontend.composites import composite_type
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import FOREIGN, Accepts, overload
+from ptxjit.frontend.values import Value
+from ptxjit.intrinsics.vectors import vector_of
+from ptxjit.types import Array, Element, Static, Tuple, Type
+
+
+def _numba_classes(value: Any) -> set[str]:
+    return {cls.__name__ for cls in type(value).__mro__ if str(cls.__module__)[:6] == "numba."}
+
+
+@types.type_rule
+def _from_numba(written: Any) -> Type | None:
+    classes = _numba_classes(written)
+    if "Type" not in classes:
+        return None
+    if "Bfloat16" in classes:
+        return types.bfloat16
+    if classes & {"Boolean", "Number"} and written.name in types.NUMBERS:
+        return types.NUMBERS[written.name]
+    if "NoneType" in classes:
+        return types.void
+    if "Array" in classes:
+        return Array(types.from_dtype(written.dtype), written.ndim, written.layout)
+    if classes & {"NPDatetime", "NPTimedelta"}:
+        make = type_names.NPDatetime if "NPDatetime" in classes else type_names.NPTimedelta
+        return make(written.unit)
+    if "Record" in classes:
+        return types.from_dtype(written.dtype)
+    if "EnumMember" in classes:
+        return types.enum_type(written.instance_class)
+    if "BaseNamedTuple" in classes:
+        return composite_type(written.instance_class, [types.as_type(each) for each in written])
+    if "BaseTuple" in classes:
+        return type_names.tuple_type(list(written))
+    if "Optional" in classes:
+        return types.Optional(types.as_type(written.type))
+    if "VectorType" in classes:
+        return vector_of(types.NUMBERS[written.base_type.name], written.num_elements)
+    raise ArgumentError(f"kernels have no type like Numba's {written}. {lacking.PAGE}")
+
+
+def for_caller(type: Type) -> Any:
+    """The type that the program would compare with: Numba's, if it has imported Numba."""
+    numba = sys.modules.get("numba")
+    if not _numba_classes(getattr(numba, "void", None)):
+        return type
+    assert numba is not None
+    if isinstance(type, Array):
+        return numba.types.Array(for_caller(type.element), type.ndim, type.layout)
+    if isinstance(type, Tuple):
+        return numba.types.Tuple([for_caller(member) for member in type.members])
+    if isinstance(type, Element) and type is not types.bfloat16:
+        return getattr(numba.types, type.dtype.name, None) or numba.from_dtype(type.dtype)
+    return numba.void if type == types.void else type
+
+
+def _callee(test: Any) -> Accepts:
+    return Accepts(
+        "a function of Numba's", lambda v: isinstance(v.type, Static) and test(v.constant)
+    )
+
+
+def _is_prange(callee: Any) -> bool:
+    return isinstance(callee, type) and (callee.__module__, callee.__name__) == (
+        "numba.misc.special",
+        "prange",
+    )
+
+
+@overload(operator.call, precedence=1)
+def _(emit: Emitter, callee: Annotated[Value, _callee(_is_prange)], /, *args: Value) -> Value:
+    return emit.call(range, *args)
+
+
+CpuUfunc = Annotated[Value, _callee(lambda callee: "DUFunc" in _numba_classes(callee))]
+Intrinsic = Annotated[Value, _callee(lambda callee: "_Intrinsic" in _numba_classes(callee))]
+
+
+@overload(operator.call, precedence=1)
+def _(emit: Emitter, ufunc: CpuUfunc, /, *args: Value) -> Value:
+    return emit.call(ufunc.constant.__wrapped__, *args)
+
+
+@overload(operator.call, precedence=1)
+def _(emit: Emitter, callee: Intrinsic, /, *args: Value, **kwargs: Value) -> Value:
+    raise UnsupportedError(
+        f"{callee.describe()} is a Numba `@intrinsic`, which only Numba's compiler can run",
+        hint="write it with `inline_ptx` or `ptxjit.extending`",
+    )
+
+
+def _typing_functions(function: Any) -> list[Any]:
+    """Those that `numba.extending.overload(function)` has decorated, the GPU's first."""
+    templates = sys.modules.get("numba.core.typing.templates")
+    module = getattr(function, "__module__", None) if isinstance(function, FunctionType) else None
+    if templates is None or module is None or module.partition(".")[0] in _NOT_OVERLOADED:
+        return []
+    found = [
+        template
+        for key, overloaded in templates.builtin_registry.globals
+        if key is function
+        for template in getattr(overloaded, "templates", ())
+        if hasattr(template, "_overload_func") and template.metadata.get("target") != "cpu"
+    ]
+    found.sort(key=lambda template: template.metadata.get("target") not in ("cuda", "gpu"))
+    # `register_jitable` overloads a function with itself, through a function of Numba's.
+    functions = (template._overload_func for template in found)
+    return [each for each in functions if not each.__module__.startswith("numba.")]
+
+
+_NOT_OVERLOADED = {"numba", "numpy", "ptxjit"}
+Overloaded = Annotated[Value, _callee(lambda callee: bool(_typing_functions(callee)))]
+
+
+@overload(operator.call, precedence=FOREIGN)
+def _(emit: Emitter, callee: Overloaded, /, *args: Value, **kwargs: Value) -> Value:
+    """Its own body is often a stub, and must not run in place of its overload."""
+    given = [for_caller(each.type) for each in args]
+    named = {name: for_caller(each.type) for name, each in kwargs.items()}
+    for typing_function in _typing_functions(callee.constant):
+        try:
+            chosen = typing_function(*given, **named)
+        except Exception as error:
+            raise TypingError(f"the overload of {callee.describe()} raised {error!r}") from error
+        if chosen is not None:
+            return inline(emit, chosen[-1] if isinstance(chosen, tuple) else chosen, args, kwargs)
+    raise TypingError(f"no overload of {callee.describe()} takes ({', '.join(map(str, given))})")

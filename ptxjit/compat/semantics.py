@@ -1,0 +1,74 @@
+"""Where numba.cuda departs from Python in ways that programs rely on: `numba_rules=True`."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend import overloads
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.functions import is_internal
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import DYNAMIC, Value
+from ptxjit.intrinsics.declare import Float, Real
+
+_FIRST = 5
+
+
+def _applies(emit: Emitter) -> bool:
+    """Our own routines keep Python's meaning, whoever calls them."""
+    return emit.options.numba_rules and not is_internal(emit.call_stack[-1])
+
+
+def _as_in_python(emit: Emitter, callee: object, *args: Value) -> Any:
+    others = (each for each in overloads.overloads_of(callee) if each.precedence < _FIRST)
+    return next(each for each in others if _fits(each, args)).body(emit, *args)
+
+
+def _fits(candidate: overloads.Overload, args: tuple[Value, ...]) -> bool:
+    try:
+        return candidate.misfit(args, {}) is None
+    except TypeError:
+        return False
+
+
+def _register_rounding(function: Callable[..., Any], ufunc: np.ufunc) -> None:
+    @overload(function, precedence=_FIRST)
+    def _(emit: Emitter, x: Float, /) -> Any:
+        if _applies(emit) and x.constant is DYNAMIC:
+            return emit.convert(emit.call(ufunc, x), x.type)
+        return _as_in_python(emit, function, x)
+
+
+def _register_extreme(function: Callable[..., Any], ufunc: np.ufunc) -> None:
+    @overload(function, precedence=_FIRST)
+    def _(emit: Emitter, first: Real, second: Real, *rest: Real) -> Any:
+        args = first, second, *rest
+        result = _as_in_python(emit, function, *args)
+        if not (_applies(emit) and result.type.is_float) or result.constant is not DYNAMIC:
+            return result
+        operands = (emit.convert(each, result.type) for each in args)
+        return emit.convert(reduce(lambda a, b: emit.call(ufunc, a, b), operands), result.type)
+
+
+_register_rounding(math.floor, np.floor)
+_register_rounding(math.ceil, np.ceil)
+_register_rounding(math.trunc, np.trunc)
+_register_extreme(max, np.fmax)
+_register_extreme(min, np.fmin)
+
+
+@overload(range, precedence=-1)
+def _(emit: Emitter, first: Real, stop: Real | None = None, step: Real | None = None, /) -> Value:
+    bounds = [each for each in (first, stop, step) if each is not None]
+    if _applies(emit):
+        return emit.call(range, *(emit.call(int, each) for each in bounds))
+    wrong = next(each for each in bounds if each.type.is_float)
+    raise TypingError(
+        f"`range()` needs an integer, but {wrong.describe()} is {wrong.type}",
+        at=wrong.span,
+        hint="divide with `//`, or cast with `int(...)`",
+    )

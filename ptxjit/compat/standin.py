@@ -1,0 +1,81 @@
+"""The top of `numba`, for when Numba is not installed: enough for a program's kernels to run."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from types import FunctionType, MethodType
+from typing import Any
+
+import ptxjit
+from ptxjit.compat.errors import *  # noqa: F403
+from ptxjit.compat.keywords import with_numba_defaults
+from ptxjit.compat.numba_types import *  # noqa: F403
+from ptxjit.errors import PtxjitWarning
+
+__version__ = "0.61.0"  # Programs compare it with the oldest that they can use.
+
+prange = range
+typeof = ptxjit.typeof
+from_dtype = ptxjit.from_dtype
+
+
+class _Uncompiled:
+    """A function under `njit`. Kernels compile its `py_func`, and the host runs it as it is."""
+
+    def __init__(self, function: FunctionType) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = function
+
+    def __reduce__(self) -> str:
+        return self.py_func.__qualname__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        _warn_once()
+        return self.py_func(*args, **kwargs)
+
+
+@functools.cache
+def _warn_once() -> None:
+    message = "Numba is not installed, so `@njit` functions run as plain Python outside kernels"
+    warnings.warn(message, PtxjitWarning, stacklevel=3)
+
+
+def njit(signature_or_function: Any = None, *args: Any, **options: Any) -> Any:
+    is_function = isinstance(signature_or_function, FunctionType)
+    return _Uncompiled(signature_or_function) if is_function else _Uncompiled
+
+
+jit = njit
+
+
+def register_jitable(function: Any = None, **options: Any) -> Any:
+    return function or (lambda function: function)
+
+
+def vectorize(*args: Any, **options: Any) -> Any:
+    """Whatever the `target`, it runs on ptxjit's device."""
+    return ptxjit.vectorize(*args, **with_numba_defaults({**options, "target": "cuda"}))
+
+
+def guvectorize(*args: Any, **options: Any) -> Any:
+    return ptxjit.guvectorize(*args, **with_numba_defaults({**options, "target": "cuda"}))
+
+
+def literal_unroll(container: Any) -> Any:
+    """A loop over a tuple of mixed types is unrolled in any case."""
+    return container
+
+
+literally = literal_unroll
+
+
+def get_num_threads() -> int:
+    return 1
+
+
+def set_num_threads(count: int) -> None:
+    """Plain Python has one."""
