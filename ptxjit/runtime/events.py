@@ -6,7 +6,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from ptxjit.errors import ArgumentError, CaptureError, InvalidValueError
-from ptxjit.runtime import host_tasks
+from ptxjit.runtime import failures, host_tasks
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.streams import Stream, find_stream
@@ -24,6 +24,7 @@ class Event:
         self.handle = device.create_event(timing)
         weakref.finalize(self, device.destroy_event, self.handle).atexit = False
         self._stream: Stream | None = None
+        self._heard: list[failures.Failures] = []
         self._captured = False
         self._graph: Graph | None = None
         self._host_tasks: host_tasks.Pending = {}
@@ -41,7 +42,7 @@ class Event:
             raise InvalidValueError(f"an event of {self.device} cannot be recorded on {queue}")
         self.device.record_event(self.handle, queue.handle)
         self._stream, self._captured, self._graph = queue, queue.capturing, queue.graph
-        self._host_tasks = queue.host_tasks.pending()
+        self._host_tasks, self._heard = queue.host_tasks.pending(), queue.heard()
 
     def query(self) -> bool:
         """Whether the work before the mark is done. With no mark, it is."""
@@ -53,7 +54,7 @@ class Event:
         self._refuse_captured()
         self.device.wait_event(self.handle)
         host_tasks.wait(self._host_tasks)
-        if self._stream is not None and (error := self._stream.failures.take()) is not None:
+        if (error := failures.take_any(self._heard)) is not None:
             raise error
 
     def wait(self, stream: Any = 0) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ptxjit.runtime.device import Device
@@ -21,6 +22,7 @@ class Failures:
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self.launcher = 0  # The thread that last queued a kernel that can fail.
         self._mailbox: Mailbox | None = None
         self._errors: deque[BaseException] = deque()
         self._watched: dict[Failures, weakref.ref[Graph]] = {}
@@ -30,6 +32,11 @@ class Failures:
             with _lock:
                 self._mailbox = self._mailbox or Mailbox(self._device)
         return self._mailbox.address
+
+    def note_launch(self) -> None:
+        """Call this for a blocking stream, when a kernel that can fail is queued on it."""
+        self.launcher = threading.get_ident()
+        _mine.unheard[self._device].add(self)
 
     def watch(self, graph: Graph, stream: int) -> None:
         """Count the failures of a graph that is about to be launched here as the stream's."""
@@ -64,6 +71,12 @@ class Failures:
             return None
 
 
+class _Mine(threading.local):
+    def __init__(self) -> None:
+        self.unheard: defaultdict[Device, set[Failures]] = defaultdict(set)
+
+
+_mine = _Mine()
 # By handle, so that a failure outlives its stream. Handles are reused, which bounds this.
 _by_stream: defaultdict[Device, dict[int, Failures]] = defaultdict(dict)
 _spare_mailboxes: defaultdict[Device, list[Mailbox]] = defaultdict(list)
@@ -72,6 +85,28 @@ _spare_mailboxes: defaultdict[Device, list[Mailbox]] = defaultdict(list)
 def failures_of(device: Device, stream: int) -> Failures:
     with _lock:
         return _by_stream[device].setdefault(stream, Failures(device))
+
+
+def followed_by(device: Device, stream: int, forget: bool) -> list[Failures]:
+    """Those of the other streams that a blocking one waits for, where this thread has launched.
+
+    Their results may be about to be read. Other threads' failures are left for those threads.
+    """
+    if not (unheard := _mine.unheard[device]):
+        return []
+    default = _by_stream[device].get(0)
+    followed = [each for each in unheard if (each is default) == bool(stream)]
+    if forget:
+        # A stream that is idle has not waited for the default one.
+        unheard -= {_by_stream[device][stream]} if stream else unheard.copy()
+    return [each for each in followed if each.launcher == threading.get_ident()]
+
+
+def take_any(sources: Iterable[Failures]) -> BaseException | None:
+    for failures in sources:
+        if (error := failures.take()) is not None:
+            return error
+    return None
 
 
 def take_first_failure(device: Device) -> BaseException | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ptxjit.errors import CaptureError, InvalidValueError, PtxjitError
+from ptxjit.errors import ArgumentError, CaptureError, InvalidValueError, PtxjitError
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.failures import Failures
 from ptxjit.runtime.memory import Borrowed
@@ -33,6 +33,9 @@ class Graph:
     def __repr__(self) -> str:
         return f"<ptxjit graph on device {self.device.id}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise ArgumentError("a graph belongs to its process, and cannot be pickled or copied")
+
     def launch(self, stream: Any = 0) -> None:
         """Queue the recorded work, which sees what its arrays hold by then."""
         if not self.handle:
@@ -42,6 +45,8 @@ class Graph:
         if queue.device is not self.device:
             raise InvalidValueError(f"the graph is for {self.device}, not for {queue.device}")
         queue.failures.watch(self, queue.handle)
+        if queue.blocking:
+            queue.failures.note_launch()
         self.device.launch_graph(self.handle, queue.handle)
 
     # The rest is for the runtime.

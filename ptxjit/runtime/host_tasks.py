@@ -100,6 +100,10 @@ class HostTasks:
             followed = pending_on(self._device).items()
             return self._pending | {lane: task for lane, task in followed if lane.blocking}
 
+    def has_own(self) -> bool:
+        """Whether any task that was queued here, or inherited, has yet to end."""
+        return not all(task.done() for task in self._pending.copy().values())
+
     def inherit(self, pending: Pending) -> None:
         with _lock:
             for lane, task in pending.items():

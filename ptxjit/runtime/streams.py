@@ -66,7 +66,7 @@ class Stream:
         tasks = self.host_tasks.pending()
         self.device.wait(self.handle)
         host_tasks.wait(tasks)
-        if (error := self.failures.take()) is not None:
+        if (error := failures.take_any(self.heard(forget=True))) is not None:
             raise error
 
     def query(self) -> bool:
@@ -133,13 +133,14 @@ class Stream:
         from ptxjit.runtime.futures import Future  # It imports logging, which is slow.
 
         future: Future[Any] = Future(self.failures.post if claims_error else None)
+        heard = self.heard()
 
         def settle(error: BaseException | None) -> None:
             if mailbox is not None:
                 error = mailbox.take() or error
                 failures.return_mailbox(self.device, mailbox)
             elif error is None:
-                error = self.failures.take() if claims_error else self.failures.peek()
+                error = failures.take_any(heard) if claims_error else self.failures.peek()
             if error is None:
                 error = _fulfil(future, finish)
             if error is not None:
@@ -166,7 +167,20 @@ class Stream:
 
     def mailbox_address(self) -> int:
         """Where a kernel that this thread launches on this stream reports."""
-        return local.mailbox or (self.graph or self).failures.mailbox_address()
+        if local.mailbox:
+            return local.mailbox
+        if self.graph is not None:
+            return self.graph.failures.mailbox_address()
+        if self.blocking:
+            self.failures.note_launch()
+        return self.failures.mailbox_address()
+
+    def heard(self, forget: bool = False) -> list[failures.Failures]:
+        """Whose failures a wait by this thread raises. With `forget`, that wait has just ended."""
+        others = failures.followed_by(self.device, self.handle, forget) if self.blocking else []
+        if others and self.handle and wrap_stream(self.device, 0).host_tasks.has_own():
+            others = []  # A future there has the first claim, and we do not wait for it.
+        return [self.failures, *others]
 
     def borrow_mailbox(self) -> Mailbox:
         """A mailbox for one launch. Hand it to `when_done`."""

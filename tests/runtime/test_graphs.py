@@ -1,5 +1,6 @@
 import concurrent.futures
 import contextlib
+import copy
 import gc
 import threading
 import weakref
@@ -46,14 +47,14 @@ def test_a_graph_records_and_replays():
 
 
 def test_a_graph_keeps_its_arrays_and_kernels():
-    def copy(out, source):
+    def move(out, source):
         out[0] = source[0]
 
     out, source = zeros(), ptxjit.to_device(np.full(4, 7))
     with ptxjit.capture() as graph:
         scratch = ptxjit.device_array(4, np.int64)
         scratch.copy_to_device(source)
-        ptxjit.jit(copy)[1, 1](out, scratch)
+        ptxjit.jit(move)[1, 1](out, scratch)
     del source, scratch
     gc.collect()
     ptxjit.close()
@@ -100,6 +101,8 @@ def test_what_cannot_be_captured_is_refused_and_spoils_nothing():
     a, other = zeros(), ptxjit.stream()
     with ptxjit.capture() as empty:
         pass
+    with pytest.raises(TypeError, match="copied"):
+        copy.copy(empty)
     with ptxjit.capture() as graph:
         for attempt in [
             lambda: add[1, 4](np.zeros(4, np.int64), 1),

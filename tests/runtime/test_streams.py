@@ -165,6 +165,41 @@ def test_a_failure_stays_on_its_stream():
         bad.synchronize()
 
 
+@pytest.mark.parametrize("on_default", [False, True])
+@pytest.mark.parametrize("wait", ["copy", "future", "event"])
+def test_a_failure_is_raised_across_the_default_streams_implicit_order(number, on_default, wait):
+    stream, event = ptxjit.stream(), ptxjit.event()
+    failing, reading = (0, stream) if on_default else (stream, 0)
+    for _ in range(3):  # The last takes the fast path.
+        require[1, 1, failing](False)
+        with pytest.raises(ValueError, match="not ok"):
+            if wait == "copy":
+                number.copy_to_host(stream=reading)
+            elif wait == "future":
+                number.copy_to_host_async(stream=reading).result()
+            else:
+                event.record(reading)
+                event.synchronize()
+    ptxjit.synchronize()
+
+
+def test_another_threads_failure_is_left_for_it(number):
+    stream = ptxjit.stream()
+    require[1, 1, stream](True)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(require[1, 1, stream], False).result()
+        number.copy_to_host()
+        assert isinstance(pool.submit(number.copy_to_host).exception(), ValueError)
+
+
+@pytest.mark.cpu
+def test_an_error_of_the_cpus_own_crosses_to_the_default_stream_too(number):
+    stream = ptxjit.stream()
+    stream.device.enqueue(stream.handle, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        number.copy_to_host()
+
+
 def test_callbacks_run_in_order_after_the_work_and_may_use_the_device(number):
     stream, seen = ptxjit.stream(), []
 

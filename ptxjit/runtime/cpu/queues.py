@@ -31,6 +31,7 @@ class _Queue:
         self.worker = Worker()
         self.last: Task | None = None
         self.error: BaseException | None = None
+        self.culprit = 0  # The thread that queued the work that failed.
         self.recording: list[Work] | None = None
         self.destroyed = False
         self._count = 0
@@ -128,9 +129,10 @@ class QueuedDevice(Device):
             except BaseException as error:
                 if brief and isinstance(error, KeyboardInterrupt):
                     raise
-                queue.error = queue.error or error
+                if queue.error is None:
+                    queue.culprit, queue.error = thread, error
 
-        queued = Task(run)
+        queued, thread = Task(run), threading.get_ident()
         earlier: list[Task] = []
         try:
             with self._lock:
@@ -148,16 +150,20 @@ class QueuedDevice(Device):
 
     def unfinished(self, stream: int | None) -> list[Task]:
         """What new work on `stream` must follow; with None, the last task of every stream."""
+        return [
+            task for queue in self._followed(stream) if (task := queue.last) and not task.done()
+        ]
+
+    def _followed(self, stream: int | None) -> list[_Queue]:
         if stream is None:
-            queues = list(self._queues.values())
-        elif stream == 0:
-            queues = [queue for queue in list(self._queues.values()) if queue.blocking]
-            if any(queue.recording is not None for queue in queues):
-                raise default_stream_in_capture()
-        else:
+            return list(self._queues.values())
+        if stream:
             queue = self._queue(stream)
-            queues = [queue, self._queues[0]] if queue.blocking else [queue]
-        return [task for queue in queues if (task := queue.last) and not task.done()]
+            return [queue, self._queues[0]] if queue.blocking else [queue]
+        queues = [queue for queue in list(self._queues.values()) if queue.blocking]
+        if any(queue.recording is not None for queue in queues):
+            raise default_stream_in_capture()
+        return queues
 
     def _queue(self, stream: int) -> _Queue:
         forking.check()
@@ -186,10 +192,12 @@ class QueuedDevice(Device):
         forking.check()
         if stream is None and self.may_be_capturing():
             raise wait_in_capture()
-        queues = list(self._queues.values()) if stream is None else [self._queue(stream)]
+        queues = self._followed(stream)
         _wait(self.unfinished(stream), queues)
         for queue in queues:
-            queue.raise_error()
+            is_own = stream is None or queue is self._queues[stream]
+            if is_own or queue.culprit == threading.get_ident():
+                queue.raise_error()
 
     def fence(self) -> Fence | None:
         return None if self.may_be_capturing() else _Fence(self.unfinished(None))

@@ -70,6 +70,9 @@ class Module:
     def __repr__(self) -> str:
         return f"<ptxjit module of {len(self._entries)} kernels on device {self.device.id}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise ArgumentError("a module belongs to its process, and cannot be pickled or copied")
+
     def __getitem__(self, name: str) -> ModuleKernel:
         return ModuleKernel(self, find_entry(self._entries, name))
 
