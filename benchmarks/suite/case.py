@@ -23,7 +23,7 @@ class Case:
     name: str
     kernel: Callable
     twin: str
-    problem: Callable  # Takes `cupy` or `numpy`, and `small=True` for a size that suits a CPU.
+    problem: Callable  # Takes `cupy` or `numpy`, and `small`: see `sized`.
 
 
 CASES = {}
@@ -37,6 +37,11 @@ def case(kernel, twin):
         return problem
 
     return register
+
+
+def sized(small, for_a_test, for_a_cpu, for_a_gpu):
+    """`small` is True for a quick check, and "cpu" for a size that is worth timing there."""
+    return {True: for_a_test, "cpu": for_a_cpu, False: for_a_gpu}[small]
 
 
 def uniform(xp, *shape):

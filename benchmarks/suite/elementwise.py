@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import ptxjit as cuda
-from suite.case import Problem, blocks, case, poisoned, uniform, wide
+from suite.case import Problem, blocks, case, poisoned, sized, uniform, wide
 
 
 def saxpy(a, x, y):
@@ -23,7 +23,7 @@ extern "C" __global__ void saxpy(float a, const float* x, float* y, int n) {
 }""",
 )
 def _(xp, small=False):
-    n = 5000 if small else 2**26
+    n = sized(small, 5000, 2**22, 2**26)
     x, y = uniform(xp, n), uniform(xp, n)
     return Problem(
         [0.5, x, y], [n], blocks(n, 256), 256, lambda: 0.5 * wide(x) + y, bytes_moved=12 * n
@@ -46,7 +46,9 @@ extern "C" __global__ void bias_relu(const float* x, const float* bias, float* o
 }""",
 )
 def _(xp, small=False):
-    rows, cols = (37, 45) if small else (10_000, 5001)  # No row but the first is aligned.
+    rows, cols = sized(
+        small, (37, 45), (2000, 1001), (10_000, 5001)
+    )  # No row but the first is aligned.
     x, bias = uniform(xp, rows, cols) - 1, uniform(xp, cols)
     return Problem(
         [x, bias, poisoned(xp, rows, cols)],
@@ -77,7 +79,7 @@ extern "C" __global__ void greyscale(const unsigned char* image, unsigned char* 
 }""",
 )
 def _(xp, small=False):
-    rows, cols = (30, 48) if small else (6000, 8000)
+    rows, cols = sized(small, (30, 48), (1200, 1600), (6000, 8000))
     image = xp.random.randint(0, 256, (rows, cols, 3)).astype(np.uint8)
     return Problem(
         [image, xp.zeros((rows, cols), np.uint8)],
@@ -107,14 +109,14 @@ extern "C" __global__ void gelu(const float* x, float* out, int n) {
 }""",
 )
 def _(xp, small=False):
-    n = 5000 if small else 50_000_000
+    n = sized(small, 5000, 1_000_000, 50_000_000)
     x = 6 * uniform(xp, n) - 3
 
     def expected():
         v = wide(x)
         return 0.5 * v * (1 + xp.tanh(0.7978846 * (v + 0.044715 * v**3)))
 
-    grid = 3 if small else 1024
+    grid = sized(small, 3, 64, 1024)
     return Problem([x, poisoned(xp, n)], [n], grid, 256, expected, bytes_moved=8 * n)
 
 
@@ -144,7 +146,7 @@ extern "C" __global__ void black_scholes(const float* price, const float* strike
 }""",
 )
 def _(xp, small=False):
-    n = 3000 if small else 30_000_000
+    n = sized(small, 3000, 1_000_000, 30_000_000)
     price, strike, years = 20 + 10 * uniform(xp, n), 20 + 10 * uniform(xp, n), 1 + uniform(xp, n)
 
     def expected():
@@ -158,4 +160,4 @@ def _(xp, small=False):
         return 0.5 * (price * erfc(-d1 / 2**0.5) - discounted * erfc((spread - d1) / 2**0.5))
 
     args = [price, strike, years, 0.02, 0.3, poisoned(xp, n)]
-    return Problem(args, [n], 2 if small else 1024, 256, expected, bytes_moved=16 * n)
+    return Problem(args, [n], sized(small, 2, 64, 1024), 256, expected, bytes_moved=16 * n)

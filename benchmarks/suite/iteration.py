@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import ptxjit as cuda
-from suite.case import Problem, blocks, case, poisoned, uniform, wide
+from suite.case import Problem, blocks, case, poisoned, sized, uniform, wide
 
 
 def n_body(position, mass, acceleration):
@@ -51,7 +51,7 @@ extern "C" __global__ void n_body(const float* position, const float* mass, floa
 }""",
 )
 def _(xp, small=False):
-    n = 203 if small else 32768
+    n = sized(small, 203, 2048, 32768)
     position, mass = uniform(xp, n, 3), uniform(xp, n)
 
     def pull_on(some):
@@ -100,7 +100,7 @@ extern "C" __global__ void nearest_centre(const float* points, const float* cent
 }""",
 )
 def _(xp, small=False):
-    n, k, dims = 900 if small else 2_000_000, 50, 3
+    n, k, dims = sized(small, 900, 50_000, 2_000_000), 50, 3
     # Multiples of 1/1024, so that float32 finds every distance exactly and ties fall alike.
     points, centres = (xp.floor(1024 * uniform(xp, rows, dims)) / 1024 for rows in (n, k))
     return Problem(
@@ -144,7 +144,7 @@ extern "C" __global__ void mandelbrot(const float* real, const float* imaginary,
 }""",
 )
 def _(xp, small=False):
-    n, limit = (40, 30) if small else (4096, 256)
+    n, limit = sized(small, (40, 30), (512, 256), (4096, 256))
     real = xp.linspace(-2, 0.6, n).astype(np.float32)
     imaginary = xp.linspace(-1.2, 1.2, n).astype(np.float32)
 
@@ -190,7 +190,7 @@ extern "C" __global__ void collatz(int* out, int n) {
 }""",
 )
 def _(xp, small=False):
-    n = 500 if small else 4_000_000
+    n = sized(small, 500, 50_000, 4_000_000)
 
     def expected():
         value, steps = xp.arange(1, n + 1), xp.zeros(n)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import ptxjit as cuda
-from suite.case import Problem, blocks, case, poisoned, uniform, wide
+from suite.case import Problem, blocks, case, poisoned, sized, uniform, wide
 
 TILE = 16
 
@@ -56,7 +56,7 @@ extern "C" __global__ void matmul_tiled(const float* a, const float* b, float* o
 }""",
 )
 def _(xp, small=False):
-    return square_product(xp, 40 if small else 2048)
+    return square_product(xp, sized(small, 40, 256, 2048))
 
 
 def matmul_naive(a, b, out):
@@ -82,7 +82,7 @@ extern "C" __global__ void matmul_naive(const float* a, const float* b, float* o
 }""",
 )
 def _(xp, small=False):
-    return square_product(xp, 40 if small else 2048)
+    return square_product(xp, sized(small, 40, 256, 2048))
 
 
 def matmul_accumulate(a, b, out):
@@ -106,7 +106,7 @@ extern "C" __global__ void matmul_accumulate(const float* a, const float* b, flo
 }""",
 )
 def _(xp, small=False):
-    return square_product(xp, 35 if small else 1000)
+    return square_product(xp, sized(small, 35, 200, 1000))
 
 
 def transpose_tiled(a, out):
@@ -136,7 +136,7 @@ extern "C" __global__ void transpose_tiled(const float* a, float* out, int rows,
 }""",
 )
 def _(xp, small=False):
-    rows, cols = (50, 70) if small else (8000, 6000)
+    rows, cols = sized(small, (50, 70), (1600, 1200), (8000, 6000))
     a = uniform(xp, rows, cols)
     return Problem(
         [a, poisoned(xp, cols, rows)],
@@ -172,7 +172,7 @@ extern "C" __global__ void sparse_matvec(const int* starts, const int* columns,
 }""",
 )
 def _(xp, small=False):
-    rows = 700 if small else 3_000_000
+    rows = sized(small, 700, 100_000, 3_000_000)
     lengths = np.random.default_rng(0).integers(4, 20, rows)
     starts = xp.asarray(np.concatenate([[0], lengths.cumsum()]).astype(np.int32))
     row_of = xp.asarray(np.repeat(np.arange(rows), lengths))

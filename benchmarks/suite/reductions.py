@@ -3,7 +3,7 @@
 import numpy as np
 
 import ptxjit as cuda
-from suite.case import Problem, blocks, case, poisoned, uniform, wide
+from suite.case import Problem, blocks, case, poisoned, sized, uniform, wide
 
 THREADS = 256
 BINS = 256
@@ -45,7 +45,7 @@ extern "C" __global__ void block_sum(const float* x, float* out, int n) {
 }""",
 )
 def _(xp, small=False):
-    n, grid = (9000, 3) if small else (100_000_000, 1024)
+    n, grid = sized(small, (9000, 3), (4_000_000, 64), (100_000_000, 1024))
     x = uniform(xp, n)
 
     def expected():
@@ -86,7 +86,7 @@ extern "C" __global__ void warp_matvec(const float* a, const float* x, float* ou
 }""",
 )
 def _(xp, small=False):
-    rows, cols = (21, 300) if small else (100_000, 1000)
+    rows, cols = sized(small, (21, 300), (2000, 1000), (100_000, 1000))
     a, x = uniform(xp, rows, cols), uniform(xp, cols)
     return Problem(
         [a, x, poisoned(xp, rows)],
@@ -122,7 +122,7 @@ extern "C" __global__ void histogram(const float* values, int* counts, int n) {
 }""",
 )
 def _(xp, small=False):
-    n, grid = (9000, 3) if small else (100_000_000, 1024)
+    n, grid = sized(small, (9000, 3), (4_000_000, 64), (100_000_000, 1024))
     values = uniform(xp, n)
     return Problem(
         [values, xp.zeros(BINS, np.int32)],

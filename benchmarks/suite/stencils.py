@@ -1,7 +1,7 @@
 """Each result comes from a neighbourhood."""
 
 import ptxjit as cuda
-from suite.case import Problem, blocks, case, poisoned, uniform, wide
+from suite.case import Problem, blocks, case, poisoned, sized, uniform, wide
 
 
 def stencil_5_point(u, out):
@@ -22,7 +22,7 @@ extern "C" __global__ void stencil_5_point(const float* u, float* out, int rows,
 }""",
 )
 def _(xp, small=False):
-    n = 70 if small else 8192
+    n = sized(small, 70, 1500, 8192)
     u, out = uniform(xp, n, n), uniform(xp, n, n)
 
     def expected():
@@ -62,7 +62,7 @@ extern "C" __global__ void heat_periodic_3d(const float* u, float alpha, float* 
 }""",
 )
 def _(xp, small=False):
-    shape = nz, ny, nx = (5, 9, 36) if small else (300, 400, 400)
+    shape = nz, ny, nx = sized(small, (5, 9, 36), (100, 120, 120), (300, 400, 400))
     u = uniform(xp, *shape)
 
     def expected():
@@ -109,7 +109,7 @@ extern "C" __global__ void convolve_7x7(const float* image, const float* weights
 }""",
 )
 def _(xp, small=False):
-    n = 44 if small else 4096
+    n = sized(small, 44, 512, 4096)
     image, weights = uniform(xp, n, n), uniform(xp, 7, 7)
 
     def expected():

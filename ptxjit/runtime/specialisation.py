@@ -137,7 +137,7 @@ class Launched:
     def compiled_for(self, target: Target) -> Compiled:
         """What ran, or if that was on the CPU, what `target` would have been given."""
         kernel, facts = self.specialisation, self.variant.facts
-        if self.device.target == target:
+        if self.device.target == target and not kernel.options.sanitize:
             return self.variant.compiled
         if self.device.target.name != target.name:
             facts = choose_facts(kernel.outline, kernel.options, target, self.launch, ())
