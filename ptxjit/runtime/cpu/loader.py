@@ -10,13 +10,15 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, cast
 
+from ptxjit import store
 from ptxjit.compiler import compile_function, type_function
 from ptxjit.frontend.ir.ops import Level
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.lowering import llvm
 from ptxjit.lowering.cpu import CpuTarget
 from ptxjit.options import Options
-from ptxjit.types import Signature, Type, int64, void
+from ptxjit.runtime.cache.code import host_processor
+from ptxjit.types import Signature, int64
 
 _serial = itertools.count()
 # The names that `substitutes` defines, as they stand in an object file's table of strings.
@@ -49,11 +51,10 @@ class Library:
         return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)(self.address(symbol))
 
 
-def _compile(function: Any, signature: Signature) -> tuple[Library, Type | None]:
+def _compile(function: Any, signature: Signature) -> bytes:
     options = Options(weak_floats=True)
     typed = type_function(function, signature, options, Snapshot(), is_kernel=False)
-    code = compile_function(typed, CpuTarget(), options, Level.NONE).code
-    return Library(code, ["run"]), typed.signature.return_type
+    return compile_function(typed, CpuTarget(), options, Level.NONE).code
 
 
 @functools.cache
@@ -61,14 +62,18 @@ def _substitute_library(symbol: str) -> Library | None:
     from ptxjit.runtime.cpu.substitutes import substitute  # Few kernels need any.
 
     found = substitute(symbol)
-    return found and _compile(*found)[0]
+    return found and Library(_compile(*found), ["run"])
 
 
 @functools.cache
 def _native_library(function: FunctionType) -> Library:
-    library, result = _compile(function, Signature(None, (int64,) * function.__code__.co_argcount))
-    assert result in (void, int64)
-    return library
+    # The store's keys cover our own source, which leaves only the closure's constants.
+    constants = [cell.cell_contents for cell in function.__closure__ or ()]
+    key = f"native {function.__module__}.{function.__qualname__} {constants} {host_processor()}"
+    if (code := store.read(key)) is None:
+        code = _compile(function, Signature(None, (int64,) * function.__code__.co_argcount))
+        store.write(key, code)
+    return Library(code, ["run"])
 
 
 def native_address(function: Callable[..., Any]) -> int:
@@ -78,7 +83,10 @@ def native_address(function: Callable[..., Any]) -> int:
 
 
 def native(function: Callable[..., Any]) -> Callable[..., int]:
-    """Compile a function of int64s, written in the kernel language, for the host and unchecked."""
+    """Compile a function of int64s, written in the kernel language, for the host and unchecked.
+
+    It returns an int64 or nothing.
+    """
     with llvm.lock:
         return _native_library(cast(FunctionType, function)).function(
             "run", function.__code__.co_argcount

@@ -46,7 +46,7 @@ def checker(kind: int, reads: bool, observes: bool, fences: bool) -> Callable[..
         block, region = words(block_at), words(region_at)
         offset, stamp = address - region[Region.START], block[Block.NOW] | tag
         problem = earlier = 0
-        if region[Region.FREED_BY] or uint64(offset) >= uint64(region[Region.BYTES]):
+        if uint64(offset) >= uint64(region[Region.BYTES]):
             problem, earlier = Problem.FREED, region[Region.FREED_BY]
         elif region[Region.HAS_STAMPS]:
             shift = region[Region.SHIFT] & 63

@@ -23,9 +23,9 @@ from ptxjit.intrinsics.tables import CAPTURED
 from ptxjit.lowering.atomics import COMPARE_AND_SWAP
 from ptxjit.lowering.code import Code, Operand, join
 from ptxjit.lowering.target import lowers
-from ptxjit.lowering.warps import BALLOT, MATCH, SHUFFLE
+from ptxjit.lowering.warps import BALLOT, MATCH, SHUFFLE, SYNC_WARP
 from ptxjit.runtime.cpu.loader import native_address
-from ptxjit.runtime.sanitizer import accesses, errors, ordering, private
+from ptxjit.runtime.sanitizer import accesses, errors, ordering, private, shortcuts
 from ptxjit.runtime.sanitizer.state import (
     PEEK,
     READ,
@@ -40,7 +40,8 @@ from ptxjit.runtime.sanitizer.survey import Access, Root, Survey
 from ptxjit.source import Span
 from ptxjit.types import Pointer, Space, int32, int64, integer_type
 
-# (block, region, address, size, tag, value); attr: where the check is. It may end the thread.
+# (block, region, address, size, tag, value); attr: the addresses of a shortcut, or 0, and of a
+# check, which may end the thread.
 WATCH = Op("watch", reports=True)
 
 _POINTER = Pointer(Space.GLOBAL)
@@ -69,6 +70,7 @@ class Instrumenter:
         self.block_shift = SITE_SHIFT + watched.bit_length()
         used = {node.op for node in function.nodes()}
         self._has_masks = not used.isdisjoint([SHUFFLE, BALLOT, MATCH])
+        self._only_barriers = used.isdisjoint([SYNC_WARP, FENCE])
         self._regions: dict[Node, Node] = {}
 
         blocks = function.blocks()
@@ -139,7 +141,7 @@ class Instrumenter:
         if access and access.roots:
             return self._access(node, access)
         if node.op is FREE:
-            self._watch(private.close_heap, node, Site(node.span, "frees"))
+            self._watch((0, native_address(private.close_heap)), node, Site(node.span, "frees"))
         elif node.op is ops.CHECK and type(node.attr) is ops.Failure and node.attr.message:
             error = _ERRORS.get(node.attr.error, node.attr.error)
             node.attr = dataclasses.replace(node.attr, error=error)
@@ -151,12 +153,15 @@ class Instrumenter:
 
     def _access(self, node: Node, access: Access) -> None:
         fences, is_update = self.survey.has_fences, access.kind == UPDATE
-        check = accesses.checker(access.kind, access.reads, is_update and access.is_used, fences)
+        observes = is_update and access.is_used
+        check = accesses.checker(access.kind, access.reads, observes, fences)
+        shortcut = shortcuts.shortcut(access.kind, access.reads, self._only_barriers)
+        checks = 0 if observes else native_address(shortcut), native_address(check)
         # A plain load or store can count as atomic, and the report should say what was written.
         looks_atomic = node.op.name.startswith(("atomic", "compare"))
         action = _ACTIONS[access.kind if looks_atomic else WRITE if node.op.writes else READ]
         value = self._bits(node.args[1]) if access.kind == WRITE else _ZERO
-        self._watch(check, node, Site(node.span, action, access.size, access.roots), value)
+        self._watch(checks, node, Site(node.span, action, access.size, access.roots), value)
         self._build.block.nodes.append(node)
         if fences and access.kind in (PEEK, UPDATE) and node.op is not ops.LOAD:
             sends: Node | bool = is_update
@@ -165,14 +170,12 @@ class Instrumenter:
             place = self._region(node.args[0]), node.args[0]
             self._call(ordering.communicate, self._block, *place, self._who, access.is_used, sends)
 
-    def _watch(
-        self, check: Callable[..., int], node: Node, site: Site, value: Node = _ZERO
-    ) -> None:
+    def _watch(self, checks: tuple[int, int], node: Node, site: Site, value: Node = _ZERO) -> None:
         tag = self._build.binary(ops.OR, self._who, len(self.sites) << SITE_SHIFT)
         self.sites.append(site)
         pointer = node.args[0]
         place = self._region(pointer), self._integer(pointer), const(int64, site.size)
-        self._build.op(WATCH, None, self._block, *place, tag, value, attr=native_address(check))
+        self._build.op(WATCH, None, self._block, *place, tag, value, attr=checks)
 
     def _region(self, pointer: Node) -> Node:
         return self._regions.get(pointer, _ZERO)
@@ -226,12 +229,19 @@ def _may_be_a_return(span: Span) -> bool:
 
 @lowers(WATCH, "cpu")
 def _(code: Code, node: Node, block: Operand, region: Operand, *args: Operand) -> None:
-    watched, done = code.branch(code.binary("icmp ne", region, 0))
-    code.start(watched)
-    check = code.module.constant(_POINTER, node.attr)
-    failed = code.value("i64", f"call i64 {check.ref}({join([block, region, *args])})")
-    ending = code.fresh("ending")
-    code.do(f"br {code.binary('icmp eq', failed, 0)}, label %{done}, label %{ending}")
-    code.start(ending)
+    done = code.fresh("checked")
+
+    def go_on_unless_zero(word: Operand) -> None:
+        further = code.fresh("further")
+        code.do(f"br {code.binary('icmp eq', word, 0)}, label %{done}, label %{further}")
+        code.start(further)
+
+    go_on_unless_zero(region)
+    for address, given in zip(node.attr, (args[:-1], args), strict=True):
+        if address:
+            function = code.module.constant(_POINTER, address).ref
+            go_on_unless_zero(
+                code.value("i64", f"call i64 {function}({join([block, region, *given])})")
+            )
     code.target.exit_thread(code)
     code.start(done)

@@ -45,7 +45,7 @@ def close_heap(block_at: int, region_at: int, address: int, size: int, tag: int,
     if region[Region.FREED_BY] or region[Region.START] != address:
         return report(run, Problem.FREED, stamp, region[Region.FREED_BY], region_at, address)
     call_address(run[Run.FREE], region[Region.UNWRITTEN])
-    region[Region.UNWRITTEN], region[Region.FREED_BY] = 0, stamp
+    region[Region.UNWRITTEN], region[Region.BYTES], region[Region.FREED_BY] = 0, 0, stamp
     return 0
 
 
@@ -53,6 +53,8 @@ def _open(region_at: int, address: int, nbytes: int, array: int, bits: int) -> N
     region = words(region_at)
     region[Region.START], region[Region.BYTES], region[Region.ARRAY] = address, nbytes, array
     region[Region.UNWRITTEN] = bits
-    region[Region.FREED_BY] = region[Region.SIGNALS] = region[Region.HAS_STAMPS] = 0
+    region[Region.FREED_BY] = region[Region.SHIFT] = region[Region.SIGNALS] = region[
+        Region.HAS_STAMPS
+    ] = 0
     for index in range(bitmap_bytes(nbytes) >> 3):
         set_item(bits, index, -1)

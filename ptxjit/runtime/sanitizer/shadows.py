@@ -69,7 +69,7 @@ class Shadows:
         number_bits = (shape.blocks - 1).bit_length()
         if kernel.block_shift + number_bits + _FEWEST_TIME_BITS > 63:
             raise OutOfMemoryError(f"the sanitizer cannot tell {shape.blocks} blocks apart")
-        self.block_bits = (1 << number_bits) - 1 << kernel.block_shift
+        self._block_bits = (1 << number_bits) - 1 << kernel.block_shift
         run[[Run.TICK, Run.LATEST, Run.GRID_TIME]] = 1 << kernel.block_shift + number_bits
         run[Run.BLOCK_SHIFT] = kernel.block_shift
         if survey.has_fences:
@@ -112,7 +112,8 @@ class Shadows:
             block[Block.WORDS + root.number] = self._region([root], start, nbytes, room, bits)
         block[[Block.RUN, Block.NUMBER]] = _address(self.run), -1
         block[[Block.NOW, Block.BARRIER_TIME, Block.GRID_TIME]] = self.run[Run.GRID_TIME]
-        block[Block.BLOCK_BITS] = self.block_bits
+        block[Block.BLOCK_BITS] = self._block_bits
+        block[Block.SITE_BITS] = (1 << self._kernel.block_shift) - (1 << SITE_SHIFT)
         block[[Block.THREADS, Block.LANES]] = _address(states), _address(lanes)
         block[[Block.ZEROS, Block.ZERO_WORDS]] = _address(zeros), zeros.size
         block[[Block.ONES, Block.ONE_WORDS]] = _address(ones), ones.size

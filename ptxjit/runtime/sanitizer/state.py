@@ -46,9 +46,9 @@ class Block:
     times for each thread: up to when it is ordered after each lane of its warp.
     """
 
-    RUN, NUMBER, NOW, BARRIER_TIME, GRID_TIME, BLOCK_BITS, THREADS, LANES = range(8)
-    ZEROS, ZERO_WORDS, ONES, ONE_WORDS = range(8, 12)  # What to set anew for each block.
-    WORDS = 12
+    RUN, NUMBER, NOW, BARRIER_TIME, GRID_TIME, BLOCK_BITS, SITE_BITS, THREADS, LANES = range(9)
+    ZEROS, ZERO_WORDS, ONES, ONE_WORDS = range(9, 13)  # What to set anew for each block.
+    WORDS = 13
 
 
 class Thread:
