@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, overload
+
+import numpy as np
 
 from ptxjit.errors import ArgumentError
 from ptxjit.frontend.calls import python_function
@@ -82,4 +85,6 @@ def _make_kernel(function: Any, signatures: list[Signature], keywords: dict[str,
 
 def _is_type(value: Any) -> bool:
     """One of ours, NumPy's or Numba's, or a signature of Numba's. All of them can be called."""
-    return isinstance(value, Type | type) or type(value).__module__.startswith("numba.")
+    if isinstance(value, type):
+        return issubclass(value, np.generic | int | float | complex | enum.Enum)
+    return isinstance(value, Type) or type(value).__module__.startswith("numba.")

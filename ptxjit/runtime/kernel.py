@@ -24,7 +24,7 @@ from ptxjit.options import Options
 from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.backend import default_capability, get_current_device
 from ptxjit.runtime.cache.outlines import type_cached
-from ptxjit.runtime.device import Device, Function
+from ptxjit.runtime.device import Device
 from ptxjit.runtime.launch import launch, spawn
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.launcher import ForAll, Launcher
@@ -32,7 +32,7 @@ from ptxjit.runtime.packing import launch_packed
 from ptxjit.runtime.specialisation import Launched, Specialisation, Trace
 from ptxjit.runtime.transfers import Transfer
 from ptxjit.signatures import parse_signature
-from ptxjit.types import Number, Signature, Tuple, Type
+from ptxjit.types import Number, Signature, Static, Tuple, Type
 
 if TYPE_CHECKING:
     from ptxjit.inspection.explanation import Explanation
@@ -47,6 +47,7 @@ class Kernel:
 
     __name__: str
     __qualname__: str
+    __iter__ = None  # Or Python would iterate over it through `__getitem__`.
 
     def __init__(
         self,
@@ -65,7 +66,6 @@ class Kernel:
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
         self._specialisations: dict[tuple[Type, ...], Specialisation] = {}
-        self._retired: list[Function] = []
         self._recompiles = 0
         self._best_blocks: dict[tuple[Device, int], int] = {}
         # The fast path reads the first of these, and sets the second.
@@ -124,6 +124,8 @@ class Kernel:
         """A kernel that is declared for these types, or for those of these example arguments."""
         signature = Signature(None, self._inspected(args).declared)
         kernel = Kernel(self.py_func, [signature], self.options, self.overrides)
+        if self.declared:  # Its globals were fixed when it was defined.
+            kernel._snapshot = self._snapshot
         kernel._type_declared()
         return kernel
 
@@ -311,24 +313,34 @@ class Kernel:
             if found is None:
                 if self.options.numba_rules:  # Each set of types sees the globals of its day.
                     self._snapshot = Snapshot()
+                self._notice_new_functions(signature.args)
                 typed = type_cached(self.py_func, signature, self.options, self._snapshot)
                 found = Specialisation(signature.args, typed, self.options)
                 self._specialisations[signature.args] = found
             return found
 
     def _start_afresh(self, rebound: str) -> None:
-        self._recompiles += bool(self._specialisations)
-        for specialisation in self._specialisations.values():
-            # Another library's graph may replay them, without our knowing.
-            self._retired += specialisation.programs()
+        was_compiled = bool(self._specialisations)
         self._plans = self._plans and ()
         self._snapshot = Snapshot()
         self._specialisations = {}
+        if was_compiled:
+            self._count_recompile(f"{rebound} was rebound; pass what changes as an argument")
+
+    def _notice_new_functions(self, types: tuple[Type, ...]) -> None:
+        """A `lambda` in a loop is another function at each turn."""
+        codes = _function_codes(types)
+        if codes != list(types) and codes in map(_function_codes, self._specialisations):
+            self._count_recompile(
+                "it was given a new function with the code of an earlier one; "
+                "define that once, and pass what changes as an argument"
+            )
+
+    def _count_recompile(self, reason: str) -> None:
+        self._recompiles += 1
         if self._recompiles == _RECOMPILES_BEFORE_WARNING:
-            self._recompiles += 1
             warnings.warn(
-                f"`{self.__name__}` keeps being recompiled, most recently because {rebound} "
-                "was rebound; pass what changes as an argument",
+                f"`{self.__name__}` keeps being recompiled, most recently because {reason}",
                 PtxjitWarning,
                 stacklevel=_frames_to_user(),
             )
@@ -376,6 +388,16 @@ class _Packed(NamedTuple):
         names = self.names(len(self.specialisation.parameters))
         transfers = tuple(each._replace(name=names[int(each.name)]) for each in self.transfers)
         return dataclasses.replace(self.inner.launched(), transfers=transfers)
+
+
+def _function_codes(types: tuple[Type, ...]) -> list[object]:
+    """`types`, with each function's code in its place."""
+    return [
+        each.value.__code__
+        if isinstance(each, Static) and type(each.value) is FunctionType
+        else each
+        for each in types
+    ]
 
 
 def _is_signature(value: Any) -> bool:

@@ -59,9 +59,6 @@ class Specialisation:
     def max_dynamic_shared_bytes(self, device: Device) -> int:
         return device.max_shared_bytes - self.effects.static_shared_bytes
 
-    def programs(self) -> list[Function]:
-        return [variant.program for variant in list(self._loaded.values())]
-
     def load(self, device: Device, facts: Facts = NO_FACTS) -> Variant:
         """The variant for `facts`, whether or not launches try it."""
         with self._lock:

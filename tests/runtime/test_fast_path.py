@@ -572,8 +572,7 @@ def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python()
     state.context = state.status = 0
     kernel[3, 1](0, 0)
     state.context = 0x1234_5678_9A
-    foreign = ptxjit.external_stream(stream.device.create_stream())
     for state.capturing in 0, 1:
-        kernel[4 + state.capturing, 1, foreign](0, 0)
+        kernel[4 + state.capturing, 1, stream](0, 0)
     expected = [LaunchShape.checked(*shape) for shape in ((1, 257), (2, 1), (3, 1), (5, 1))]
     assert [shape for _, shape, _ in log[1:]] == expected and len(calls) == 3

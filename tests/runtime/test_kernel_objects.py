@@ -2,7 +2,10 @@
 
 import asyncio
 import copy
+import gc
 import pickle
+import weakref
+from collections.abc import Iterable
 
 import numpy as np
 import pytest
@@ -73,6 +76,55 @@ def test_specialize_fixes_the_types():
     assert a.tolist() == [1, 1]
     with pytest.raises(ptxjit.ArgumentError, match="is declared for"):
         special[1, 2](np.zeros(2))
+
+
+def test_specialize_keeps_the_globals_of_a_declared_kernel():
+    step = 1
+
+    @ptxjit.jit(["float32[:],", "float64[:],"])
+    def kernel(a):
+        a[0] += step
+
+    step = 2
+    kernel.specialize(a := np.zeros(1))[1, 1](a)
+    assert a[0] == 1
+
+
+def test_a_new_function_at_each_launch_warns_once():
+    @ptxjit.jit
+    def apply(a, function):
+        a[0] = function(a[0])
+
+    a = np.zeros(1)
+    with pytest.warns(ptxjit.PtxjitWarning, match="a new function") as caught:
+        for step in range(8):
+            apply[1, 1](a, lambda x, step=step: x + step)
+    assert a[0] == sum(range(8)) and [each.filename for each in caught] == [__file__]
+
+
+def test_code_for_a_global_s_old_value_runs_if_queued_and_is_then_freed():
+    step = 1
+
+    @ptxjit.jit
+    def kernel(a):
+        a[0] += step
+
+    a, stream = ptxjit.to_device(np.zeros(1)), ptxjit.stream()
+    for _ in range(50):
+        kernel[1, 1, stream](a)
+    program, step = weakref.ref(kernel._latest.variant.program), 100
+    kernel[1, 1, stream](a)
+    gc.collect()
+    assert a[0] == 150
+    ptxjit.synchronize()
+    gc.collect()
+    assert program() is None
+
+
+def test_a_kernel_is_not_iterable_and_a_class_is_no_kernel():
+    assert not isinstance(increment, Iterable) and not np.iterable(increment)
+    with pytest.raises(ptxjit.ArgumentError, match="needs a function"):
+        ptxjit.jit(type("Model", (), {}))
 
 
 def test_a_device_function_casts_on_the_host_as_it_declares():

@@ -352,11 +352,7 @@ def _launch(env, plan, choice, stream, scratch, memory):
     ):
         return False
     # Another library's graph will need the module, which only the plain path can keep loaded.
-    if (
-        handle
-        and plan[Plan.IS_CAPTURING]
-        and _attribute(env, stream, Env.external) == env[Env.TRUE]
-    ):
+    if handle and plan[Plan.IS_CAPTURING]:
         shape[Shape.SPARE] = 0
         if int32(call_address(plan[Plan.IS_CAPTURING], handle, spare)) or shape[Shape.SPARE]:
             return False

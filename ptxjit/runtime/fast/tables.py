@@ -62,7 +62,6 @@ class Env(Row):
     # Names of attributes.
     device = enum.auto()
     direct = enum.auto()
-    external = enum.auto()
     handle = enum.auto()
     launch_record = enum.auto()
     stream = enum.auto()
