@@ -114,6 +114,7 @@ class Region(Memory):
             _replace_regions([*_live_regions(), self])
 
     def close(self) -> None:
+        self.closed = True
         with _regions_lock:
             _replace_regions([each for each in _live_regions() if each is not self])
 

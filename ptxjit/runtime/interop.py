@@ -10,6 +10,7 @@ from ptxjit.runtime.arrays import DeviceArray, adopt as adopt, wrap
 from ptxjit.runtime.backend import backend_name
 from ptxjit.runtime.exchange import importing
 from ptxjit.runtime.exchange.importing import host_array as host_array
+from ptxjit.runtime.pinned import MappedArray, device_view
 
 
 def is_cuda_array(obj: Any) -> bool:
@@ -27,6 +28,9 @@ def as_cuda_array(obj: Any, sync: bool = True) -> DeviceArray:
     """
     if isinstance(obj, DeviceArray):
         return obj
+    mapped = device_view(obj) if isinstance(obj, MappedArray) else None
+    if mapped is not None and mapped.memory.owner is not None:
+        return mapped  # Its memory knows when the `mapped` block ends.
     foreign = importing.device_array(obj)
     if foreign is not None and importing.has_current_stream(obj):
         return wrap(foreign)

@@ -33,6 +33,8 @@ _MOST_FENCES = 256
 class Memory:
     """Memory that stays valid for as long as `owner` lives."""
 
+    closed = False  # The device can no longer reach it.
+
     def __init__(self, device: Device, owner: object = None) -> None:
         self.device = device
         self.owner = owner
@@ -154,8 +156,8 @@ class Pool:
             nbytes = sum(block.size for block in blocks)
             worthwhile = nbytes >= _BYTES_WORTH_A_FENCE or len(blocks) >= _BLOCKS_WORTH_A_FENCE
             if worthwhile and (fence := self.device.fence()):
+                self._unfenced = []  # First, so that Ctrl-C cannot leave a block in both.
                 self._fenced.append(_Batch(fence, blocks, nbytes))
-                self._unfenced = []
         while fence := self._recycle_finished():
             fence.wait()
 

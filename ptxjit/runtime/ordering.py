@@ -44,6 +44,9 @@ class Ordering:
         self.named = named
         self._others: list[Stream] = []
         arrays = list(arrays)
+        for array in arrays:
+            if array.memory.closed:
+                raise InvalidValueError("this device array views a `mapped` block that has ended")
         others = [] if named or home is None else [home]
         others += [array.follows() for array in arrays if array.follows]
         if stream.graph is not None or not others:

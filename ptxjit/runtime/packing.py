@@ -8,7 +8,7 @@ dtypes. Anything unusual is left to `transfers`.
 from __future__ import annotations
 
 import itertools
-import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -62,6 +62,7 @@ class _Carrier:
     def __init__(self, device: Device) -> None:
         self.memory = Allocation(device, CAPACITY)
         self.address = device.allocate_host(CAPACITY)
+        weakref.finalize(self, device.free_host, self.address).atexit = False
         # In the stream's mailbox, another thread that waits could take this launch's failure.
         self.mailbox = Mailbox(device)
         self.plans: dict[tuple[Any, ...], _Plan | None] = {}
@@ -105,8 +106,8 @@ class _Carrier:
             passed[position] = passed[first]
         copy, host, device = stream.device.copy, self.address, self.memory.address
         copy(device, host, nbytes, 0)
-        local.mailbox = self.mailbox.address
         try:
+            local.mailbox = self.mailbox.address
             written = run(*passed)
         finally:
             local.mailbox = 0
@@ -140,7 +141,7 @@ class _Carrier:
 class _Depot:
     def __init__(self) -> None:
         self.free: list[_Carrier] = []
-        self.unbuilt = threading.Semaphore(_MOST_CARRIERS)
+        self.built: weakref.WeakSet[_Carrier] = weakref.WeakSet()  # Ctrl-C may lose one.
 
 
 _depots: dict[Device, _Depot] = {}
@@ -156,9 +157,9 @@ def launch_packed(run: Run, args: Sequence[Any]) -> tuple[Transfer, ...] | None:
     try:
         carrier = depot.free.pop()
     except IndexError:
-        if not depot.unbuilt.acquire(blocking=False):
+        if len(depot.built) >= _MOST_CARRIERS:
             return None
-        carrier = _Carrier(stream.device)
+        depot.built.add(carrier := _Carrier(stream.device))
     try:
         try:
             plan = carrier.plans[description]
@@ -166,13 +167,14 @@ def launch_packed(run: Run, args: Sequence[Any]) -> tuple[Transfer, ...] | None:
             if len(carrier.plans) >= _MOST_PLANS:
                 carrier.plans.clear()
             plan = carrier.plans[description] = carrier.plan(args)
-        return plan and carrier.launch(plan, run, args, stream)
+        moved = plan and carrier.launch(plan, run, args, stream)
     except BaseException:
         stream.device.wait(0)  # A copy may still be on its way into the buffer.
         carrier.mailbox.take()
-        raise
-    finally:
         depot.free.append(carrier)
+        raise
+    depot.free.append(carrier)
+    return moved
 
 
 def _describe(args: Sequence[Any]) -> tuple[Any, ...] | None:

@@ -11,9 +11,11 @@ the device memory must be idle, and no user's queue can hold up a lane.
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-import queue
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -50,6 +52,8 @@ class _Lane:
         self.address = device.allocate_host(2 * BUFFER_BYTES)
         self.bytes = host_arrays.array_at(self.address, np.dtype(np.uint8), (2 * BUFFER_BYTES,))
         self.stream = device.create_stream(blocking=False)
+        weakref.finalize(self, device.free_host, self.address).atexit = False
+        weakref.finalize(self, device.destroy_stream, self.stream).atexit = False
 
     def upload(self, base: int, chunks: Iterator[_Chunk]) -> None:
         for turn, chunk in enumerate(chunks):
@@ -85,32 +89,27 @@ class _Lane:
 
 
 class _Lanes:
+    """Each is held by a `with` on a plain lock, which unlike a semaphore Ctrl-C cannot leak."""
+
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._free: list[_Lane] = []
-        # A semaphore in all but name. The standard one costs more than a small copy does.
-        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(LANES):
-            self._places.put(None)
+        self._locks = [threading.Lock() for _ in range(LANES)]
+        self._turns = itertools.cycle(range(LANES))
+        self._idle: dict[int, _Lane] = {}
 
     def run(self, move: Callable[..., None], *args: Any) -> None:
         """Call `move(lane, *args)` when a lane is free."""
-        lane = None
-        self._places.get()
-        try:
+        free = (index for index, lock in enumerate(self._locks) if not lock.locked())
+        index = next(free, next(self._turns))
+        with self._locks[index]:
+            lane = self._idle.pop(index, None) or _Lane(self._device)
             try:
-                lane = self._free.pop()
-            except IndexError:
-                lane = _Lane(self._device)
-            move(lane, *args)
-        except BaseException:
-            if lane is not None:
-                self._device.wait(lane.stream)
-            raise
-        finally:
-            if lane is not None:
-                self._free.append(lane)
-            self._places.put(None)
+                move(lane, *args)
+            except BaseException:
+                self._device.wait(lane.stream)  # If this fails too, the lane is dropped.
+                self._idle[index] = lane
+                raise
+            self._idle[index] = lane
 
 
 _lanes: dict[Device, _Lanes] = {}

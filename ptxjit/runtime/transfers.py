@@ -54,7 +54,7 @@ class HostArray:
         self.writable = host_arrays.is_writable(array)
         if 0 in array.strides:  # What is broadcast travels once.
             array = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-        self.array = array
+        self.array = array.view()  # Results may come after the caller has changed its attributes.
         self.offset = 0  # In the launch's allocation.
         self.strides: layouts.Shape = ()
         self.layout: Layout = "C"

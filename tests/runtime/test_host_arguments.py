@@ -10,6 +10,7 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import run_python
 from test_streams import held_up
 
 import ptxjit
@@ -211,6 +212,41 @@ def test_large_copies_from_many_threads_pin_a_bounded_amount(monkeypatch):
     assert sum(nbytes == 2 * staging.BUFFER_BYTES for _, nbytes in pinned) <= staging.LANES
 
 
+INTERRUPTED = """
+import random, signal, sys, time
+import numpy as np, ptxjit
+
+@ptxjit.jit
+def bump(a):
+    for i in range(ptxjit.grid(1), a.size, ptxjit.gridsize(1)):
+        a[i] += 1
+
+def check(size):
+    a = np.zeros(size)
+    bump[8, 32](a)
+    first, second = ptxjit.to_device(a), ptxjit.to_device(a + 1)
+    assert (first.copy_to_host() == 1).all() and (second.copy_to_host() == 2).all()
+
+for size in (4, 4, 4, 1 << 21):
+    check(size)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for turn in range(400):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
+        while signal.getitimer(signal.ITIMER_REAL)[0]:  # A finalizer may swallow the interrupt.
+            check(4)
+        time.sleep(0.01)
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+for size in (4, 1 << 21):
+    check(size)
+"""
+
+
+def test_copies_still_work_after_ctrl_c_at_any_point():
+    run_python("-c", INTERRUPTED)
+
+
 N = 1 << 18
 
 
@@ -308,6 +344,7 @@ def test_a_launch_on_a_stream_returns_at_once_and_results_follow_in_order(size):
         add_into[blocks, 256, stream](total, part)
         part[:] = 100  # The launch has taken its copy.
         assert total[0] == 1
+        total.flags.writeable = False
     add_into[blocks, 256, stream](grand, total)
     stream.synchronize()
     assert (total == 2).all() and (grand == 2).all()

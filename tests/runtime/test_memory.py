@@ -229,6 +229,10 @@ def test_pinning_and_mapping_existing_arrays():
         assert_array_equal(ptxjit.to_device(a), np.ones(MEGABYTE))
     with ptxjit.mapped(b) as view:
         bump[1, 128, ptxjit.stream()](view)
+        alias = ptxjit.as_cuda_array(view)
+    for use in (bump[1, 128], np.array):
+        with pytest.raises(ValueError, match="block that has ended"):
+            use(alias)
     bump[1, 128](view)
     assert (b == 2).all()
     with pytest.raises(ptxjit.ArgumentError, match="list"), ptxjit.pinned([1]):
