@@ -7,7 +7,7 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import Block, Function, Node, Op, const
 from ptxjit.frontend.passes.waiting import Memory, Wait, find_waits
-from ptxjit.lowering import coroutines
+from ptxjit.lowering import checks, coroutines
 from ptxjit.lowering.code import Code, Operand
 from ptxjit.lowering.target import lowers
 from ptxjit.types import Number, boolean, integer_type
@@ -16,6 +16,7 @@ POLL = Op("poll", reads=True, communicates=True)  # A volatile `load`.
 SIGNAL = Op("signal", writes=True, communicates=True)  # A volatile `store`.
 # (whether the next turn could differ from this one, even if no other thread runs)
 GIVE_WAY = Op("give_way", communicates=True, waits=True)
+_SELDOM = 0x1FF000  # These bits of the clock are all zero for about 2 us in each millisecond.
 
 
 def mark_waiting_loops(function: Function) -> None:
@@ -76,3 +77,19 @@ def _(code: Code, node: Node, moved: Operand) -> None:
     if coroutines.is_coroutine(code):
         coroutines.note_progress(code, moved)
         coroutines.suspend(code, node, coroutines.SPINNING)
+    elif code.target.name == "cuda" and "mailbox" in code.context:
+        _leave_after_a_failure(code)
+
+
+def _leave_after_a_failure(code: Code) -> None:
+    """The awaited thread may have failed. The mailbox is across the bus, so it is seldom read."""
+    phase = code.binary("and", code.target.register(code, "clock"), _SELDOM)
+    look, resume = code.branch(code.binary("icmp eq", phase, 0))
+    code.start(look)
+    claim = code.offset(code.context["mailbox"], 8 * checks.CLAIMED)
+    claimed = code.value("i64", f"load volatile i64, {claim}, align 8")
+    leave = code.fresh("leave")
+    code.do(f"br {code.binary('icmp eq', claimed, 0)}, label %{resume}, label %{leave}")
+    code.start(leave)
+    code.target.exit_thread(code)
+    code.start(resume)
