@@ -26,11 +26,8 @@ REPEATS = 20
 LINE = "| {name} | {ms:.3f} | {host_ms:.3f} | {reference} | {reference_ms:.3f} | {share:.0%} |"
 # Rows, columns, depth and stages of a block's tile, and then the rows and columns of a warp's.
 TILINGS = [
-    (128, 256, 64, 3, 64, 64),
-    (256, 128, 64, 4, 64, 64),
-    (128, 128, 64, 3, 64, 64),
-    (128, 128, 32, 4, 64, 64),
     (128, 128, 64, 3, 64, 32),
+    (128, 256, 64, 3, 64, 64),
 ]
 
 

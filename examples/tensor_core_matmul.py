@@ -18,11 +18,11 @@ GROUP = 8  # Blocks that run together cover this many rows of tiles, and so shar
 
 class Tiling(NamedTuple):
     rows: int = 128
-    columns: int = 256
+    columns: int = 128
     depth: int = 64  # Of a slice of the inner axis.
     stages: int = 3  # The slices in shared memory.
     warp_rows: int = 64
-    warp_columns: int = 64
+    warp_columns: int = 32
 
 
 def threads_of(tiling):

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import linecache
+import os
 from typing import NamedTuple
 
 _CALLERS_AT_EACH_END = 6
+# Its kernels call users' functions, and would only puzzle them in a chain of calls.
+_LIBRARY = os.path.join(os.path.dirname(__file__), "library", "")
 
 
 class Span(NamedTuple):
@@ -50,7 +53,8 @@ class Span(NamedTuple):
         callers = []
         caller = self.caller
         while caller is not None:
-            callers.append("\n".join([f"  called from {caller}", *caller._excerpt()]))
+            if not caller.file.startswith(_LIBRARY):
+                callers.append("\n".join([f"  called from {caller}", *caller._excerpt()]))
             caller = caller.caller
         if (hidden := len(callers) - 2 * _CALLERS_AT_EACH_END) > 1:
             callers[_CALLERS_AT_EACH_END:-_CALLERS_AT_EACH_END] = [f"  ... {hidden} more calls ..."]

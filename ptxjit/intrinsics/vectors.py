@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from ptxjit import types
-from ptxjit.errors import TypingError
+from ptxjit.errors import ArgumentError, TypingError
 from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
@@ -37,6 +37,14 @@ class Vector(Struct, Element):
 
     def __repr__(self) -> str:
         return f"{self.members[0]}x{len(self.members)}"
+
+    def __call__(self, *args: Any) -> Any:
+        """On the host, numbers make a NumPy record. Types make a signature, as for any type."""
+        if any(isinstance(arg, types.Type) for arg in args) or not args:
+            return super().__call__(*args)
+        if len(args) != len(self.members):
+            raise ArgumentError(f"`{self}()` needs {len(self.members)} numbers, not {len(args)}")
+        return np.array(tuple(map(self.members[0], args)), self.dtype)[()]
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:

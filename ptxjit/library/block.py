@@ -20,6 +20,7 @@ def reduce(value: Any, op: Any, *, init: Any = None, count: Any = None) -> Any:
     `init` goes before them all. With `count`, only that many threads, the first, have a value.
     """
     rank, threads = collectives.thread_rank(), collectives.block_size()
+    collectives.check_whole_block(threads)
     count = collectives.checked_count(count, threads)
     total = collectives.reduce_block(widened(value, op, init), op, rank, threads, count)
     return total if init is None else collectives.combined(op, converted(init, total), total)
@@ -33,6 +34,7 @@ def scan(
     Unless it is `inclusive`, a thread's own value is left out, and the first gets `init`.
     """
     rank, threads = collectives.thread_rank(), collectives.block_size()
+    collectives.check_whole_block(threads)
     count = collectives.checked_count(count, threads)
     through, before, _ = collectives.scan_block(widened(value, op, init), op, rank, threads, count)
     if rank >= count:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,28 +30,34 @@ def loop_views(arrays: Sequence[AnyArray], cores: Sequence[int], shape: Shape) -
 
     The axes come in the order in which the last array lies in memory.
     """
-    strides = [_loop_strides(a, core, shape) for a, core in zip(arrays, cores, strict=True)]
-    axes = [(n, steps) for n, *steps in zip(shape, *strides, strict=True) if n != 1]
+    given = tuple((x.shape, x.strides, x.itemsize) for x in arrays)
+    layouts = _loop_layouts(given, tuple(cores), shape)
+    return [restrided(array, *layout) for array, layout in zip(arrays, layouts, strict=True)]
+
+
+@functools.lru_cache(maxsize=256)
+def _loop_layouts(
+    arrays: tuple[tuple[Shape, Shape, int], ...], cores: Shape, shape: Shape
+) -> list[tuple[Shape, Shape]]:
+    """Each array is its shape, strides and item size."""
+    leading, own = [], []
+    for (extents, strides, _), core in zip(arrays, cores, strict=True):
+        split = len(extents) - core
+        steps = [0 if extents[axis] == 1 else strides[axis] for axis in range(split)]
+        leading.append([0] * (len(shape) - split) + steps)
+        own.append((extents[split:], strides[split:]))
+    axes = [(n, steps) for n, *steps in zip(shape, *leading, strict=True) if n != 1]
     axes.sort(key=lambda axis: -abs(axis[1][-1]))
     merged: list[tuple[int, list[int]]] = []
     for extent, steps in axes:
         if merged and merged[-1][1] == [extent * step for step in steps]:
             extent *= merged.pop()[0]
         merged.append((extent, steps))
-    merged = merged or [(1, [array.dtype.itemsize for array in arrays])]
+    merged = merged or [(1, [itemsize for _, _, itemsize in arrays])]
     return [
-        restrided(
-            array,
-            (*(extent for extent, _ in merged), *array.shape[array.ndim - core :]),
-            (*(steps[at] for _, steps in merged), *array.strides[array.ndim - core :]),
-        )
-        for at, (array, core) in enumerate(zip(arrays, cores, strict=True))
+        ((*(n for n, _ in merged), *extents), (*(steps[at] for _, steps in merged), *strides))
+        for at, (extents, strides) in enumerate(own)
     ]
-
-
-def _loop_strides(array: AnyArray, core: int, shape: Shape) -> list[int]:
-    own = list(zip(array.shape, array.strides, strict=True))[: array.ndim - core]
-    return [0] * (len(shape) - len(own)) + [0 if n == 1 else stride for n, stride in own]
 
 
 def unravelled(flat: int, shape: Any, ndim: int) -> Any:

@@ -7,12 +7,14 @@ floats round alike on every run. Shared memory holds values as 32-bit words, so 
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from ptxjit.intrinsics import shared
-from ptxjit.intrinsics.barriers import syncthreads
+from ptxjit.intrinsics.assembly import architecture
+from ptxjit.intrinsics.barriers import syncthreads, syncthreads_count
 from ptxjit.intrinsics.grid import blockDim, threadIdx
-from ptxjit.intrinsics.warps import shfl_down_sync, shfl_sync, shfl_up_sync
+from ptxjit.intrinsics.warps import ballot_sync, shfl_down_sync, shfl_sync, shfl_up_sync
 from ptxjit.library.words import converted, from_words, to_words
 from ptxjit.types import uint32
 
@@ -130,9 +132,21 @@ def finish_scan(through: Any, before: Any, op: Any, rank: int, init: Any, inclus
     return combined(op, first, before) if rank else first
 
 
+def check_whole_warp(lanes: int) -> None:
+    """Only the CPU back end pays for this."""
+    if architecture() == 0 and ballot_sync((1 << lanes) - 1, True) != (1 << lanes) - 1:
+        raise RuntimeError("every thread of the warp must make this call; see its `count`")
+
+
+def check_whole_block(threads: int) -> None:
+    if architecture() == 0 and syncthreads_count(True) != threads:
+        raise RuntimeError("every thread of the block must make this call; see its `count`")
+
+
 def checked_count(count: Any, threads: int) -> Any:
     if count is None:
         return threads
+    count = operator.index(count)
     if count < 1:
         raise ValueError("`count` must be at least 1")
     return min(count, threads)

@@ -131,6 +131,8 @@ class Gufunc(Universal):
         values, cores = [], []
         for at, (value, type) in enumerate(zip([*inputs, *outputs], types, strict=True)):
             if at < self.nin:
+                if type is not None and not outputs and is_array(value):
+                    self._refuse_conversion(at, value, type)
                 value = value if type is None else _as_type(value, dtype_of(type), queue)
                 if is_array(value) and any(operands.may_overlap(value, each) for each in outputs):
                     value = operands.copied(value, queue)
@@ -145,6 +147,14 @@ class Gufunc(Universal):
         values[-1] = values[-1] if is_array(values[-1]) else np.asarray(values[-1])
         key = self.py_func, tuple(map(is_array, values))
         self._map(_calling, key, values, cores, shape, queue)
+
+    def _refuse_conversion(self, at: int, array: AnyArray, type: Any) -> None:
+        """With no outputs, the function can only be writing to its inputs."""
+        if isinstance(type, Array) and array.dtype.newbyteorder("=") != dtype_of(type):
+            raise ArgumentError(
+                f"`{self.py_func.__code__.co_varnames[at]}` holds {array.dtype}, and what "
+                f"`{self.__name__}` writes to a copy of it as {type.element} would be lost"
+            )
 
 
 def _parse(layout: Any) -> tuple[list[Core], list[Core]]:
@@ -166,7 +176,7 @@ def _same(value: Any) -> Any:
 def _as_type(value: Any, dtype: np.dtype[Any], queue: Stream) -> Any:
     if not is_array(value):
         return np.asarray(value, dtype)[()]
-    if value.dtype == dtype:
+    if value.dtype.newbyteorder("=") == dtype:
         return value
     if isinstance(value, np.ndarray):
         return value.astype(dtype)
@@ -178,7 +188,8 @@ def _calling(function: Callable[..., Any], are_arrays: tuple[bool, ...]) -> Any:
         items: Any = ()
         for at in unroll(range(len(values))):
             items += (values[at][index] if are_arrays[at] else values[at],)
-        function(*items)
+        if function(*items) is not None:
+            raise TypeError("a gufunc returns nothing; it writes its results to its last arguments")
 
     return visit
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,17 @@ from numpy.typing import NDArray
 from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.runtime import interop
 from ptxjit.runtime.arrays import DeviceArray
-from ptxjit.runtime.layouts import byte_span
+from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.layouts import Window, byte_span
+from ptxjit.runtime.memory import Allocation
 from ptxjit.runtime.ordering import Ordering, names_a_stream
 from ptxjit.runtime.streams import Stream, as_stream
+from ptxjit.types import Signature, Type
 
 AnyArray = DeviceArray | NDArray[Any]
+
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
+_PLAIN = {int, float, type(None), np.ndarray}  # No library's stream goes with these.
 
 
 def as_array(name: str, value: Any) -> AnyArray:
@@ -35,17 +41,27 @@ def as_output(name: str, value: Any) -> AnyArray:
         raise ArgumentError(f"`{name}` must be an array, but it is a {type(value).__name__}")
     if not (array.writable if isinstance(array, DeviceArray) else array.flags.writeable):
         raise InvalidValueError(f"`{name}` is read-only")
+    if 0 in array.strides and array.size:
+        if any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)):
+            raise InvalidValueError(f"`{name}` is broadcast, so its elements share memory")
     return array
 
 
 def _existing(value: Any) -> AnyArray | None:
-    adopted = interop.adopt(value)
+    adopted = value if type(value) is DeviceArray else interop.adopt(value)
     return interop.host_array(value) if adopted is None else adopted
 
 
-@contextmanager
-def ordered(values: Iterable[Any], stream: Any) -> Iterator[Stream]:
+def ordered(values: Iterable[Any], stream: Any) -> AbstractContextManager[Stream]:
     """The stream for work on `values`, ordered with other libraries' streams as a launch is."""
+    values = list(values)
+    if all(type(v) in _PLAIN or (type(v) is DeviceArray and not v.follows) for v in values):
+        return nullcontext(as_stream(stream))
+    return _ordered_with_libraries(values, stream)
+
+
+@contextmanager
+def _ordered_with_libraries(values: Iterable[Any], stream: Any) -> Iterator[Stream]:
     given, named = as_stream(stream), names_a_stream(stream)
     arrays = [array for value in values if (array := interop.adopt(value, hold=False)) is not None]
     with Ordering(arrays, given, named) as queue:
@@ -54,19 +70,27 @@ def ordered(values: Iterable[Any], stream: Any) -> Iterator[Stream]:
         given.wait_for(queue)  # A result that is made here is ours, and follows no library.
 
 
-def check_storable(name: str, result: np.dtype[Any], out: AnyArray) -> None:
+def result_type(function: Kernel, types: tuple[Type, ...]) -> Any:
+    """What a device function returns for arguments of these types."""
+    return function._specialise(Signature(None, types)).typed.signature.return_type
+
+
+def can_store(result: np.dtype[Any], into: np.dtype[Any]) -> bool:
     """NumPy's "same kind" rule, in which bfloat16 counts as a float and all integers are alike."""
-    ranks = {"b": 0, "i": 1, "u": 1, "f": 2, "V": 2, "c": 3}
-    kinds = result.kind, out.dtype.kind
-    if ranks.keys() >= set(kinds) and ranks[kinds[0]] > ranks[kinds[1]]:
+    return _KIND_RANKS.get(result.kind, 0) <= _KIND_RANKS.get(into.kind, 3)
+
+
+def check_storable(name: str, result: np.dtype[Any], out: AnyArray) -> None:
+    if not can_store(result, out.dtype):
         raise ArgumentError(f"`{name}` holds {out.dtype}, which cannot take a result of {result}")
 
 
 def restrided(array: AnyArray, shape: Sequence[int], strides: Sequence[int]) -> AnyArray:
+    """A view of the same elements, or of some of them repeated."""
     if (tuple(shape), tuple(strides)) == (array.shape, array.strides):
         return array
     if isinstance(array, DeviceArray):
-        return array.as_strided(tuple(shape), tuple(strides))
+        return array._viewed(Window(tuple(shape), tuple(strides)))
     bits = array.view(f"V{array.itemsize}")  # `as_strided` knows only NumPy's own dtypes.
     return np.lib.stride_tricks.as_strided(bits, shape, strides).view(array.dtype)
 
@@ -81,6 +105,9 @@ def is_same_view(one: AnyArray, other: AnyArray) -> bool:
 
 
 def may_overlap(one: AnyArray, other: AnyArray) -> bool:
+    if isinstance(one, DeviceArray) and isinstance(other, DeviceArray):
+        if type(one.memory) is type(other.memory) is Allocation and one.memory is not other.memory:
+            return False
     (start, end), (other_start, other_end) = _span(one), _span(other)
     return max(start, other_start) < min(end, other_end)
 

@@ -7,6 +7,7 @@ too, with the same bits.
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 from ptxjit.types import float32, float64, uint32, uint64
@@ -56,8 +57,8 @@ def normal(seed: int, counter: int, dtype: Any = float32) -> Any:
     return float64(result) if _is_double(dtype) else float32(result)
 
 
-def _unsigned(value: Any) -> Any:
-    return uint64(value | 0)  # Refuses a float, which would quietly lose its fraction.
+def _unsigned(seed_or_counter: Any) -> Any:
+    return uint64(operator.index(seed_or_counter))  # A float would quietly lose its fraction.
 
 
 def _halves(value: Any) -> Any:

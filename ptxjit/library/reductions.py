@@ -19,53 +19,76 @@ from ptxjit.runtime.arrays import DeviceArray, device_array, to_device
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.streams import Stream
-from ptxjit.types import from_dtype
+from ptxjit.types import Element, from_dtype
 
 _LONGEST_RUN = 4
+_SCAN_BLOCKS = 4  # On a multiprocessor, so that some load while others look back.
 
 
 class _Fold:
     """A function of two values, and the kernels that have been made for it."""
 
-    def __init__(self, functor: Callable[[Any, Any], Any]) -> None:
-        if not callable(functor):
-            raise ArgumentError(f"expected a function of two values, but got {functor!r}")
+    def __init__(self, functor: Callable[[Any, Any], Any], *more: Any) -> None:
+        name = type(self).__name__.lower()
+        if more or not callable(functor):
+            raise ArgumentError(
+                f"`{name}` takes only a function of two values: `{name}(function)(array)`"
+            )
         functools.update_wrapper(cast(Any, self), functor, updated=())
         self._op = functor
-        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._typed_op = jit(lambda left, right: functor(left, right), device=True)
+        self._kernels: dict[tuple[Any, ...], tuple[Kernel, Plan]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._op,)
 
-    def _plan(self, dtype: np.dtype[Any], *arrays: DeviceArray) -> Plan:
+    def _working_type(self, array: AnyArray, dtype: Any) -> np.dtype[Any]:
+        """Unless it is given, the array's. But bools add up to an integer, and so on."""
+        own = from_dtype(array.dtype)
+        element = own if dtype is None else from_dtype(dtype)
+        if own.dtype.fields or element.dtype.fields:
+            raise ArgumentError("an array of records cannot be reduced or scanned; take one field")
+        if own.dtype.kind == "c" and element.dtype.kind != "c":
+            raise ArgumentError(f"an array of {own} cannot be worked on as {element}")
+        result = operands.result_type(self._typed_op, (element, element))
+        if not isinstance(result, Element):
+            raise ArgumentError(f"the function must return a number, but it returns {result}")
+        widens = dtype is None and not operands.can_store(result.dtype, element.dtype)
+        return result.dtype if widens else element.dtype
+
+    def _kernel(
+        self, make: Callable[..., Any], dtype: np.dtype[Any], arrays: Any, *settings: Any
+    ) -> tuple[Kernel, Plan]:
         """The tree of operations depends on the dtypes alone, and never on the layouts."""
-        widest = max(dtype.itemsize, arrays[0].dtype.itemsize)
-        run = max(1, min(_LONGEST_RUN, WIDEST_ACCESS // widest))
-        wide = len(arrays[0]) >= run and all(
+        run = max(1, min(_LONGEST_RUN, WIDEST_ACCESS // max(dtype.itemsize, arrays[0].itemsize)))
+        wide = all(
             can_be_in_vector(array.element)
             and array.layout == "C"
-            and array.address % (run * array.dtype.itemsize) == 0
+            and array.address % (run * array.itemsize) == 0
             for array in arrays
         )
-        return Plan(self._op, np.zeros((), dtype)[()], run, wide)
+        key = dtype, run, wide, *settings
+        if key not in self._kernels:
+            plan = Plan(self._op, np.zeros((), dtype)[()], run, 8, wide)
+            self._kernels[key] = make(plan, *settings)
+        return self._kernels[key]
 
-    def _kernel(self, make: Callable[..., Kernel], plan: Plan, *settings: Any) -> Kernel:
-        key = plan.model.dtype, plan.run, plan.wide, *settings
-        return self._kernels.get(key) or self._kernels.setdefault(key, make(plan, *settings))
 
+def _reducer(plan: Plan) -> tuple[Kernel, Plan]:
+    # Where shared memory allows, tiles are so long that two launches reduce 2**28 elements.
+    plan = plan._replace(runs=16) if plan.model.itemsize <= 4 else plan
 
-def _reducer(plan: Plan) -> Kernel:
     def reduce(values: Any, totals: Any, init: Any) -> None:
         tiles.reduce_tiles(values, totals, init, plan)
 
-    return jit(reduce, launch_bounds=THREADS)
+    return jit(reduce, launch_bounds=THREADS), plan
 
 
-def _scanner(plan: Plan, inclusive: bool) -> Kernel:
+def _scanner(plan: Plan, inclusive: bool) -> tuple[Kernel, Plan]:
     def scan(values: Any, out: Any, board: Any, init: Any) -> None:
         tiles.scan_tiles(values, out, board, init, plan, inclusive)
 
-    return jit(scan, launch_bounds=(THREADS, tiles.SCAN_BLOCKS))
+    return jit(scan, launch_bounds=(THREADS, _SCAN_BLOCKS)), plan
 
 
 class Reduce(_Fold):
@@ -92,22 +115,23 @@ class Reduce(_Fold):
             res: A device array whose first element gets the result. The call then returns None
                 at once.
             init: An operand that goes before the others. An empty array gives it, or else 0.
-            dtype: The type in which to work, if not that of `arr`.
+            dtype: The type in which to work, if not that of `arr`. By default it is raised to the
+                kind that the function returns, so bools add up to an integer.
         """
         with operands.ordered([arr, res], stream) as queue:
             return self._reduce(arr, size, res, init, dtype, queue)
 
     def _reduce(self, arr: Any, size: Any, res: Any, init: Any, dtype: Any, queue: Stream) -> Any:
         values = _flat(_first(operands.as_array("arr", arr), size), queue)
-        dtype = _working_type(values, dtype)
+        dtype = self._working_type(values, dtype)
         init = _initial(init, dtype)
         result = device_array(1, dtype, stream=queue) if res is None else _result_in(res, dtype)
         if not len(values):
-            result.fill(0 if init is None else init, queue)
+            result[:1].fill(0 if init is None else init, queue)
         while len(values):
-            plan = self._plan(dtype, values)
+            kernel, plan = self._kernel(_reducer, dtype, [values])
             count = -(-len(values) // plan.tile)
-            launch = self._kernel(_reducer, plan)[count, THREADS, queue]
+            launch = kernel[count, THREADS, queue]
             if count == 1:
                 launch(values, result, init)
                 break
@@ -160,8 +184,9 @@ class Scan(_Fold):
         if target is not None:
             if target.shape != given.shape:
                 raise InvalidValueError(f"`out` has shape {target.shape}, not {given.shape}")
-            operands.check_storable("out", _working_type(given, dtype), target)
-        dtype = _working_type(given if target is None else target, dtype)
+            operands.check_storable("out", self._working_type(given, dtype), target)
+            dtype = target.dtype if dtype is None else dtype
+        dtype = self._working_type(given, dtype)
         init = _initial(init, dtype)
         values = _flat(given, queue)
         if isinstance(target, DeviceArray):
@@ -171,7 +196,7 @@ class Scan(_Fold):
         else:
             result = device_array(len(values), dtype, stream=queue)
         if len(values):
-            self._run(values, result, init, self._plan(dtype, values, result), inclusive, queue)
+            self._run(values, result, init, dtype, bool(inclusive), queue)
         if isinstance(target, np.ndarray):
             target[...] = operands.on_host(result, queue)
         if out is not None:
@@ -179,12 +204,12 @@ class Scan(_Fold):
         return result if isinstance(given, DeviceArray) else operands.on_host(result, queue)
 
     def _run(
-        self, values: DeviceArray, out: Any, init: Any, plan: Plan, inclusive: bool, queue: Stream
+        self, values: DeviceArray, out: Any, init: Any, dtype: Any, inclusive: bool, queue: Stream
     ) -> None:
+        kernel, plan = self._kernel(_scanner, dtype, [values, out], inclusive)
         count = -(-len(values) // plan.tile)
         board = device_array(tiles.board_shape(count, plan.model.itemsize), np.uint64, stream=queue)
         board.fill(0, queue)
-        kernel = self._kernel(_scanner, plan, bool(inclusive))
         kernel[count, THREADS, queue](values, out, board, init)
 
 
@@ -208,13 +233,6 @@ def _flat(array: AnyArray, queue: Stream) -> DeviceArray:
     return array if array.ndim == 1 else array.ravel(stream=queue)
 
 
-def _working_type(array: AnyArray, dtype: Any) -> np.dtype[Any]:
-    found = from_dtype(array.dtype if dtype is None else dtype).dtype
-    if found.fields is not None:
-        raise ArgumentError("an array of records cannot be reduced or scanned; take one field")
-    return found
-
-
 def _initial(init: Any, dtype: np.dtype[Any]) -> Any:
     if init is None:
         return None
@@ -233,4 +251,4 @@ def _result_in(res: Any, dtype: np.dtype[Any]) -> DeviceArray:
     if not isinstance(array, DeviceArray) or not array.size:
         raise ArgumentError("`res` must be a device array with at least one element")
     operands.check_storable("res", dtype, array)
-    return array.as_strided((1,), (array.dtype.itemsize,))
+    return array if array.ndim == 1 else array.as_strided(1, array.itemsize)

@@ -2,7 +2,8 @@
 
 A tile is made of runs of a few neighbouring elements, each one wide access. Thread `t` takes runs
 `t`, `t + THREADS` and so on, so that a warp's accesses are adjacent. The runs' totals then go
-through shared memory to threads that each fold `RUNS` neighbouring ones, which keeps their order.
+through shared memory to threads that each fold a few neighbouring ones, which keeps their order.
+A last, short tile is read in a plainer way, since the function must see no padding.
 """
 
 from __future__ import annotations
@@ -27,9 +28,6 @@ from ptxjit.library.words import converted, from_words, to_words
 from ptxjit.types import uint32, uint64
 
 THREADS = 256
-RUNS = 8  # For each thread.
-SCAN_BLOCKS = 4  # On a multiprocessor, so that some load while others look back.
-_SLOTS = THREADS * RUNS + THREADS * RUNS // WARP
 _POSTED = uint64(1 << 32)
 _DIGIT_BITS = 5
 _LEVELS = 7  # The digits of the largest grid.
@@ -41,11 +39,16 @@ class Plan(NamedTuple):
     op: Any
     model: Any  # A value of the type in which `op` works.
     run: int  # Elements.
+    runs: int  # For each thread. It divides 32.
     wide: bool  # Whether the arrays allow a run to be one access.
 
     @property
+    def share(self) -> int:
+        return self.runs * self.run
+
+    @property
     def tile(self) -> int:
-        return THREADS * RUNS * self.run
+        return THREADS * self.share
 
 
 def _slot(run: int) -> int:
@@ -55,40 +58,18 @@ def _slot(run: int) -> int:
 
 def _start(tile: int, run: int, plan: Plan) -> int:
     """The index of the first element of this thread's run number `run`."""
-    return ((tile * RUNS + run) * THREADS + threadIdx.x) * plan.run
+    return tile * plan.tile + (run * THREADS + threadIdx.x) * plan.run
 
 
-def _load_run(values: Any, start: int, plan: Plan, is_wide: bool) -> Any:
-    """Past the end of the array, its last element is repeated."""
-    items: Any = ()
-    if is_wide:
-        for item in load_vector(values, start, plan.run):
-            items += (converted(item, plan.model),)
-    else:
-        for offset in unroll(range(plan.run)):
-            items += (converted(values[min(start + offset, len(values) - 1)], plan.model),)
-    return items
-
-
-def _load_runs(values: Any, tile: int, plan: Plan, last_start: Any = None) -> Any:
+def _load_runs(values: Any, tile: int, plan: Plan) -> Any:
     runs: Any = ()
-    for run in unroll(range(RUNS)):
+    for run in unroll(range(plan.runs)):
         start = _start(tile, run, plan)
-        start = start if last_start is None else min(start, last_start)
-        runs += (_load_run(values, start, plan, plan.wide),)
-    return runs
-
-
-def _load_padded_runs(values: Any, tile: int, plan: Plan) -> Any:
-    """Runs past the end of the array repeat earlier elements."""
-    if not plan.wide:
-        return _load_runs(values, tile, plan)
-    # A last, short run is mended afterwards, so that no branch comes between the wide loads.
-    end = len(values) // plan.run * plan.run
-    runs: Any = ()
-    for run, items in enumerate(_load_runs(values, tile, plan, end - plan.run)):
-        is_short = end < len(values) and _start(tile, run, plan) == end
-        runs += (_load_run(values, end, plan, False) if is_short else items,)
+        source = load_vector(values, start, plan.run) if plan.wide else values
+        items: Any = ()
+        for offset in unroll(range(plan.run)):
+            items += (converted(source[offset if plan.wide else start + offset], plan.model),)
+        runs += (items,)
     return runs
 
 
@@ -99,34 +80,42 @@ def _folded(items: Any, op: Any) -> Any:
     return total
 
 
-def _regrouped(runs: Any, slots: Any, plan: Plan) -> Any:
-    """Exchanges the totals of this thread's runs for those of `RUNS` neighbouring ones."""
-    for run in unroll(range(RUNS)):
+def _regrouped(runs: Any, plan: Plan) -> tuple[Any, Any]:
+    """The total of as many neighbouring runs as this thread loaded, and each run's own total."""
+    slots = shared.array((len(to_words(plan.model)), _slot(THREADS * plan.runs)), uint32)
+    for run in unroll(range(plan.runs)):
         put(slots, _slot(run * THREADS + threadIdx.x), _folded(runs[run], plan.op))
     syncthreads()
     totals: Any = ()
-    for run in unroll(range(RUNS)):
-        totals += (get(slots, _slot(threadIdx.x * RUNS) + run, plan.model),)
-    return totals
+    for run in unroll(range(plan.runs)):
+        totals += (get(slots, _slot(threadIdx.x * plan.runs) + run, plan.model),)
+    return _folded(totals, plan.op), slots
+
+
+def _short_share(values: Any, tile: int, plan: Plan) -> tuple[int, int, Any]:
+    """Where this thread's neighbouring elements of a short tile start and end, and their total."""
+    start = tile * plan.tile + threadIdx.x * plan.share
+    end, total = min(start + plan.share, len(values)), plan.model
+    if start < end:
+        total = converted(values[start], total)
+        for index in range(start + 1, end):
+            total = combined(plan.op, total, converted(values[index], total))
+    return start, end, total
+
+
+def _busy_threads(values: Any, tile: int, plan: Plan) -> int:
+    return min(THREADS, (len(values) - tile * plan.tile + plan.share - 1) // plan.share)
 
 
 def reduce_tiles(values: Any, totals: Any, init: Any, plan: Plan) -> None:
-    slots = shared.array((len(to_words(plan.model)), _SLOTS), uint32)
-    share = RUNS * plan.run
-    first = blockIdx.x * THREADS * share
-    length = min(len(values) - first, THREADS * share)
-    total = plan.model
-    if length == THREADS * share:
-        runs = _load_runs(values, blockIdx.x, plan)
-        total = _folded(_regrouped(runs, slots, plan), plan.op)
-    elif threadIdx.x * share < length:
-        start = first + threadIdx.x * share
-        total = converted(values[start], total)
-        for index in range(start + 1, min(start + share, len(values))):
-            total = combined(plan.op, total, converted(values[index], total))
-    total = reduce_block(total, plan.op, threadIdx.x, THREADS, (length + share - 1) // share)
+    tile = blockIdx.x
+    if (tile + 1) * plan.tile <= len(values):
+        total, _ = _regrouped(_load_runs(values, tile, plan), plan)
+    else:
+        _, _, total = _short_share(values, tile, plan)
+    total = reduce_block(total, plan.op, threadIdx.x, THREADS, _busy_threads(values, tile, plan))
     if threadIdx.x == 0:
-        totals[blockIdx.x] = total if init is None else combined(plan.op, init, total)
+        totals[tile] = total if init is None else combined(plan.op, init, total)
 
 
 def board_shape(tiles: int, itemsize: int) -> tuple[int, int]:
@@ -201,45 +190,63 @@ def _after(has_carry: bool, carry: Any, value: Any, op: Any) -> Any:
 
 
 def scan_tiles(values: Any, out: Any, board: Any, init: Any, plan: Plan, inclusive: bool) -> None:
-    op, rank = plan.op, threadIdx.x
-    slots = shared.array((len(to_words(plan.model)), _SLOTS + 1), uint32)
     # Tiles are dealt in the order in which blocks start, so none waits for one that cannot run.
-    if rank == 0:
-        slots[0, _SLOTS] = atomic.add(board, (0, 0), 1)
+    ticket = shared.array(1, uint32)
+    if threadIdx.x == 0:
+        ticket[0] = atomic.add(board, (0, 0), 1)
     syncthreads()
-    tile = min(int(slots[0, _SLOTS]), gridDim.x - 1)  # Shows the optimiser its range.
-    runs = _load_padded_runs(values, tile, plan)
-    total = _folded(_regrouped(runs, slots, plan), op)
-    _, before, total = scan_block(total, op, rank, THREADS, THREADS)
+    tile = min(int(ticket[0]), gridDim.x - 1)  # Shows the optimiser its range.
+    if (tile + 1) * plan.tile <= len(values):
+        _scan_whole(values, out, board, init, plan, inclusive, tile)
+    else:
+        _scan_short(values, out, board, init, plan, inclusive, tile)
+
+
+def _carry(board: Any, init: Any, op: Any, tile: int, total: Any, busy: int) -> tuple[bool, Any]:
+    """Whether anything comes before the elements whose `total` this thread has, and its total."""
+    _, before, total = scan_block(total, op, threadIdx.x, THREADS, busy)
     carry = _look_back(board, tile, total, op)
     if init is not None:
         carry = combined(op, init, carry) if tile else init
-
-    # Each run's slot now gets what comes before that run.
     has_earlier = init is not None or tile > 0
-    if rank:
+    if 0 < threadIdx.x < busy:
         carry = _after(has_earlier, carry, before, op)
-    for run in unroll(range(RUNS)):
-        own = get(slots, _slot(rank * RUNS) + run, total)
-        put(slots, _slot(rank * RUNS) + run, carry)
-        carry = _after(has_earlier or rank > 0 or run > 0, carry, own, op)
-    syncthreads()
+    return has_earlier or threadIdx.x > 0, carry
 
-    for run in unroll(range(RUNS)):
-        carry = get(slots, _slot(run * THREADS + rank), total)
+
+def _scan_whole(
+    values: Any, out: Any, board: Any, init: Any, plan: Plan, inclusive: bool, tile: int
+) -> None:
+    runs = _load_runs(values, tile, plan)
+    total, slots = _regrouped(runs, plan)
+    has_carry, carry = _carry(board, init, plan.op, tile, total, THREADS)
+    # Each run's slot now gets what comes before that run.
+    for run in unroll(range(plan.runs)):
+        own = get(slots, _slot(threadIdx.x * plan.runs) + run, total)
+        put(slots, _slot(threadIdx.x * plan.runs) + run, carry)
+        carry = _after(run > 0 or has_carry, carry, own, plan.op)
+    syncthreads()
+    for run in unroll(range(plan.runs)):
+        carry = get(slots, _slot(run * THREADS + threadIdx.x), total)
         results: Any = ()
         for item in runs[run]:
-            has_carry = run > 0 or len(results) > 0 or has_earlier or rank > 0
-            through = _after(has_carry, carry, item, op)
+            through = _after(run > 0 or len(results) > 0 or has_carry, carry, item, plan.op)
             results += (through if inclusive else carry,)
             carry = through
-        _store_run(out, _start(tile, run, plan), results, plan.wide)
+        if plan.wide:
+            store_vector(out, _start(tile, run, plan), results)
+        else:
+            for offset in unroll(range(plan.run)):
+                out[_start(tile, run, plan) + offset] = results[offset]
 
 
-def _store_run(out: Any, start: int, results: Any, is_wide: bool) -> None:
-    if is_wide and start + len(results) <= len(out):
-        store_vector(out, start, results)
-    else:
-        for offset in unroll(range(len(results))):
-            if start + offset < len(out):
-                out[start + offset] = results[offset]
+def _scan_short(
+    values: Any, out: Any, board: Any, init: Any, plan: Plan, inclusive: bool, tile: int
+) -> None:
+    start, end, total = _short_share(values, tile, plan)
+    has_carry, carry = _carry(board, init, plan.op, tile, total, _busy_threads(values, tile, plan))
+    for index in range(start, end):
+        item = converted(values[index], total)
+        through = _after(index > start or has_carry, carry, item, plan.op)
+        out[index] = through if inclusive else carry
+        carry = through

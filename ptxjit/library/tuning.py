@@ -89,6 +89,11 @@ class Tuned:
         raise LaunchError(f"an autotuned kernel is launched as `{self.kernel.__name__}[grid](...)`")
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
+        if isinstance(grid, tuple):  # `tuned[grid, block]` would quietly be a grid of two axes.
+            raise LaunchError(
+                f"`{self.kernel.__name__}[grid]` takes no block, since that is tuned; "
+                "for a fixed grid of several axes, use `.configure(grid)`"
+            )
         return self.configure(grid)
 
     def configure(self, grid: Any, stream: Any = 0, sharedmem: Any = 0) -> Callable[..., None]:
@@ -268,6 +273,8 @@ def autotune(
         where: Says which `Config`s are worth trying.
         constants: For parameters of the kernel, lists of values, which it gets as `Const`.
     """
+    if callable(block) and not constants:
+        raise ArgumentError("`autotune` needs candidates, as in `@autotune(block=[128, 256])`")
     for name, values in {**constants, "block": [block] if callable(block) else block}.items():
         if not isinstance(values, list | range) or not values:
             raise ArgumentError(f"`{name}` must be a list of candidates, but it is {values!r}")

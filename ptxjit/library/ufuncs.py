@@ -28,7 +28,7 @@ from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.streams import Stream
 from ptxjit.scalars import scalar_type
-from ptxjit.types import Element, Signature, Tuple, Type, from_dtype
+from ptxjit.types import Array, Element, Signature, Tuple, Type, from_dtype
 
 _LONG_AXIS = 4096  # An axis this many times longer than the rest is reduced by whole grids.
 
@@ -38,6 +38,9 @@ class Ufunc(Universal):
 
     def __init__(self, function: Any, signatures: Any, identity: Any, options: Any) -> None:
         super().__init__(function, signatures, options)
+        for signature in self.signatures:
+            if any(isinstance(each, Array) for each in signature.args):
+                raise ArgumentError(f"{signature} must be of scalars; for arrays use `guvectorize`")
         self.identity = identity
         self.nin = self.py_func.__code__.co_argcount
         self._functions: dict[Signature | None, Kernel] = {}
@@ -102,7 +105,9 @@ class Ufunc(Universal):
             values = operands.restrided(values, shape, strides)
         if not (values.size if axis is None else values.shape[-1]) and self.identity is None:
             raise InvalidValueError(f"`{self.__name__}` has no `identity` to give for no elements")
-        reducer = self._reducers.setdefault(function, Reduce(function))
+        if function not in self._reducers:
+            self._reducers[function] = Reduce(function)
+        reducer = self._reducers[function]
         if axis is None or values.ndim == 1:
             init = None if values.size else self.identity
             return reducer(values, init=init, stream=queue, dtype=dtype)
@@ -126,10 +131,9 @@ class Ufunc(Universal):
         function = self._functions[signature]
         if signature is None:
             types = tuple(_element_type(each, function.options.weak_floats) for each in inputs)
-            signature = Signature(None, types)
-        result = (
-            signature.return_type or function._specialise(signature).typed.signature.return_type
-        )
+            result = operands.result_type(function, types)
+        else:
+            result = signature.return_type or operands.result_type(function, signature.args)
         if not all(isinstance(each, Element) for each in getattr(result, "members", [result])):
             raise ArgumentError(f"`{self.__name__}` must return a number, but it returns {result}")
         return function, result

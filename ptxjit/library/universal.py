@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -23,7 +24,8 @@ from ptxjit.signatures import parse_signature
 from ptxjit.types import Array, Element, Signature
 
 BLOCK = 256
-_PYTHON_NUMBERS = bool, int, float, complex
+_SCALARS = bool, int, float, complex, np.generic
+_ARRAYS = np.ndarray, DeviceArray
 
 
 class Universal:
@@ -39,13 +41,17 @@ class Universal:
         self._options.pop("nopython", None)
         if (target := self._options.pop("target", "cuda")) != "cuda":
             raise InvalidValueError(f'`target` can only be "cuda", but it is {target!r}')
-        Options.from_keywords(self._options)
+        if Options.from_keywords(self._options).device:
+            raise ArgumentError("a ufunc takes no `device` option; kernels can call it as it is")
+        if found.__code__.co_flags & inspect.CO_VARARGS:
+            raise ArgumentError(f"`{found.__name__}` must name each parameter, and have no `*`")
         functools.update_wrapper(cast(Any, self), found, updated=())
         self.py_func = found
-        written = signatures if isinstance(signatures, list) else [signatures]
+        written = signatures if _are_several(signatures) else [signatures]
         self.signatures = [parse_signature(each) for each in written if each is not None]
         for signature in self.signatures:
             self._check_count(len(signature.args), f"the signature {signature} has")
+        self._dtypes = [list(map(dtype_of, each.args)) for each in self.signatures]
         self._kernels: dict[Any, Kernel] = {}
 
     def __repr__(self) -> str:
@@ -71,8 +77,8 @@ class Universal:
         if not self.signatures:
             return None
         for fits in (_matches, _converts):
-            for signature in self.signatures:
-                if all(map(fits, inputs, map(dtype_of, signature.args))):
+            for signature, dtypes in zip(self.signatures, self._dtypes, strict=True):
+                if all(map(fits, inputs, dtypes)):
                     return signature
         given = ", ".join(str(getattr(x, "dtype", type(x).__name__)) for x in inputs)
         declared = " and ".join(map(repr, self.signatures))
@@ -120,14 +126,19 @@ class Universal:
         return jit(kernel, **self._options)
 
 
+def _are_several(signatures: Any) -> bool:
+    """A tuple may be the types of one signature's arguments."""
+    if isinstance(signatures, tuple):
+        return all(isinstance(x, Signature) or (type(x) is str and "(" in x) for x in signatures)
+    return isinstance(signatures, list)
+
+
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray | DeviceArray)
+    return isinstance(value, _ARRAYS)
 
 
 def as_operand(name: str, value: Any) -> Any:
-    if isinstance(value, (*_PYTHON_NUMBERS, np.generic)):
-        return value
-    return operands.as_array(name, value)
+    return value if isinstance(value, _SCALARS) else operands.as_array(name, value)
 
 
 def shape_of(operand: Any) -> Shape:

@@ -20,6 +20,7 @@ def reduce(value: Any, op: Any, *, init: Any = None, count: Any = None) -> Any:
     """
     rank = collectives.thread_rank()
     lanes = collectives.lanes_beside(rank, collectives.block_size())
+    collectives.check_whole_warp(lanes)
     count = collectives.checked_count(count, lanes)
     total = collectives.reduce_warp(widened(value, op, init), op, rank % WARP, lanes, count)
     return total if init is None else collectives.combined(op, converted(init, total), total)
@@ -34,6 +35,7 @@ def scan(
     """
     rank = collectives.thread_rank()
     lane, lanes = rank % WARP, collectives.lanes_beside(rank, collectives.block_size())
+    collectives.check_whole_warp(lanes)
     count = collectives.checked_count(count, lanes)
     through = collectives.scan_warp(widened(value, op, init), op, lane, lanes, count)
     before = through if inclusive else collectives.shuffled(shfl_up_sync, through, 1, lanes)

@@ -28,7 +28,7 @@ from ptxjit.intrinsics.declare import (
     intrinsic,
     typed,
 )
-from ptxjit.intrinsics.warps import laneid, shfl_sync
+from ptxjit.intrinsics.warps import ballot_sync, laneid, shfl_sync
 from ptxjit.library import fragments
 from ptxjit.library.fragments import QUARTERS, Fragment, Role, Tile
 from ptxjit.library.words import from_words
@@ -168,6 +168,11 @@ for _name in ("add", "sub", "mul", "truediv"):
     _define_arithmetic(getattr(operator, _name), getattr(operator, f"i{_name}"))
 
 
+@overload(operator.neg)
+def _(emit: Emitter, fragment: AnyFragment) -> Value:
+    return _apply(emit, emit.constant(operator.neg), fragment)
+
+
 @overload(Attribute("shape"))
 def _(emit: Emitter, fragment: AnyFragment) -> Value:
     return emit.constant(fragment.type.shape)
@@ -231,6 +236,7 @@ def _(emit: Emitter, a: AnyFragment, b: AnyFragment, c: AnyFragment) -> Value:
         )
 
     def portable() -> Value:
+        emit.call(_check_whole_warp)
         registers = [tuple_of(map(scalar, each.parts)) for each in (a, b, c)]
         blocks = rows // 8, inner // 8, columns // 8
         pair = tuple_of([emit.convert(emit.constant(0), element)] * 2)
@@ -272,6 +278,11 @@ def _instruction(element: Number, depth: int) -> Instructions:
         since=80 if depth == 16 else fragments.FIRST_ARCHITECTURE,
         ptx_version=fragments.FIRST_PTX_VERSION,
     )
+
+
+def _check_whole_warp() -> None:
+    if ballot_sync(-1, True) != 0xFFFFFFFF:
+        raise RuntimeError("`wmma.mma()` needs all 32 lanes of a warp")
 
 
 def _multiply_by_shuffles(

@@ -13,15 +13,14 @@ from ptxjit.frontend.ir.nodes import Block, Node
 from ptxjit.frontend.overloads import Accepts, overload
 from ptxjit.frontend.values import Conflict, Value, scalar, tuple_of
 from ptxjit.intrinsics.declare import AnyTuple, intrinsic
-from ptxjit.types import Machine, Number, integer_type, uint32, uint64
+from ptxjit.types import Machine, Number, Optional, integer_type, uint32, uint64
 
-Numbers = Annotated[
-    Value,
-    Accepts(
-        "a number or a group of numbers",
-        lambda value: {type(leaf) for leaf in value.type.leaves} == {Number},
-    ),
-]
+
+def _is_numbers(value: Value) -> bool:
+    return {type(leaf) for leaf in value.type.leaves} == {Number}
+
+
+Numbers = Annotated[Value, Accepts("a number or a group of numbers", _is_numbers)]
 
 
 def _placed(leaves: Sequence[Machine]) -> Iterator[tuple[Number, int, int]]:
@@ -112,12 +111,16 @@ def widened(value: Any, op: Any, other: Any = None) -> Any:
 
 
 @overload(widened)
-def _(emit: Emitter, value: Numbers, op: Value, other: Value | None = None) -> Value:
+def _(emit: Emitter, value: Value, op: Value, other: Value | None = None) -> Value:
+    if not _is_numbers(value):
+        raise TypingError(f"each thread gives a number or a tuple of them, not {value.type}")
     weak_floats = emit.options.weak_floats
     block, type = emit.block, value.type
     found = type if other is None or not other.parts else other.type
     settled = None
     while (type := promotion.join(type, found, weak_floats)) != settled:
+        if isinstance(type, Optional):
+            raise TypingError("the function of a reduction must return a value on every path")
         if isinstance(type, Conflict):
             raise TypingError(
                 f"a reduction cannot mix {type.left} and {type.right}",

@@ -92,6 +92,8 @@ def test_candidates_can_be_derived_and_filtered():
         (lambda: tuned(key=["step"]), "no parameter `step`"),
         (lambda: tuned(where=lambda config: False), "leaves no candidate"),
         (lambda: tuned()(np.zeros(1)), r"add_one\[grid\]"),
+        (lambda: tuned()[1, 32], "takes no block"),
+        (lambda: ptxjit.autotune(add_one), "needs candidates"),
         (lambda: tuned()[1](), "called wrongly"),
         (lambda: tuned()[1](1.5), "len"),
     ],

@@ -91,7 +91,7 @@ def test_values_of_every_width():
 
 def test_bad_calls():
     def of_array(a):
-        block.reduce(a, operator.add)  # error: needs a number or a group of numbers
+        block.reduce(a, operator.add)  # error: gives a number or a tuple of them
 
     def changes_shape(a):
         warp.reduce(a[0], lambda x, y: (x, y))  # error: a reduction cannot mix
@@ -105,3 +105,15 @@ def test_bad_calls():
 
     with pytest.raises(TypeError, match="needs `init`"):
         exclusive[1, 1](np.zeros(1))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("group", [ptxjit.warp, ptxjit.block])
+def test_a_thread_that_left_early_is_an_error(group):
+    @ptxjit.jit
+    def kernel(a):
+        if ptxjit.threadIdx.x < len(a):
+            a[0] = group.reduce(1, max)
+
+    with pytest.raises(RuntimeError, match="every thread"):
+        kernel[1, 40](np.zeros(3))

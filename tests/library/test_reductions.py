@@ -1,15 +1,18 @@
 """`reduce` and `scan` over arrays."""
 
+import math
 import operator
 
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
+from support import run_python
 
 import ptxjit
 
-TILE = 8192  # Of 4-byte elements.
-SIZES = [1, 2, 4, 35, TILE - 1, TILE, TILE + 1, 3 * TILE + 77]
+TILE = 8192  # Of a scan of 4-byte elements. That of a reduction is twice as long.
+SIZES = [1, 2, 4, 35, TILE - 1, TILE, TILE + 1, 2 * TILE, 5 * TILE + 77]
 
 total = ptxjit.reduce(operator.add)
 running = ptxjit.scan(operator.add)
@@ -77,6 +80,39 @@ def test_working_type():
     assert running(values, out=np.zeros(TILE, np.int64))[-1] == 200 * TILE
 
 
+def test_the_function_can_raise_the_kind():
+    assert repr(total(np.arange(9) > 2)) == "np.int64(6)"
+    assert ptxjit.reduce(math.hypot)(np.array([1, 1])) == pytest.approx(math.sqrt(2))
+
+
+def checked_sum(a, b):
+    assert 0 <= a + b <= TILE + 5
+    return a + b
+
+
+def test_the_function_sees_only_the_arrays_own_sums():
+    ones = np.ones(TILE + 5, np.int32)
+    assert ptxjit.reduce(checked_sum)(ones) == ptxjit.scan(checked_sum)(ones)[-1] == len(ones)
+
+
+def test_a_failure_in_one_tile_does_not_hang_the_next():
+    script = """
+import numpy as np, ptxjit, pytest
+
+def add(a, b):
+    assert a + b >= 0, "negative"
+    return a + b
+
+values = np.zeros(40_000, np.int32)
+values[:8000] = -1
+with pytest.raises(AssertionError, match="negative"):
+    ptxjit.scan(add)(values)
+"""
+    run_python(
+        "-c", "import faulthandler; faulthandler.dump_traceback_later(60, exit=True)" + script
+    )
+
+
 def test_result_on_the_device():
     stream = ptxjit.stream()
     res = ptxjit.to_device(np.array([0, 7], np.float32))
@@ -104,7 +140,11 @@ def test_empty():
 @pytest.mark.parametrize(
     "call, words",
     [
-        (lambda a: ptxjit.reduce(a), "a function of two values"),
+        (lambda a: ptxjit.reduce(a), "only a function of two values"),
+        (lambda a: ptxjit.reduce(max, a), r"reduce\(function\)\(array\)"),
+        (lambda a: ptxjit.reduce(lambda x, y: None)(a), "must return a number"),
+        (lambda a: total(a * 1j, dtype=float), "cannot be worked on as float64"),
+        (lambda a: running(a, out=as_strided(a, (4,), (0,))), "is broadcast"),
         (lambda a: total(a, size=5), "has 4 elements"),
         (lambda a: total(a, init=0.5), "not a value of int64"),
         (lambda a: total(a, res=a), "must be a device array"),

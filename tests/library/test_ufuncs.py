@@ -14,7 +14,7 @@ def blend(x, y):
     return 2 * x - y
 
 
-@ptxjit.vectorize(["int32(int32, int32)", "float32(float32, float32)", "f8(f8, f8)"], target="cuda")
+@ptxjit.vectorize(("int32(int32, int32)", "float32(float32, float32)", "f8(f8, f8)"), target="cuda")
 def add(x, y):
     return x + y
 
@@ -149,6 +149,14 @@ def test_gufunc_scalars_and_several_outputs():
         (lambda a: ptxjit.vectorize(lambda x: None)(a), "must return a number"),
         (lambda a: ptxjit.vectorize("f4(f4)")(blend), "has 2 parameters"),
         (lambda a: ptxjit.vectorize(target="parallel")(blend), "`target`"),
+        (lambda a: ptxjit.vectorize(lambda *x: 1), "must name each parameter"),
+        (lambda a: ptxjit.vectorize(device=True)(blend), "no `device` option"),
+        (lambda a: ptxjit.vectorize("f4(f4[:], f4)")(blend), "use `guvectorize`"),
+        (
+            lambda a: ptxjit.guvectorize("(n)->()")(lambda x, out: x[0])(a, a[:, 0]),
+            "returns nothing",
+        ),
+        (lambda a: ptxjit.guvectorize("void(f8[:])", "(n)")(lambda x: None)(a), "would be lost"),
         (lambda a: matvec(a, a[:, 0]), "and n is 4"),
         (lambda a: matvec(a[0], a[0]), r"its layout is \(m,n\)"),
         (lambda a: matvec(a, a, a[0, :3]), "not led by"),

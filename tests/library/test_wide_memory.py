@@ -149,3 +149,7 @@ def test_compile_errors():
 
     for kernel in (too_few, no_component, unlike, hint_on_shared, wrong_way, wrong_size):
         assert_marked_error(kernel, np.zeros(4, np.float32))
+
+
+def test_a_vector_made_on_the_host_is_a_record():
+    assert call(lambda v: v.x + v.w, float32x4(1, 2, 3, 4.5)) == 5.5

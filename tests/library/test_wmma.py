@@ -123,3 +123,17 @@ def test_compile_errors():
 
     for kernel in (wrong_type, wrong_shape, wrong_order, wrong_index, unlike):
         assert_marked_error(kernel, numbers(16, 16))
+
+
+@pytest.mark.cpu
+def test_half_a_warp_is_an_error():
+    @ptxjit.jit
+    def kernel(a):
+        product = wmma.mma(wmma.load_a(a, (0, 0)), wmma.load_b(a, (0, 0)), -wmma.fill(1))
+        wmma.store(a, (0, 0), product)
+
+    a = np.ones((16, 16), np.float16)
+    with pytest.raises(RuntimeError, match="all 32 lanes"):
+        kernel[1, 16](a)
+    kernel[1, 32](a)
+    assert (a == 15).all()
