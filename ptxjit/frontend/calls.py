@@ -15,6 +15,7 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.functions import (
     Closure,
     by_name,
+    function_of as function_of,
     is_internal,
     keywords_of,
     parameters_of as parameters_of,
@@ -28,12 +29,6 @@ from ptxjit.frontend.values import Value, static, tuple_of
 from ptxjit.types import Array, Number, Signature, Type
 
 _VARIADIC = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-
-
-def function_of(callee: Value) -> FunctionType | None:
-    if isinstance(callee.type, Closure):
-        return callee.type.function
-    return None if callee.parts else python_function(callee.constant)
 
 
 def inline(

@@ -7,7 +7,7 @@ from ptxjit.frontend import arrays, time_units
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import CONST, Node, Op, const
-from ptxjit.frontend.values import Conflict, MaybeAssigned, Unassigned, Value
+from ptxjit.frontend.values import Choice, Conflict, MaybeAssigned, Unassigned, Value, options_of
 from ptxjit.types import (
     Array,
     IntegerEnumeration,
@@ -56,6 +56,11 @@ def _convert_parts(build: Builder, value: Value, target: Type, joining: bool) ->
         if type(source) is type(target):
             present, value = value.parts[0], Value(source.inner, value.parts[1:], value.span)
         return [present, *convert(build, value, target.inner, joining).parts]
+    if isinstance(target, Choice) and joining:
+        chosen, *others = (const(int64, target.options.index(each)) for each in options_of(source))
+        for index, renumbered in enumerate(others, 1):
+            chosen = build.select(build.compare(value.node, "==", index), renumbered, chosen)
+        return [chosen]
     if isinstance(source, Time) and isinstance(target, Time):
         return [time_units.convert(build, value, target)]
     if isinstance(source, Number) and source.is_integer and isinstance(target, Time):

@@ -8,7 +8,7 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from ptxjit.frontend.emitter import Emitter
-from ptxjit.frontend.values import Value, struct, tuple_of
+from ptxjit.frontend.values import Value, static, struct, tuple_of
 from ptxjit.types import Struct
 
 _INTERNAL = "ptxjit.intrinsics.", "ptxjit.library."
@@ -35,7 +35,7 @@ def by_name(keywords: Value) -> dict[str, Value]:
 
 @dataclass(frozen=True, repr=False)
 class Closure(Struct):
-    """A lambda or a nested function. Its members are its defaults, by place and name, and cells."""
+    """A nested function that holds values: its defaults, by place and by name, and its cells."""
 
     function: FunctionType  # Gives the code and the globals.
 
@@ -49,17 +49,24 @@ def closure(emit: Emitter, code: CodeType, enclosing: FunctionType) -> Value:
     if key not in emit.nested_functions:
         cells = tuple(CellType() for _ in code.co_freevars)
         emit.nested_functions[key] = FunctionType(code, enclosing.__globals__, closure=cells)
-    members = tuple_of(()), keywords_of({}), tuple_of(())
-    return struct(Closure, members, emit.nested_functions[key])
+    return static(emit.nested_functions[key])
 
 
 def equipped(function: Value, part: str, value: Value) -> Value:
     """`function` with `value` as that part of it. Annotations are ignored."""
-    members = function.members
-    if part in _CLOSURE_MEMBERS:
-        plain = keywords_of(by_name(value)) if isinstance(value.type, Keywords) else value
-        members[_CLOSURE_MEMBERS.index(part)] = plain
-    return struct(Closure, members, function.type.function)
+    if part not in _CLOSURE_MEMBERS:
+        return function
+    bare = [tuple_of(()), keywords_of({}), tuple_of(())]
+    members = function.members if isinstance(function.type, Closure) else bare
+    plain = keywords_of(by_name(value)) if isinstance(value.type, Keywords) else value
+    members[_CLOSURE_MEMBERS.index(part)] = plain
+    return struct(Closure, members, function_of(function))
+
+
+def function_of(callee: Value) -> FunctionType | None:
+    if isinstance(callee.type, Closure):
+        return callee.type.function
+    return None if callee.parts else python_function(callee.constant)
 
 
 def python_function(callee: Any) -> FunctionType | None:
@@ -98,4 +105,5 @@ def is_internal(function: FunctionType) -> bool:
 
 def is_comprehension(callee: Value) -> bool:
     """CPython makes a function of a generator expression, and 3.11 of every comprehension."""
-    return isinstance(callee.type, Closure) and ".0" in callee.type.function.__code__.co_varnames
+    function = function_of(callee)
+    return function is not None and ".0" in function.__code__.co_varnames

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ptxjit.errors import CompileError, TypingError, UnsupportedError
-from ptxjit.frontend.values import Value
+from ptxjit.frontend.values import Value, is_single_use
 from ptxjit.source import Span
 from ptxjit.types import Array, Number, Static, Tuple
 
@@ -78,6 +78,12 @@ def used_twice(what: str) -> UnsupportedError:
         f"{what} holds an iterator, which a kernel can use only once",
         hint="make a new one for each use",
     )
+
+
+def require_reusable(function: Value) -> None:
+    """For a function that we call once for each item."""
+    if is_single_use(function.type):
+        raise used_twice(function.describe("this function"))
 
 
 def closest(name: str, known: Iterable[object]) -> str | None:

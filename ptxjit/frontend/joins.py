@@ -10,9 +10,9 @@ from ptxjit.frontend import promotion
 from ptxjit.frontend.conversion import convert
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
-from ptxjit.frontend.ir.nodes import CONST, Block, Node, const
-from ptxjit.frontend.values import UNASSIGNED, Cell, Choice, Value
-from ptxjit.types import Optional, Static, Type, int64, void
+from ptxjit.frontend.ir.nodes import CONST, Block, Node
+from ptxjit.frontend.values import UNASSIGNED, Cell, Value
+from ptxjit.types import Optional, Type
 
 # A local variable by its name, a slot of CPython's stack by its depth, or a cell.
 Slot = str | int | Cell
@@ -26,27 +26,9 @@ class Edge(NamedTuple):
     state: State
 
 
-def join(left: Type, right: Type, weak_floats: bool) -> Type:
-    """The least type that holds both. Different constant objects give a choice between them."""
-    if left != right and (ours := _options(left)) and (theirs := _options(right)):
-        return Choice(tuple(dict.fromkeys((*ours, *theirs))))
-    return promotion.join(left, right, weak_floats)
-
-
-def _options(type: Type) -> tuple[Static, ...]:
-    if isinstance(type, Choice):
-        return type.options
-    return (type,) if isinstance(type, Static) and type != void else ()
-
-
 def widen(build: Builder, value: Value, type: Type) -> Value:
-    """`value` as a `type` that `join` gave."""
-    if not isinstance(type, Choice) or type == value.type:
-        return convert(build, value, type, joining=True)
-    first, *rest = (const(int64, type.options.index(each)) for each in _options(value.type))
-    for index, renumbered in enumerate(rest, 1):
-        first = build.select(build.compare(value.node, "==", index), renumbered, first)
-    return Value(type, [first])
+    """`value` as a `type` that `promotion.join` gave."""
+    return convert(build, value, type, joining=True)
 
 
 def cells_in(state: State) -> State:
@@ -68,7 +50,7 @@ def merge(build: Builder, edges: Sequence[Edge], weak_floats: bool) -> State:
         if values.count(last) == len(values):
             continue
         type = reduce(
-            lambda left, right: join(left, right, weak_floats),
+            lambda left, right: promotion.join(left, right, weak_floats),
             (value.type for value in values),
         )
         converted = []

@@ -16,8 +16,9 @@ from ptxjit.frontend.cfg import BasicBlock
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.graph import Loop
 from ptxjit.frontend.ir.nodes import CONST, Block
-from ptxjit.frontend.joins import Edge, Slot, State, cells_in, join, merge, slot_name, widen
+from ptxjit.frontend.joins import Edge, Slot, State, cells_in, merge, slot_name, widen
 from ptxjit.frontend.limits import MAX_UNROLLED_TURNS, LimitExceeded
+from ptxjit.frontend.promotion import join
 from ptxjit.frontend.values import DYNAMIC, UNASSIGNED, Cell, Value, is_single_use
 from ptxjit.types import Type
 

@@ -6,7 +6,7 @@ import dataclasses
 
 from ptxjit import types
 from ptxjit.frontend.time_units import common_time
-from ptxjit.frontend.values import Conflict, MaybeAssigned, Unassigned
+from ptxjit.frontend.values import Choice, Conflict, MaybeAssigned, Unassigned, options_of
 from ptxjit.types import Array, Number, Optional, Space, Struct, Time, Type
 
 _COMPLEX = {
@@ -81,6 +81,8 @@ def _present(type: Type) -> Type:
 def _join_alike(left: Type, right: Type, weak_floats: bool) -> Type | None:
     if isinstance(left, Number) and isinstance(right, Number):
         return common_type(left, right, weak_floats)
+    if (ours := options_of(left)) and (theirs := options_of(right)):
+        return Choice(tuple(dict.fromkeys((*ours, *theirs))))
     if isinstance(left, Time) and isinstance(right, Time):
         return common_time(left, right)
     if isinstance(left, Array) and isinstance(right, Array):

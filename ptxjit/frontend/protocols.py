@@ -78,7 +78,8 @@ def require_iterator(value: Value) -> None:
 def length_not_constant(what: str) -> UnsupportedError:
     return UnsupportedError(
         f"the length of {what} must be a constant, but this one is only known at run time",
-        hint="`sum`, `min`, `max`, `any` and `all` take a generator expression of any length",
+        hint="`sum`, `min`, `max`, `any` and `all` take a generator expression of any length, "
+        "as in `sum(x * x for x in row)`",
     )
 
 

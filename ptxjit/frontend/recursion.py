@@ -17,7 +17,7 @@ from ptxjit.frontend.emitter import DeadEnd, Emitter
 from ptxjit.frontend.flattening import RECURSE, flatten
 from ptxjit.frontend.graph import reverse_postorder
 from ptxjit.frontend.ir.nodes import CONST, Block, Node, const
-from ptxjit.frontend.joins import Slot, State, cells_in, join, slot_name, widen
+from ptxjit.frontend.joins import Slot, State, cells_in, slot_name, widen
 from ptxjit.frontend.values import Cell, Conflict, Value
 from ptxjit.types import Type
 
@@ -162,7 +162,7 @@ class Routine:
             seen = self.current.get(slot)
             if slot in types or not seen or (seen.type, seen.parts) != (value.type, value.parts):
                 before = types.get(slot, (seen or value).type)
-                types[slot] = join(before, value.type, self.emit.options.weak_floats)
+                types[slot] = promotion.join(before, value.type, self.emit.options.weak_floats)
                 if slot == _RESULT and isinstance(types[slot], Conflict):
                     raise TypingError(
                         f"`{self.name}` returns {before} at one level of its recursion and "

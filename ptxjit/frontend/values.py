@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from types import CellType, NoneType
 from typing import Any
 
 from ptxjit.frontend.ir.nodes import CONST, Node
@@ -142,6 +143,15 @@ class Choice(Type):
     @cached_property
     def leaves(self) -> tuple[Machine, ...]:
         return (int64,)
+
+
+def options_of(type: Type) -> tuple[Static, ...]:
+    """The constant objects that a value of `type` may be, if it could be one of a choice."""
+    if isinstance(type, Choice):
+        return type.options
+    if isinstance(type, Static) and not isinstance(type.value, NoneType | CellType):
+        return (type,)
+    return ()
 
 
 @dataclass(frozen=True, repr=False)

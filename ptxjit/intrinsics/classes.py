@@ -24,6 +24,8 @@ from ptxjit.types import Array, Element, Number, Optional, Static, Tuple, Type
 
 _BY_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 _BY_TYPE = {Tuple: tuple, Array: np.ndarray, Range: range, Slice: slice, Text: str}
+# Arrays match sequence patterns only where the installed NumPy sets `Py_TPFLAGS_SEQUENCE`.
+_SEQUENCES = tuple(cls for cls in (tuple, range, np.ndarray) if cls.__flags__ & 1 << 5)
 _MATCH_THEMSELVES = bool, int, float, str, tuple
 
 
@@ -57,10 +59,9 @@ def _is_instance(type: Type, wanted: Any) -> bool:
 
 @overload(isinstance)
 def _(emit: Emitter, value: Definite, classes: Constant, /) -> Value:
-    found = emit.constant(_is_instance(present(value).type, classes.constant))
     if not isinstance(value.type, Optional):
-        return found
-    otherwise = emit.call(isinstance, None, classes)
+        return emit.constant(_is_instance(value.type, classes.constant))
+    found, otherwise = (emit.call(isinstance, each, classes) for each in (present(value), None))
     return Value(found.type, [emit.select(value.parts[0], found.node, otherwise.node)])
 
 
@@ -101,7 +102,7 @@ def _(emit: Emitter, left: Value, right: NumberType) -> Value:
 
 @overload(syntax.is_sequence)
 def _(emit: Emitter, subject: Value) -> Value:
-    return emit.call(isinstance, subject, (tuple, range))
+    return emit.call(isinstance, subject, _SEQUENCES)
 
 
 @overload(syntax.match_class)

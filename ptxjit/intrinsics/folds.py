@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from ptxjit.errors import TypingError
-from ptxjit.frontend import protocols, variables
+from ptxjit.frontend import hints, protocols, variables
 from ptxjit.frontend.activation import Consumer
 from ptxjit.frontend.calls import inline
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.functions import by_name
 from ptxjit.frontend.ir.nodes import Node, const
 from ptxjit.frontend.overloads import overload
-from ptxjit.frontend.values import NONE, Cell, Conflict, Value, scalar, tuple_of
+from ptxjit.frontend.values import NONE, Cell, Choice, Conflict, Value, scalar, tuple_of
 from ptxjit.intrinsics.declare import typed
 from ptxjit.intrinsics.objects import present
 from ptxjit.types import Number, Tuple, boolean, void
@@ -59,6 +59,8 @@ def fold(
         return stops(result)
 
     callee, args, keywords = generator.members
+    if isinstance(callee.type, Choice):
+        raise TypingError("which generator this is must be known when compiling")
     inline(emit, callee, args.members, by_name(keywords), Consumer(take, builds_tuple))
     result = total()
     del emit.cells[cell]
@@ -90,6 +92,7 @@ def _(emit: Emitter, iterable: Value, /, *, start: Value | None = None) -> Value
 
 @overload(functools.reduce)
 def _(emit: Emitter, function: Value, iterable: Value, /, initial: Value | None = None) -> Value:
+    hints.require_reusable(function)
     if initial is not None:
         return fold(emit, iterable, initial, lambda total, item: emit.call(function, total, item))
 
@@ -149,6 +152,7 @@ def _register_extreme(function: Callable[..., Any], beats: Callable[..., Any]) -
         key: Value = NONE,
         default: Value | None = None,
     ) -> Value:
+        hints.require_reusable(key)
         if rest and default is not None:
             raise TypingError(f"`{name}()` takes a default only with one iterable")
 

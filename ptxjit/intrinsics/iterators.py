@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Annotated, TypeVar
 
 from ptxjit.errors import TypingError
-from ptxjit.frontend import protocols
+from ptxjit.frontend import hints, protocols
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.overloads import overload
@@ -102,6 +102,7 @@ def _(emit: Emitter, iterator: Zipping) -> Value:
 
 @overload(map)
 def _(emit: Emitter, function: Value, iterable: Value, /, *others: Value) -> Value:
+    hints.require_reusable(function)
     inner = emit.call(zip, iterable, *others)
     return struct(Mapped, [function, inner], inner.type.unrolled)
 

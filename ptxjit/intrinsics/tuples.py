@@ -13,9 +13,10 @@ from ptxjit.frontend import hints, protocols
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import CONST, Node, const
-from ptxjit.frontend.joins import join, widen
+from ptxjit.frontend.joins import widen
 from ptxjit.frontend.limits import MAX_TUPLE_LENGTH
 from ptxjit.frontend.overloads import Method, constant_of, overload
+from ptxjit.frontend.promotion import join
 from ptxjit.frontend.values import (
     DYNAMIC,
     Conflict,

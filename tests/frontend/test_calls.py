@@ -301,3 +301,13 @@ def test_endless_recursion_raises():
     assert call(depth, 900) == 900
     with pytest.raises(RecursionError, match="`depth` has room for 1000 levels"):
         call(depth, -1)
+
+
+@like_python
+def test_constant_objects_are_chosen_at_run_time(n):
+    combine = (lambda a, b: a + b, lambda a, b: a * b, max)[n % 3]
+    name, function = ("same", abs) if n > 4 else ("triple", on_device)
+    label = None
+    for i in range(n):
+        label = "odd" if i % 2 else abs
+    return combine(n, 5), len(name), function(n), label == "odd", isinstance(label, str)

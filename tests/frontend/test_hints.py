@@ -40,7 +40,8 @@ MISTAKES = [
     ("print(f'{a[0]:d}')", None, "Unknown format code 'd'", None),
     ("print(n, sep=0)", "0", "must be strings", None),
     ("raise n", "raise n", "can only raise an exception", None),
-    ("for c in ('a' if n else 'b'): pass", None, "on one path", None),
+    ("for c in ('a' if n else 'bc'): pass", None, "on one path", None),
+    ("sum(map(lambda i, b=iter(a): sum(b), a))", None, "can use only once", "a new one"),
     ("z = zip(a, a); b = z; c = z", "z", "can use only once", "a new one"),
 ]
 
