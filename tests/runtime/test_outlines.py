@@ -1,5 +1,6 @@
 """A cached kernel is not even typed, unless something that typing read has changed."""
 
+import contextlib
 import math
 import types
 
@@ -10,6 +11,8 @@ from suite import CASES
 import ptxjit
 from ptxjit.frontend import overloads
 from ptxjit.runtime.cache import outlines
+from ptxjit.runtime.cache.reads import Reader
+from ptxjit.runtime.cache.spelling import NoStableText
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +96,38 @@ def test_a_change_to_anything_that_was_read_is_noticed(change, typings, monkeypa
     after = code_of(changed)
     monkeypatch.setenv("PTXJIT_CACHE", "0")
     assert before != after == code_of(changed)
+
+
+def test_no_two_things_that_a_kernel_can_name_are_spelt_alike():
+    holders, by_text = [ptxjit, math, np], {}
+    holders += (each for name in dir(ptxjit) if isinstance(each := getattr(ptxjit, name), type(np)))
+    for holder in holders:
+        for name in dir(holder):
+            value = getattr(holder, name)
+            if callable(value) and not name.startswith("_"):
+                with contextlib.suppress(NoStableText):
+                    assert by_text.setdefault(Reader().text(value), value) is value, name
+    assert {id(ptxjit.fp16.hsin), id(ptxjit.libdevice.sin)} <= set(map(id, by_text.values()))
+
+
+@pytest.mark.parametrize("make", [lambda: ptxjit.jit(moved), lambda: ptxjit.float32[:]])
+def test_equal_objects_are_told_from_one_object(make):
+    def result_for(left, right):
+        def kernel(out):
+            out[0] = left is right
+
+        ptxjit.jit(kernel)[1, 1](out := np.zeros(1))
+        return out[0]
+
+    one = make()
+    assert [result_for(one, one), result_for(one, make())] == [1, 0]
+
+
+def test_a_kernel_that_calls_the_library_is_typed_once(typings):
+    def kernel(out):
+        out[0] = ptxjit.warp.reduce(out[1], max) + ptxjit.libdevice.sin(out[2])
+
+    assert len({ptxjit.jit(kernel).inspect_ptx("f8[::1],") for _ in "ab"}) == len(typings) == 1
 
 
 def test_what_has_no_text_is_typed_every_time(typings):

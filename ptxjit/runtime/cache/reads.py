@@ -8,6 +8,7 @@ share their globals and their cells, and only values that cannot change in place
 from __future__ import annotations
 
 import hashlib
+import sys
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
@@ -58,7 +59,12 @@ class Reader(Speller):
             ready = [entry for entry in waiting if id(entry[0]) in self._texts]
             waiting = [entry for entry in waiting if id(entry[0]) not in self._texts]
             if not ready:
-                raise NoStableText(type(waiting[0][0]))
+                # Only our own routines can have reached the rest, as they do `threadIdx`.
+                for holder, *_ in waiting:
+                    if not is_ours(type(holder).__module__):
+                        raise NoStableText(type(holder))
+                    Reader().text(holder)
+                break
             for holder, name, value, is_item in ready:
                 reads.append((self.text(holder), self.text(value), name, is_item))
         return reads
@@ -84,19 +90,31 @@ class Reader(Speller):
             return f"code:{hashlib.sha256(fields.encode()).hexdigest()}"
         if kind is ModuleType:
             return f"module({self._scope(vars(value))})"
-        if kind is FunctionType and not is_ours(value.__globals__.get("__name__")):
-            return self._spell_users_function(value)
+        if kind is FunctionType:
+            is_users = not is_ours(value.__globals__.get("__name__"))
+            return self._spell_users_function(value) if is_users else self._spell_intrinsic(value)
         if issubclass(kind, type):
             return self._spell_class(value)
         if kind.__module__.startswith("numpy") and not isinstance(value, np.generic | np.dtype):
             name = getattr(value, "__name__", "")
             if vars(np).get(name) is value:
                 return f"numpy.{name}"
-        if is_ours(kind.__module__) and hasattr(kind, "_definition"):
-            return f"{kind.__qualname__}({self._joined(value._definition())})"
         if kind in (list, dict) or isinstance(value, np.void):
             raise NoStableText(kind)
-        return super()._spell(value)
+        if not is_ours(kind.__module__):
+            return super()._spell(value)
+        self._spell_class(kind)
+        identity = f"#{self._serial(id(value))}"  # A kernel can ask whether `a is b`.
+        if hasattr(kind, "_definition"):
+            return f"{kind.__qualname__}({self._joined(value._definition())}){identity}"
+        return super()._spell(value) + identity
+
+    def _spell_intrinsic(self, function: FunctionType) -> str:
+        """A family of them may share one stub, and differ only in their overloads."""
+        text = self._spell_function(function)
+        bodies = [overload.body for overload in overloads_of(function)]
+        parts = function.__module__, function.__qualname__, *vars(function).items(), *bodies
+        return f"{text}({self._joined(parts)})#{self._serial(id(function))}"
 
     def _spell_users_function(self, function: FunctionType) -> str:
         if set(vars(function)) - {"__wrapped__"}:  # A callee's attributes may give it options.
@@ -115,8 +133,8 @@ class Reader(Speller):
         return f"function#{serial}({self._joined(parts)},{','.join(map(self._scope, scopes))})"
 
     def _spell_class(self, cls: type) -> str:
-        named_once = is_ours(cls.__module__) and "<locals>" not in cls.__qualname__
-        if cls.__flags__ & _DEFINED_IN_PYTHON and not named_once:
+        home = sys.modules.get(cls.__module__) if is_ours(cls.__module__) else None
+        if cls.__flags__ & _DEFINED_IN_PYTHON and getattr(home, cls.__name__, None) is not cls:
             raise NoStableText(cls)
         return f"class {cls.__module__}.{cls.__qualname__}"
 
