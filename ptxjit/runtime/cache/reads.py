@@ -8,8 +8,8 @@ share their globals and their cells, and only values that cannot change in place
 from __future__ import annotations
 
 import hashlib
-import sys
 import operator
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
