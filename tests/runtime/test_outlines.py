@@ -124,10 +124,14 @@ def test_equal_objects_are_told_from_one_object(make):
 
 
 def test_a_kernel_that_calls_the_library_is_typed_once(typings):
-    def kernel(out):
+    def kernel(out, states):
         out[0] = ptxjit.warp.reduce(out[1], max) + ptxjit.libdevice.sin(out[2])
+        out[1] = ptxjit.random.xoroshiro128p_normal_float32(states, 0)
 
-    assert len({ptxjit.jit(kernel).inspect_ptx("f8[::1],") for _ in "ab"}) == len(typings) == 1
+    args = np.zeros(3), np.zeros(1, ptxjit.random.xoroshiro128p_dtype)
+    for _ in "ab":
+        ptxjit.jit(kernel).inspect_ptx(*args)
+    assert len(typings) == 1
 
 
 def test_what_has_no_text_is_typed_every_time(typings):

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +114,8 @@ class Reader(Speller):
         text = self._spell_function(function)
         bodies = [overload.body for overload in overloads_of(function)]
         parts = function.__module__, function.__qualname__, *vars(function).items(), *bodies
-        return f"{text}({self._joined(parts)})#{self._serial(id(function))}"
+        serial = self._serial(id(function))
+        return f"{text}#{serial}({self._joined(parts)},{self._scopes(function)})"
 
     def _spell_users_function(self, function: FunctionType) -> str:
         if set(vars(function)) - {"__wrapped__"}:  # A callee's attributes may give it options.
@@ -124,19 +125,21 @@ class Reader(Speller):
             raise NoStableText(FunctionType)
         serial = self._serial(id(function))
         self._texts[id(function)] = f"function#{serial}", function  # It may be its own default.
-        scopes = function.__globals__, cast(Any, function).__builtins__
         parts = (
             *(function.__name__, function.__qualname__, function.__code__, function.__closure__),
             *(function.__defaults__, tuple((function.__kwdefaults__ or {}).items())),
             bool(overloads_of(function)),  # Some of NumPy's are written in Python.
         )
-        return f"function#{serial}({self._joined(parts)},{','.join(map(self._scope, scopes))})"
+        return f"function#{serial}({self._joined(parts)},{self._scopes(function)})"
 
     def _spell_class(self, cls: type) -> str:
         home = sys.modules.get(cls.__module__) if is_ours(cls.__module__) else None
         if cls.__flags__ & _DEFINED_IN_PYTHON and getattr(home, cls.__name__, None) is not cls:
             raise NoStableText(cls)
         return f"class {cls.__module__}.{cls.__qualname__}"
+
+    def _scopes(self, function: Any) -> str:
+        return f"{self._scope(function.__globals__)},{self._scope(function.__builtins__)}"
 
     def _scope(self, names: dict[str, Any]) -> str:
         if id(names) not in self._texts:
