@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ptxjit.errors import TypingError
-from ptxjit.frontend import overloads
+from ptxjit.frontend import hints, overloads
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.functions import is_internal
 from ptxjit.frontend.overloads import overload
@@ -70,5 +70,5 @@ def _(emit: Emitter, first: Real, stop: Real | None = None, step: Real | None = 
     raise TypingError(
         f"`range()` needs an integer, but {wrong.describe()} is {wrong.type}",
         at=wrong.span,
-        hint="divide with `//`, or cast with `int(...)`",
+        hint=hints.for_an_integer(wrong),
     )

@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+from ptxjit.errors import ArgumentError
 from ptxjit.types import Struct, Tuple, Type
 
 
@@ -39,7 +41,17 @@ def field_names(cls: Any) -> tuple[str, ...]:
 def field_values(instance: Any) -> tuple[Any, ...]:
     if isinstance(instance, tuple):
         return tuple(instance)
-    return tuple(getattr(instance, name) for name in field_names(type(instance)))
+    cls, names = type(instance), field_names(type(instance))
+    for name in getattr(instance, "__dict__", {}).keys() - names:
+        if hasattr(cls, name) and not isinstance(getattr(cls, name), cached_property):
+            raise ArgumentError(
+                f"this {cls.__name__} has its own `{name}`, but a kernel would see the class's; "
+                "make it a field"
+            )
+    try:
+        return tuple(getattr(instance, name) for name in names)
+    except AttributeError as error:
+        raise ArgumentError(f"a field has no value: {error}") from None
 
 
 def composite_type(cls: type, members: Sequence[Type]) -> Instance:

@@ -35,6 +35,7 @@ _BY_MODULE = {
     "_random": _RANDOM,
     "numpy.random": _RANDOM,
     "numpy": "kernels have NumPy's ufuncs and types; write other operations on arrays as loops",
+    "numba": "use ptxjit's own, or run the program with `ptxjit.compat`",
     "itertools": "write the loops out",
     "ptxjit": "it is for the host, before or after the launch",
 }
@@ -60,9 +61,15 @@ def not_callable(callee: Value) -> CompileError:
     return TypingError(f"{callee.type} cannot be called in a kernel", hint=hint)
 
 
+def for_an_axis(*values: Value) -> str | None:
+    """For `threadIdx` or its kin where a number was wanted."""
+    found = any(type(value.constant).__name__ == "Dim3" for value in values)
+    return "take its `.x`, `.y` or `.z`" if found else None
+
+
 def for_an_integer(value: Value) -> str | None:
     if not (isinstance(value.type, Number) and value.type.is_float):
-        return None
+        return for_an_axis(value)
     divides = value.span is not None and "/" in value.span.text().replace("//", "")
     return "`/` yields a float; use `//`" if divides else "convert it with `int(...)`"
 

@@ -173,7 +173,9 @@ def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Typ
     if callee is operator.contains and len(args) == 2:
         found = f"{args[1].type} and {args[0].type}"
     if isinstance(callee, BuiltinFunctionType) and callee in SYMBOLS:
-        return TypingError(f"`{SYMBOLS[callee]}` cannot take {found}")
+        return TypingError(
+            f"`{SYMBOLS[callee]}` cannot take {found}", hint=hints.for_an_axis(*args)
+        )
     name = callee.name if isinstance(callee, Method) else getattr(callee, "__name__", callee)
     name = f"`{name}()`"
     first, *others = overloads_of(callee)

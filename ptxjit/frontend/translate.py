@@ -67,7 +67,8 @@ def translate(
 
 def parameter_names(function: FunctionType, count: int) -> list[str]:
     """A name for each of `count` arguments: the positional ones, then the keyword-only ones."""
-    parameters = parameters_of(function).parameters.values()
+    declared = parameters_of(function).parameters.values()
+    parameters = [each for each in declared if each.kind is not each.VAR_KEYWORD]
     names = []
     for parameter in parameters:
         if parameter.kind is parameter.VAR_POSITIONAL:

@@ -118,7 +118,8 @@ def _(
     *args: Value,
     **kwargs: Value,
 ) -> Value:
-    return emit.call(type(callee.constant).__call__, callee, *args, **kwargs)
+    method = emit.snapshot.read_attribute(type(callee.constant), "__call__")
+    return emit.call(method, callee, *args, **kwargs)
 
 
 @overload(functools.partial)

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import operator
 from collections.abc import Callable
+from functools import cached_property
 from types import FunctionType
 from typing import Annotated, Any
 
@@ -140,11 +141,12 @@ def _(emit: Emitter, holder: AnyInstance, name: String) -> Value:
             f"{holder.describe()} is {holder.type}, which has no attribute `{wanted}`",
             hint=hints.closest(wanted, [*names, *vars(cls)]),
         )
-    if isinstance(found, property):
-        return emit.call(found.fget, holder)
+    current = emit.snapshot.read_attribute(cls, wanted)  # So that redefining it is noticed.
+    if isinstance(found, property | cached_property):
+        return emit.call(found.fget if isinstance(found, property) else found.func, holder)
     if isinstance(found, classmethod):
         return partial(static(found.__func__), static(cls))
-    attribute = emit.constant(emit.snapshot.read_attribute(cls, wanted))
+    attribute = emit.constant(current)
     is_method = python_function(found) is not None and not isinstance(found, staticmethod)
     return partial(attribute, holder) if is_method else attribute
 
@@ -181,6 +183,7 @@ def _call_special(emit: Emitter, name: str, receiver: Value, *args: Value) -> Va
         if getattr(other.type, "cls", None) is not receiver.type.cls:
             return emit.constant(False)
         return emit.call(operator.eq, _compared(receiver), _compared(other))
+    emit.snapshot.read_attribute(receiver.type.cls, name)
     return emit.call(method, receiver, *args)
 
 
@@ -232,7 +235,8 @@ _register_method(operator.truth, "__bool__")
 def _(
     emit: Emitter, callee: Annotated[Value, _having("__call__")], /, *args: Value, **kwargs: Value
 ) -> Value:
-    return emit.call(_special(callee, "__call__"), callee, *args, **kwargs)
+    method = emit.snapshot.read_attribute(callee.type.cls, "__call__")
+    return emit.call(method, callee, *args, **kwargs)
 
 
 def _is_dataclass(value: Value) -> bool:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from types import BuiltinMethodType
 from typing import Annotated, Any
 
-from ptxjit.errors import TypingError
-from ptxjit.frontend import reports, syntax
+from ptxjit.errors import TypingError, UnsupportedError
+from ptxjit.frontend import hints, reports, syntax
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.functions import keywords_of
 from ptxjit.frontend.ir.nodes import CONST
+from ptxjit.frontend.limits import MAX_STRING_LENGTH
 from ptxjit.frontend.overloads import Accepts, overload
 from ptxjit.frontend.reports import Text
 from ptxjit.frontend.values import DYNAMIC, Choice, Value, static, struct, tuple_of, within
@@ -28,12 +29,12 @@ AnyText = Annotated[Value, Accepts("a string", is_text)]
 
 
 def check_showable(value: Value) -> None:
-    if not reports.can_rebuild(value.type):
+    if (axis := hints.for_an_axis(value)) or not reports.can_rebuild(value.type):
         has_array = any(isinstance(each, Array) for each in within(value.type))
         raise TypingError(
             f"{value.describe()} is {value.type}, which a kernel cannot turn into text",
             at=value.span,
-            hint="show its elements one by one" if has_array else None,
+            hint="show its elements one by one" if has_array else axis,
         )
 
 
@@ -47,9 +48,10 @@ def text(render: Callable[..., str], *members: Value) -> Value:
     try:
         sample = reports.rebuild(value.type, iter(words))
     except Exception as error:
-        if is_constant or isinstance(error, TypeError | ValueError | LookupError):
+        if is_constant or isinstance(error, TypeError | ValueError | LookupError | MemoryError):
             raise TypingError(f"this raises {type(error).__name__}: {error}") from error
         return value
+    _check_length(len(sample))
     return static(sample) if is_constant else value
 
 
@@ -89,12 +91,13 @@ def _(emit: Emitter, template: AnyText, values: Value) -> Value:
 
 @overload(operator.mul, operator.imul)
 def _(emit: Emitter, piece: String, count: ConstantInt) -> Value:
-    if len(piece.constant) * count.constant > _LONGEST:
-        raise TypingError(f"a string in a kernel may have at most {_LONGEST} characters")
+    _check_length(len(piece.constant) * count.constant)
     return evaluate(emit, operator.mul, piece, count)
 
 
-_LONGEST = 2**20
+def _check_length(length: int) -> None:
+    if length > MAX_STRING_LENGTH:
+        raise UnsupportedError(f"a string may have at most {MAX_STRING_LENGTH:,} characters")
 
 
 def _is_string_method(value: Value) -> bool:

@@ -33,6 +33,8 @@ ArrayArgument = DeviceArray | HostArray
 _WORD = 2**64 - 1
 _WORTH_A_PROOF = 1 << 20  # Uploading fewer bytes is quicker than showing that there is no need.
 
+_DEEPEST = 64  # Of tuples and instances within one another. A dataclass may hold itself.
+
 
 class _Argument(NamedTuple):
     name: str
@@ -67,6 +69,8 @@ class Arguments:
         except (ArgumentError, InvalidValueError) as error:
             raise type(error)(f"argument `{name}`: {error}") from None
         if isinstance(passed, Group):
+            if name.count(".") + name.count("[") > _DEEPEST:
+                raise ArgumentError(f"argument `{name[:40]}...` is nested over {_DEEPEST} deep")
             members = [self._prepare(name + label, each) for label, each in passed.members.items()]
             return _Argument(name, passed, members)
         if isinstance(passed, HostArray):

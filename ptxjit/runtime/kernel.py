@@ -8,7 +8,7 @@ import inspect
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -100,6 +100,10 @@ class Kernel:
         signature = self._closest_declared(self._arguments(values))
         args, kwargs = self._unbind(tuple(map(_cast, values, signature.args)))
         return _cast(self.py_func(*args, **kwargs), signature.return_type)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """A device function in a class is a method. A kernel stays as it is, to be launched."""
+        return MethodType(self, instance) if self.options.device and instance is not None else self
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launcher:
         """`kernel[grid, block]`, which may go on with a stream and the bytes of shared memory."""
@@ -269,6 +273,8 @@ class Kernel:
             raise ArgumentError(
                 f"`{wanted}` was given {count} argument{'s' * (count != 1)}: {error}"
             ) from None
+        for name in bound.kwargs.keys() - parameters.keys():
+            raise ArgumentError(f"a launch cannot pass `{name}` to a `**` parameter")
         bound.apply_defaults()
         return [*bound.args, *bound.kwargs.values()]
 

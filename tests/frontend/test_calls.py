@@ -311,3 +311,13 @@ def test_constant_objects_are_chosen_at_run_time(n):
     for i in range(n):
         label = "odd" if i % 2 else abs
     return combine(n, 5), len(name), function(n), label == "odd", isinstance(label, str)
+
+
+def test_a_launch_never_passes_keywords_by_position():
+    @ptxjit.jit
+    @doubled
+    def kernel(first, second):
+        return 0
+
+    with pytest.raises(ptxjit.ArgumentError, match="to a `\\*\\*` parameter"):
+        kernel[1, 1](second=2, first=1)

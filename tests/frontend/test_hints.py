@@ -36,6 +36,8 @@ MISTAKES = [
     ("t = tuple(range(n))", "tuple(range(n))", "must be a constant", "`sum`"),
     ("t = tuple(cuda.unroll(range(n)))", "cuda.unroll(range(n))", "constant length", "`Const`"),
     ("i, j = cuda.grid(1)", "cuda.grid(1)", "cannot unpack", None),
+    ("a[cuda.threadIdx] = 1", "cuda.threadIdx", "must be an integer", "`.x`"),
+    ("n *= cuda.blockDim", None, "cannot take", "`.x`"),
     ("print(a)", "a", "cannot turn into text", "one by one"),
     ("print(f'{a[0]:d}')", None, "Unknown format code 'd'", None),
     ("print(n, sep=0)", "0", "must be strings", None),

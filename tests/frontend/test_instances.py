@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -165,3 +166,54 @@ def test_classes_with_the_same_fields_stay_apart():
 @like_python
 def test_type_makes_another_of_the_same(n):
     return type(n)(n / 2), float(n) / 4, type(UNIT)(n).x, type(UNIT) is Vector
+
+
+def test_a_device_function_is_a_method_on_both_sides():
+    @dataclasses.dataclass
+    class Line:
+        slope: int
+
+        @ptxjit.jit(device=True)
+        def at(self, x):
+            return self.doubled * x
+
+        @functools.cached_property
+        def doubled(self):
+            return 2 * self.slope
+
+    line = Line(3)
+    assert line.at(5) == call(lambda line: line.at(5), line) == call(lambda: line.at(5)) == 30
+
+
+def test_redefining_a_method_is_noticed():
+    @dataclasses.dataclass
+    class Box:
+        x: int
+
+    @ptxjit.jit
+    def kernel(out, box):
+        out[0], out[1] = -box, box.size
+
+    out = np.zeros(2)
+    for negated, size in (1, 1), (2, 1), (2, 3):
+        if negated != out[0]:
+            Box.__neg__ = lambda self, negated=negated: negated
+        if size != out[1]:
+            Box.size = property(lambda self, size=size: size)
+        kernel[1, 1](out, Box(0))
+        assert out.tolist() == [negated, size]
+
+
+def test_an_instance_that_a_kernel_would_misread_is_refused():
+    @dataclasses.dataclass
+    class Link:
+        following: object = None
+        scale = 1
+
+    kernel, circular, shadowed = ptxjit.jit(lambda link: None), Link(), Link()
+    circular.following, shadowed.scale = circular, 10
+    for _ in range(4):
+        kernel[1, 1](Link())
+    for link, words in (circular, "nested"), (shadowed, "its own `scale`"):
+        with pytest.raises(ptxjit.ArgumentError, match=words):
+            kernel[1, 1](link)

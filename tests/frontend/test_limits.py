@@ -26,6 +26,9 @@ LARGE = {
     "calls": chain(limits.MAX_CALL_DEPTH - 5),
     "terms": "def f(x): return " + " + ".join(f"x * {k}" for k in range(300)),
     "conditions": "def f(x): return " + " and ".join(f"x != {k}" for k in range(9, 200)),
+    "shared conditions": "def f(x):\n c, d = x > 0, x < 9\n"
+    + " c, d = c & d, d & (c & d)\n" * 40
+    + " return 1 if c else 0",
     "arms": "def f(x):\n if x < 0: x = 0\n"
     + "".join(f" elif x == {k}: x = {k * k}\n" for k in range(150))
     + " return x",
@@ -46,6 +49,7 @@ ENDLESS = {
     "over the limit of 4096": "def f(x): return (x,) * 10**9",
     "a tuple of 5000 items": "T = (0,) * 5000\ndef f(x): return T[x]",
     "value has more than 32,768 members": "def f(x):\n" + " x = x, x\n" * 60,
+    "1,048,576 characters": "def f(x):\n s = 'ab'\n" + " s += s\n" * 21,
     "32,768 members": "def f(x): return f((x, x))",
 }
 

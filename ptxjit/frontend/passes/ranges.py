@@ -128,7 +128,10 @@ class _Sweep:
         return found
 
     def _learn(self, condition: Node, outcome: bool) -> None:
-        self._narrow(condition, (int(outcome), int(outcome)))
+        known = int(outcome), int(outcome)
+        if condition.op in (ops.AND, ops.OR) and self.tested.get(condition) == known:
+            return  # Conditions that share their parts would take exponential time.
+        self._narrow(condition, known)
         if condition.op is ops.XOR and condition.args[1].op is CONST:
             self._learn(condition.args[0], outcome != bool(condition.args[1].attr))
         elif condition.op is (ops.AND if outcome else ops.OR):
