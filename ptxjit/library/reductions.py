@@ -36,7 +36,11 @@ class _Fold:
             )
         functools.update_wrapper(cast(Any, self), functor, updated=())
         self._op = functor
-        self._typed_op = jit(lambda left, right: functor(left, right), device=True)
+
+        def combine(left: Any, right: Any) -> Any:
+            return functor(left, right)
+
+        self._typed_op = jit(combine, device=True)
         self._kernels: dict[tuple[Any, ...], tuple[Kernel, Plan]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -96,6 +96,8 @@ class Ufunc(Universal):
         values = operands.as_array("array", array)
         function, result = self._function([values, values])
         dtype = dtype_of(result)
+        if not operands.can_store(values.dtype, dtype):
+            raise ArgumentError(f"`{self.__name__}` cannot reduce {values.dtype}: it gives {dtype}")
         if axis is not None:
             if not hasattr(axis, "__index__") or not -values.ndim <= axis < values.ndim:
                 raise InvalidValueError(f"an array of shape {values.shape} has no axis {axis!r}")

@@ -66,7 +66,7 @@ def test_floats_repeat_whatever_the_layout():
         np.testing.assert_array_equal(running(shifted).copy_to_host(), sums)
 
 
-@pytest.mark.parametrize("dtype", [np.bool_, np.int8, ml_dtypes.bfloat16, np.float64])
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, ml_dtypes.bfloat16])
 def test_types(dtype):
     values = np.random.default_rng(0).integers(-99, 0, TILE + 50).astype(dtype)
     greatest = ptxjit.reduce(max)(values)

@@ -145,6 +145,7 @@ def test_gufunc_scalars_and_several_outputs():
         (lambda a: blend(a, a, out=a.astype(int)), "cannot take a result of float32"),
         (lambda a: blend(a, a, out=np.broadcast_to(a, a.shape)), "read-only"),
         (lambda a: blend(a, None), "`y` cannot be used"),
+        (lambda a: ptxjit.vectorize(lambda x, y: x > y).reduce(a), "cannot reduce float32"),
         (lambda a: blend.reduce(a, axis=2), "no axis 2"),
         (lambda a: ptxjit.vectorize(lambda x: None)(a), "must return a number"),
         (lambda a: ptxjit.vectorize("f4(f4)")(blend), "has 2 parameters"),
