@@ -114,7 +114,7 @@ def _(code: Code, node: Node) -> None:
 
 
 def screened_module(screen: Function, unchecked: Function) -> Module:
-    """Its `run` returns the first block that it has not run; see `passes.screening`."""
+    """Its `run` also takes the ordinary `run`, for other blocks; see `passes.screening`."""
     module = Module(CpuTarget())
     module.shared_offsets = shared_layout(unchecked)[0]
     arguments = body.parameters(module, unchecked)
@@ -177,23 +177,24 @@ def _define_run(module: Module, arguments: Sequence[Operand], screened: bool = F
     code = Code(module)
     first, end = literal("i64", "%first"), literal("i64", "%end")
     values = _read_launch(code, arguments)
-    passes = code.alloca("i1", 1)
     with _counting(code, first, end) as block:
         _split_index(code, "ctaid", block)
+        done = code.fresh("done")
         if screened:
-            code.do(f"store i1 true, {passes}")
-            with _each_thread(code) as context:
-                passed = code.call("screen", "i1", *values, *context)
-                so_far = code.value("i1", f"load i1, {passes}")
-                code.do(f"store {code.binary('and', so_far, passed)}, {passes}")
-            safe, unsafe = code.branch(code.value("i1", f"load i1, {passes}"))
+            context = (code.context.get(name, literal("i32", 0)) for name in _CONTEXT)
+            safe, unsafe = code.branch(code.call("screen", "i1", *values, *context))
             code.start(unsafe)
-            code.do(f"ret {block}")
+            following = code.binary("add", block, 1)
+            code.do(f"call void %ordinary({join([_LAUNCH, _SHARED, block, following])})")
+            code.do(f"br label %{done}")
             code.start(safe)
-        with _each_thread(code) as context:
-            code.call("thread", "void", *values, *context)
-    code.do(f"ret {end}")
-    code.finish("run", f"i64 @run({join([_LAUNCH, _SHARED, first, end])}) nounwind")
+        with _each_thread(code) as thread:
+            code.call("thread", "void", *values, *thread)
+        code.do(f"br label %{done}")
+        code.start(done)
+    code.do("ret void")
+    parameters = [_LAUNCH, _SHARED, first, end, *[Operand("ptr", "%ordinary")] * screened]
+    code.finish("run", f"void @run({join(parameters)}) nounwind")
 
 
 @contextmanager

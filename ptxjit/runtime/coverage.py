@@ -89,7 +89,7 @@ class _Proof:
         if [stride for stride, _ in terms] != [stride for stride, _ in axes]:
             return False
         inside = {index: (0, axes[at][1] - 1) for at, (_, index) in enumerate(terms)}
-        grid_axes = [_grid_axis(index) for index in inside]
+        grid_axes = [grid_axis(index) for index in inside]
         if len(inside) == len(terms) == 1 and grid_axes == [None]:
             return self._loop_covers(store, inside)
         if None in grid_axes or len(set(grid_axes)) != len(terms):
@@ -113,7 +113,7 @@ class _Proof:
         (before, first), (latch, following) = ((way, way.exit.args[at]) for way in ways_in)
         stride = self._threads[0], self._threads[0]
         return (
-            _grid_axis(first) == 0
+            grid_axis(first) == 0
             and following.op in (ops.ADD, ops.ADD_SATURATING)
             and following.args[0] is counter
             and known.get(following.args[1]) == stride
@@ -173,7 +173,7 @@ def _may_end_the_thread(block: Block) -> bool:
     )
 
 
-def _grid_axis(index: Node) -> int | None:
+def grid_axis(index: Node) -> int | None:
     """Which axis of `blockIdx * blockDim + threadIdx` this is."""
     if index.op is not ops.ADD or index.type.bits != 64:
         return None

@@ -72,22 +72,24 @@ class CpuProgram:
                 self._threads_run += shape.blocks * shape.threads
                 is_hot = self._threads_run >= _THREADS_BEFORE_VECTORISING and not observer
                 _share(
-                    partial(self._run_straight, launch, is_hot and self._screened), launch, cores
+                    partial(self._run_straight, launch, self._screened if is_hot else None),
+                    launch,
+                    cores,
                 )
 
-    def _run_straight(self, launch: Launch, screened: Library | bool | None) -> None:
+    def _run_straight(self, launch: Launch, screened: Library | None) -> None:
         shared = aligned_bytes(self.effects.static_shared_bytes + launch.shape.shared_bytes)
         context = launch.address, shared.ctypes.data
         while chunk := launch.take():
-            first = chunk.start
-            if isinstance(screened, Library):
-                first = screened.function("run", 4)(*context, first, chunk.stop)
-            if first < chunk.stop:
-                self.library.function("run", 4)(*context, first, chunk.stop)
+            if screened is None:
+                self.library.function("run", 4)(*context, chunk.start, chunk.stop)
+            else:
+                ordinary = self.library.address("run")
+                screened.function("run", 5)(*context, chunk.start, chunk.stop, ordinary)
 
     @cached_property
     def _screened(self) -> Library | None:
-        """The vectorised form, which stops at the first block that its screen does not pass."""
+        """The vectorised form, for the blocks that its screen passes."""
         parts = split_off_checks(self.compiled.function) if self.compiled.options.opt else None
         return parts and Library(llvm.machine_code(screened_module(*parts), True), ["run"])
 

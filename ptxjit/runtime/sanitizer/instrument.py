@@ -27,6 +27,7 @@ from ptxjit.lowering.warps import BALLOT, MATCH, SHUFFLE, SYNC_WARP
 from ptxjit.runtime.cpu.loader import native_address
 from ptxjit.runtime.sanitizer import accesses, errors, ordering, private, shortcuts
 from ptxjit.runtime.sanitizer.state import (
+    MORE,
     PEEK,
     READ,
     SITE_SHIFT,
@@ -34,6 +35,7 @@ from ptxjit.runtime.sanitizer.state import (
     UPDATE,
     WRITE,
     Block,
+    Region,
     Run,
 )
 from ptxjit.runtime.sanitizer.survey import Access, Root, Survey
@@ -106,9 +108,8 @@ class Instrumenter:
     def _begin_thread(self, run: Node) -> None:
         build = self._build
         self._block = self._word(run, Run.CURRENT)
-        block = build.op(ops.BITCAST, _POINTER, self._block)
         found = {
-            root: self._word(block, Block.WORDS + root.number)
+            root: self._word(self._block, Block.WORDS + root.number)
             for root in self.survey.roots
             if root.memory in ("global", "shared")
         }
@@ -122,6 +123,8 @@ class Instrumenter:
         )
 
     def _word(self, record: Node, index: int) -> Node:
+        if record.type is int64:
+            record = self._build.op(ops.BITCAST, _POINTER, record)
         terms = const(int64, index), const(int64, 1)
         address = self._build.op(ops.ADDRESS, _POINTER, record, *terms, attr=8)
         return self._build.op(ops.LOAD, int64, address, attr=8)
@@ -174,8 +177,33 @@ class Instrumenter:
         tag = self._build.binary(ops.OR, self._who, len(self.sites) << SITE_SHIFT)
         self.sites.append(site)
         pointer = node.args[0]
-        place = self._region(pointer), self._integer(pointer), const(int64, site.size)
+        region = self._region(pointer)
+        if self._is_tile_read(node):
+            region = self._build.select(self._is_much_read(region, pointer, site, tag), 0, region)
+        place = region, self._integer(pointer), const(int64, site.size)
         self._build.op(WATCH, None, self._block, *place, tag, value, attr=checks)
+
+    def _is_tile_read(self, node: Node) -> bool:
+        access = self.survey.accesses.get(node)
+        if not (self._only_barriers and access and access.kind == READ):
+            return False
+        return len(self.survey.origins[node.args[0]]) == len(access.roots) and all(
+            root.memory == "shared" and root.cell == access.size and WRITE in root.kinds
+            for root in access.roots
+        )
+
+    def _is_much_read(self, region: Node, pointer: Node, site: Site, tag: Node) -> Node:
+        """The first test of `shortcuts`, with no call: most reads of a tile get no further."""
+        build = self._build
+        offset = build.binary(ops.SUB, self._integer(pointer), self._word(region, Region.START))
+        offset = build.binary(ops.MUL, offset, 8 // site.size)
+        first = self._word(
+            build.binary(ops.ADD, self._word(region, Region.FIRST + READ), offset), 0
+        )
+        stamp = build.binary(ops.OR, self._word(self._block, Block.NOW), tag)
+        ignored = (1 << self.block_shift) - (1 << THREAD_SHIFT)
+        differing = build.binary(ops.AND, build.binary(ops.XOR, first, stamp), ~ignored)
+        return build.compare(differing, "==", MORE)
 
     def _region(self, pointer: Node) -> Node:
         return self._regions.get(pointer, _ZERO)

@@ -21,6 +21,7 @@ from ptxjit.runtime.cpu.loader import native_address
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.sanitizer import clocks, ordering, private
 from ptxjit.runtime.sanitizer.instrument import Instrumenter
+from ptxjit.runtime.sanitizer.ownership import is_shared_out
 from ptxjit.runtime.sanitizer.state import (
     CONFLICTS,
     SITE_SHIFT,
@@ -77,7 +78,11 @@ class Shadows:
         self._heap = self._prepare_heap()
 
         self._regions = [0] * len(survey.roots)
+        self._race_free: set[Root] = set()
+        params = compiled.typed.entry.params
         for start, end, roots in overlapping(survey.roots, words):
+            if len(roots) == 1 and is_shared_out(roots[0], params, shape, words):
+                self._race_free.update(roots)
             start -= start % 8
             bits = unwritten.bitmap(start, end)
             self._kept.append(bits)
@@ -130,6 +135,8 @@ class Shadows:
         kinds = set().union(*(root.kinds for root in roots))
         cell = min(root.cell for root in roots)
         stamped = [kind for kind in sorted(kinds) if kinds.intersection(CONFLICTS[kind])]
+        if roots[0] in self._race_free:
+            stamped = []
         return cell, -(-nbytes // cell), stamped, self._survey.has_fences and UPDATE in kinds
 
     def _stamp_words(self, roots: Sequence[Root], nbytes: int) -> int:

@@ -53,6 +53,7 @@ class Root:
     type: Array | None = None  # Of an argument.
     position: int = 0  # Of its pointer, among the words of a launch.
     kinds: set[int] = field(default_factory=set)
+    addresses: list[Node] = field(default_factory=list)  # Of the accesses that may be to it.
     cell: int = 8  # Every access is to whole, aligned cells of this many bytes.
 
     def geometry(self, words: Sequence[int]) -> Geometry:
@@ -93,7 +94,7 @@ class Survey:
         self.root_of: dict[Node, Root | None] = {}
         self.captured: list[Root] = []  # Their pointers follow the arguments.
         self.accesses: dict[Node, Access] = {}
-        origins = pointer_roots(function)
+        self.origins = origins = pointer_roots(function)
         for node in reversed(nodes):  # So that a load knows of the atomics after it.
             if node.op in _KINDS:
                 found = [self._root(each) for each in origins.get(node.args[0], ())]
@@ -115,6 +116,7 @@ class Survey:
         alignment = size if is_atomic else ops.access(node).alignment
         for root in roots:
             root.kinds.add(kind)
+            root.addresses.append(node.args[0])
             root.cell = math.gcd(root.cell, size, alignment)
         reads = node.op.reads and (is_used or node.attr != "xchg")
         self.accesses[node] = Access(kind, size, reads, is_used, roots)
