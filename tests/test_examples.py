@@ -34,6 +34,17 @@ def test_example(name, run, capsys):
 
 
 @pytest.mark.cpu
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("[a-z]*.py")))
+def test_the_sanitizer_finds_nothing(name, run, monkeypatch):
+    if name in MARKS:
+        pytest.skip("needs a GPU")
+    if name.startswith("pytorch"):
+        pytest.importorskip("torch")
+    monkeypatch.setenv("PTXJIT_SANITIZE", "1")
+    run(name)
+
+
+@pytest.mark.cpu
 def test_the_outside_ptx_assembles_and_says_that_it_needs_a_gpu(run):
     with pytest.raises(SystemExit, match="needs a GPU"):
         run("outside_ptx")

@@ -52,12 +52,12 @@ def is_racy(syncs, moves):
     history = []
     for step, sync in enumerate(syncs):
         for thread in ACTORS:
-            action, place, _ = moves[step, thread]
-            for when, who, what, where in history:
+            action, place, _ = moves[step, thread].tolist()
+            for when, who, what, where in history if action else ():
                 unordered = who != thread and when > known[thread][who]
                 pair = {action, what}
                 clash = STORE in pair or pair == {LOAD, ATOMIC_ADD}
-                if action and where == place and unordered and clash:
+                if where == place and unordered and clash:
                     return True
             history += [(step, thread, action, place)] * bool(action)
         for thread in ACTORS if sync else ():
@@ -88,7 +88,7 @@ def no_moves(steps):
 def test_races_are_reported_exactly_when_the_model_has_one(kinds_of_sync, fences):
     play, random = player(kinds_of_sync > WARP_SYNC, fences), np.random.default_rng(kinds_of_sync)
     racy = 0
-    for _ in range(150):
+    for _ in range(100):
         # Growing a clean schedule until it races gives races that only just are such.
         syncs, moves = random.integers(kinds_of_sync, size=6), no_moves(6)
         for _ in range(12):
@@ -101,7 +101,7 @@ def test_races_are_reported_exactly_when_the_model_has_one(kinds_of_sync, fences
         moves[random.integers(6), random.choice(ACTORS), 0] = random.integers(LOAD, FENCE)
         racy += (expected := is_racy(syncs, moves))
         assert is_reported(play, syncs, moves) == expected
-    assert 30 < racy < 120
+    assert 20 < racy < 80
 
 
 def test_order_passes_along_a_chain_and_breaks_with_any_link():

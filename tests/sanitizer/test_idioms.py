@@ -1,12 +1,10 @@
 """Correct kernels that a careless sanitizer would report."""
 
-import runpy
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from suite import CASES
-from support import ROOT
 
 import ptxjit as cuda
 
@@ -20,13 +18,6 @@ def test_the_benchmark_kernels_are_silent(name):
     sanitized(CASES[name].kernel)[problem.grid, problem.block](*problem.args)
     error = np.linalg.norm(problem.args[problem.output] - expected)
     assert error <= problem.tolerance * np.linalg.norm(expected)
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_the_examples_are_silent(path, monkeypatch, capsys):
-    monkeypatch.setenv("PTXJIT_SANITIZE", "1")
-    runpy.run_path(str(path), run_name="__main__")
-    assert capsys.readouterr().out
 
 
 def test_storing_the_same_value_excuses_only_the_stores():
