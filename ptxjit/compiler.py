@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType
 
 import ptxjit.intrinsics  # noqa: F401  (Fills the table of overloads.)
@@ -28,6 +28,7 @@ from ptxjit.lowering import llvm
 from ptxjit.lowering.code import Module
 from ptxjit.lowering.spinning import mark_waiting_loops
 from ptxjit.lowering.target import Target
+from ptxjit.memo import cached_property
 from ptxjit.options import Options, environment_flag
 from ptxjit.types import Number, Signature
 

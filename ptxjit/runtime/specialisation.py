@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,6 +10,7 @@ from ptxjit.compiler import Compiled
 from ptxjit.frontend.facts import NO_FACTS, Facts, Launch
 from ptxjit.frontend.ir import nodes
 from ptxjit.lowering.target import Target
+from ptxjit.memo import cached_property
 from ptxjit.options import Options
 from ptxjit.runtime import mailbox
 from ptxjit.runtime.cache.code import compile_cached
@@ -51,7 +51,7 @@ class Specialisation:
     def typed(self) -> nodes.Function:
         return self._typed.function
 
-    @functools.cached_property
+    @cached_property
     def written_arguments(self) -> frozenset[int]:
         owners = [index for index, type in enumerate(self.parameters) for _ in type.leaves]
         return frozenset(owners[position] for position in self.effects.written)

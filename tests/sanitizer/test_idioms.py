@@ -1,6 +1,5 @@
 """Correct kernels that a careless sanitizer would report."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal

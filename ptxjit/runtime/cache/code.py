@@ -6,7 +6,6 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from ptxjit import store
@@ -15,6 +14,7 @@ from ptxjit.frontend.facts import NO_FACTS, Facts
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.lowering import libdevice, llvm
 from ptxjit.lowering.target import Target
+from ptxjit.memo import cached_property
 from ptxjit.options import Options
 from ptxjit.runtime.cache.encoding import NotHeld, decode, encode
 from ptxjit.runtime.cache.outlines import Typed

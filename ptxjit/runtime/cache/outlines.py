@@ -11,7 +11,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from types import FunctionType
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.passes.effects import Effects, find_effects
 from ptxjit.frontend.passes.relevance import Relevance, find_relevance
 from ptxjit.frontend.snapshot import Snapshot
+from ptxjit.memo import cached_property
 from ptxjit.options import Options, environment_flag
 from ptxjit.runtime.cache.encoding import decode, encode
 from ptxjit.runtime.cache.fingerprint import Fingerprint

@@ -5,7 +5,6 @@ from __future__ import annotations
 import uuid
 import weakref
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from ptxjit.errors import (
@@ -17,6 +16,7 @@ from ptxjit.errors import (
     SetupError,
 )
 from ptxjit.lowering.gpu import GpuTarget
+from ptxjit.memo import cached_property
 from ptxjit.runtime.cuda import driver
 from ptxjit.runtime.cuda.context import PrimaryContext, library_is_capturing
 from ptxjit.runtime.cuda.driver import api
