@@ -34,7 +34,7 @@ def draw(results):
     axes.margins(x=0.08, y=0.01)
     axes.set_xlabel(f"Time over the same kernel in CUDA C++, {results['device']} (left is faster)")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper left", frameon=False)
+    axes.legend(loc="lower left", frameon=False)
     return figure
 
 
