@@ -1,9 +1,7 @@
-"""All that exists only so that programs written for Numba run. See docs/porting.md.
+"""What lets programs that were written for Numba run. See docs/porting.md."""
 
-Importing this teaches the core Numba's types, options and methods. `names` serves the rest of
-`numba.cuda` on first use, and `importer` answers `import numba.cuda` once `install` has run.
-"""
-
+# These teach the core Numba's types, options and methods. `names` serves the rest of `numba.cuda`
+# on first use, and `importer` answers `import numba.cuda` once `install` has run.
 from ptxjit.compat import keywords, members, numba_objects, semantics  # noqa: F401
 
 __all__ = ["install"]

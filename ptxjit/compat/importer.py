@@ -26,7 +26,7 @@ _CUDA = {
     **dict.fromkeys(["", "api", "compiler", "decorators", "dispatcher", "stubs"], _EVERYTHING),
     **dict.fromkeys(["intrinsics", "cache_hints", "vector_types", "args"], "ptxjit"),
     "vectorizers": "ptxjit.compat.facade",
-    "random": "ptxjit.random",
+    "random": "ptxjit.random ptxjit.compat.random",
     "libdevice": "ptxjit.libdevice",
     "fp16": "ptxjit.intrinsics.fp16",
     "cg": "ptxjit.intrinsics.cg",

@@ -171,6 +171,10 @@ class _ArrayMembers:
         """What `numba.typeof` reads."""
         return for_caller(typeof(self))
 
+    @property
+    def stream(self: Any) -> Any:
+        return self.home or 0
+
     def bind(self: Any, stream: Any = 0) -> Any:
         view = self[...]
         view.home = as_stream(stream) if stream else None

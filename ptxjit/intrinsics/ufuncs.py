@@ -258,7 +258,7 @@ def _(emit: Emitter, x: Duration) -> Value:
     sign = emit.call(np.sign, scalar(x.node))
     if np.sign.resolve_dtypes((x.type.dtype, None))[1].kind == "f":  # In newer NumPy.
         return select(emit, is_nat(emit, x), emit.constant(math.nan), sign)
-    return select(emit, is_nat(emit, x), x, emit.convert(sign, x.type))
+    return emit.convert(sign, x.type)
 
 
 @_meaning(np.isnat, np.isnan)

@@ -6,7 +6,7 @@ import ctypes
 import math
 import numbers
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ from ptxjit.types import Layout, from_dtype
 
 if TYPE_CHECKING:
     from ptxjit.runtime.futures import Future
+
+AnyArray = TypeVar("AnyArray", bound="DeviceArray | NDArray[Any]")
 
 
 class DeviceArray(View):
@@ -116,7 +118,9 @@ class DeviceArray(View):
         items = index if isinstance(index, tuple) else (index,)
         if view.shape or isinstance(index, str) or any(item is Ellipsis for item in items):
             return view
-        return view._fetch(None, stream, wait=True)[()]
+        element = view._fetch(None, stream, wait=True)
+        element.flags.writeable = False  # A record is a copy, so a write to it would be lost.
+        return element[()]
 
     def setitem(self, index: Any, value: Any, stream: Any = 0) -> None:
         """`self[index] = value`, in the order of `stream`. `value` is broadcast, as in NumPy."""
@@ -234,7 +238,7 @@ class DeviceArray(View):
         host = importing.host_array(ary)
         if host is None:
             raise ArgumentError(f"expected an array on the host, but got {type(ary).__name__}")
-        self._check_matches(host)
+        host = self._matched(host)
         if not host_arrays.is_writable(host):
             raise InvalidValueError("cannot copy into a read-only array")
         return host
@@ -243,7 +247,7 @@ class DeviceArray(View):
         """With `wait`, a copy from the host is complete on return."""
         source = _as_array(value)
         self._check_writable()
-        self._check_matches(source)
+        source = self._matched(source)
         if isinstance(source, DeviceArray):
             with self._ordering(stream, source) as queue:
                 copies.copy(self, source, queue)
@@ -283,11 +287,15 @@ class DeviceArray(View):
         if not self.writable:
             raise InvalidValueError(f"this device array is read-only{self.why_read_only}")
 
-    def _check_matches(self, other: DeviceArray | NDArray[Any]) -> None:
+    def _matched(self, other: AnyArray) -> AnyArray:
+        """`other` in this array's shape, from which it may differ only by axes of length one."""
         if from_dtype(other.dtype).dtype != self.dtype:
             raise ArgumentError(f"cannot copy between arrays of {self.dtype} and {other.dtype}")
-        if other.shape != self.shape:
+        if other.shape == self.shape:
+            return other
+        if [n for n in other.shape if n != 1] != [n for n in self.shape if n != 1]:
             raise InvalidValueError(f"cannot copy between shapes {self.shape} and {other.shape}")
+        return cast(AnyArray, other.reshape(self.shape))
 
 
 def _broadcast(source: DeviceArray, shape: Shape) -> DeviceArray:

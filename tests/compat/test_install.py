@@ -72,6 +72,13 @@ TYPICAL = """
     assert key[0] == float32[::1] and kernel.get_regs_per_thread(key) > 0
     assert cuda.compile(tenth, (float32,))[1] == float64
 
+    @cuda.jit(types.void(cuda.random.xoroshiro128p_type[::1], float64[::1]))
+    def draw(states, out):
+        out[0] = cuda.random.xoroshiro128p_uniform_float64(states, 0) + 5
+
+    draw[1, 1](cuda.random.create_xoroshiro128p_states(1, seed=1), out)
+    assert 5 < out[0] < 6
+
     @vectorize([float64(float32)], target="cuda")
     def scaled(x):
         return tenth(x)

@@ -117,6 +117,29 @@ def test_device_arrays_by_numbas_names():
             driver.device_memset(wrong, 0, size)
 
 
+def test_copies_ignore_axes_of_length_one():
+    column, row = cuda.device_array((3, 1)), np.zeros((1, 6))
+    column.copy_to_device(cuda.to_device(np.arange(6.0))[::2])
+    column.copy_to_host(row[:, 1::2])
+    assert row.tolist() == [[0, 0, 0, 2, 0, 4]]
+    with pytest.raises(cuda.InvalidValueError, match="shapes"):
+        cuda.device_array((2, 3)).copy_to_host(row)
+
+
+def test_a_write_to_a_fetched_record_is_refused_and_not_lost():
+    @cuda.jit
+    def mark(record):
+        record.a = 3
+
+    records = cuda.to_device(np.zeros(2, [("a", "f4"), ("b", "i4")]))
+    with pytest.raises(cuda.InvalidValueError, match="read-only"):
+        mark[1, 1](records[1])
+    with pytest.raises(ValueError, match="read-only"):
+        records[1]["a"] = 3
+    records["a"][1] = 3
+    assert records[1]["a"] == 3
+
+
 def test_hinted_arguments():
     kernel, a = cuda.jit(double), np.ones(1)
     kernel[1, 1](cuda.In(a))

@@ -110,9 +110,7 @@ def test_what_is_not_a_signature_is_refused(written):
 
 
 def test_each_name_in_signatures_is_public():
-    assert [name for name, type in TYPE_NAMES.items() if getattr(ptxjit, name, 0) != type] == [
-        "bool"
-    ]
+    assert {name: getattr(ptxjit, name) for name in TYPE_NAMES} == TYPE_NAMES
 
 
 def test_a_signature_converts_scalars_and_refuses_what_would_be_lost():
