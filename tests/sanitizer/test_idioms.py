@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from suite import CASES
 
 import ptxjit as cuda
+from ptxjit.runtime.sanitizer import ordering
 
 sanitized = cuda.jit(sanitize=True)
 
@@ -106,6 +107,28 @@ def test_many_threads_take_one_of_several_locks(space):
     totals = np.zeros((100, 3))
     tally[100, 300](np.zeros(3, np.int32), totals)
     assert totals.sum(0).tolist() == [10_000] * 3
+
+
+@pytest.mark.parametrize("credit", [1, 10**5, 10**9])
+def test_thousands_of_locks_are_followed_at_any_precision(credit, monkeypatch):
+    @sanitized
+    def scatter(locks, totals, cheat):
+        for turn in range(3):
+            key = (cuda.grid(1) * 2654435761 + turn * 40503 >> 7) % locks.size
+            while cuda.atomic.cas(locks, key, 0, 1):
+                pass
+            cuda.threadfence()
+            totals[key] += 1
+            if cuda.grid(1) != cheat or turn < 2:
+                cuda.threadfence()
+            cuda.atomic.exch(locks, key, 0)
+
+    monkeypatch.setattr(ordering, "FIRST_CREDIT", credit)
+    scatter[12, 256](np.zeros(200, np.int32), totals := np.zeros(200), -1)
+    assert totals.sum() == 3 * 12 * 256
+    with pytest.raises(cuda.SanitizerError) as caught:
+        scatter[12, 256](np.zeros(200, np.int32), totals, 10 * 256 + 7)
+    assert caught.value.places[0][:2] == ((10, 0, 0), (7, 0, 0))
 
 
 def test_neighbouring_bytes_fields_and_interleaved_views_are_apart():

@@ -66,6 +66,12 @@ def advance(run_at: int, holder: int, index: int, key: int, time: int) -> None:
     discard(run_at, clock)
 
 
+def assign(run_at: int, holder: int, index: int, clock: int) -> None:
+    old = item(holder, index)
+    set_item(holder, index, _retained(clock))
+    discard(run_at, old)
+
+
 def discard(run_at: int, clock: int) -> None:
     if clock:
         call_address(words(run_at)[Run.DROP], run_at, clock, words(run_at)[Run.LEVELS])
@@ -77,6 +83,7 @@ def join(run_at: int, left: int, right: int, level: int) -> Any:
     node = _new_node(run) if left and right and left != right else 0
     if not node:
         return _retained(left or right)
+    run[Run.CREDIT] -= 1
     is_left = is_right = True
     for index in range(_CHILDREN):
         one, other = item(left, index), item(right, index)
@@ -92,7 +99,8 @@ def join(run_at: int, left: int, right: int, level: int) -> Any:
     if not (is_left or is_right):
         return node
     call_address(run[Run.DROP], run_at, node, level)
-    return _retained(right if is_right else left)
+    # Of two equal nodes, all clocks come to share the same one.
+    return _retained(min(left, right) if is_left and is_right else left if is_left else right)
 
 
 def drop(run_at: int, node: int, level: int) -> None:

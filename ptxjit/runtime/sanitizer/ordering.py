@@ -35,6 +35,9 @@ from ptxjit.runtime.sanitizer.state import (
 )
 from ptxjit.types import int64
 
+# In nodes that a join visits.
+FIRST_CREDIT, _CREDIT_FOR_AN_ATOMIC = 10_000_000, 100
+
 
 @functools.cache
 def observer(fences: bool) -> Callable[..., None]:
@@ -182,7 +185,8 @@ def fence(block_at: int, tag: int, spans_device: int) -> None:
     own, key = thread_state(block, thread), clocks.thread_key(block, tag)
     for kind in range(Thread.SEEN_IN_BLOCK, Thread.SEEN + spans_device):
         clocks.absorb(run_at, own, Thread.KNOWN, item(own, kind))
-    clocks.absorb(run_at, own, Thread.SENT_IN_BLOCK, item(own, Thread.KNOWN))
+        clocks.assign(run_at, own, kind, 0)
+    clocks.assign(run_at, own, Thread.SENT_IN_BLOCK, item(own, Thread.KNOWN))
     clocks.advance(run_at, own, Thread.SENT_IN_BLOCK, key, _tick(block))
     barrier_time = block[Block.BARRIER_TIME]
     if barrier_time > block[Block.GRID_TIME]:
@@ -193,13 +197,17 @@ def fence(block_at: int, tag: int, spans_device: int) -> None:
             peer = key & ~THREAD_BITS | (thread & -WARP_SIZE | lane) << THREAD_SHIFT
             clocks.advance(run_at, own, Thread.SENT_IN_BLOCK, peer, time)
     if spans_device:
-        clocks.absorb(run_at, own, Thread.SENT, item(own, Thread.SENT_IN_BLOCK))
+        clocks.assign(run_at, own, Thread.SENT, item(own, Thread.SENT_IN_BLOCK))
 
 
 def communicate(
     block_at: int, region_at: int, address: int, tag: int, receives: int, sends: int
 ) -> None:
-    """Follows an atomic, in a kernel that has fences."""
+    """Follows an atomic, in a kernel that has fences.
+
+    Many threads that take many locks have clocks with little in common, and joins grow slow. Once
+    those have used up their credit, all places share one clock, which orders more and never less.
+    """
     block, region = words(block_at), words(region_at)
     if not (region_at and region[Region.SIGNALS]):
         return
@@ -207,14 +215,20 @@ def communicate(
     cell = address - region[Region.START] >> region[Region.SHIFT]
     signal = region[Region.SIGNALS] + 8 * Signal.WORDS * cell
     is_ours = item(signal, Signal.BLOCK) == block[Block.NUMBER]
+    holder, index = signal, Signal.SENT
+    if words(run_at)[Run.CREDIT] > 0:
+        words(run_at)[Run.CREDIT] += _CREDIT_FOR_AN_ATOMIC
+    else:
+        holder, index = run_at, Run.COMMON
+        clocks.absorb(run_at, holder, index, item(signal, Signal.SENT))
+        clocks.assign(run_at, signal, Signal.SENT, 0)
     if receives:
-        clocks.absorb(run_at, own, Thread.SEEN, item(signal, Signal.SENT))
+        clocks.absorb(run_at, own, Thread.SEEN, item(holder, index))
         if is_ours:
             clocks.absorb(run_at, own, Thread.SEEN_IN_BLOCK, item(signal, Signal.SENT_IN_BLOCK))
     if sends and item(own, Thread.SENT_IN_BLOCK):
         if not is_ours:
-            clocks.discard(run_at, item(signal, Signal.SENT_IN_BLOCK))
-            set_item(signal, Signal.SENT_IN_BLOCK, 0)
+            clocks.assign(run_at, signal, Signal.SENT_IN_BLOCK, 0)
             set_item(signal, Signal.BLOCK, block[Block.NUMBER])
         clocks.absorb(run_at, signal, Signal.SENT_IN_BLOCK, item(own, Thread.SENT_IN_BLOCK))
-        clocks.absorb(run_at, signal, Signal.SENT, item(own, Thread.SENT))
+        clocks.absorb(run_at, holder, index, item(own, Thread.SENT))

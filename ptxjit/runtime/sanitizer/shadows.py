@@ -167,6 +167,7 @@ class Shadows:
     def _prepare_clocks(self, key_bits: int) -> None:
         self.run[Run.LEVELS] = -(-key_bits // clocks.BITS_PER_LEVEL)
         self.run[[Run.JOIN, Run.DROP]] = native_address(clocks.join), native_address(clocks.drop)
+        self.run[Run.CREDIT] = ordering.FIRST_CREDIT
         # Only the pages that are used take memory.
         nbytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
         while nbytes >= mmap.PAGESIZE and not self.run[Run.NEXT_NODE]:

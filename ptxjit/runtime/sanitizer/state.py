@@ -36,7 +36,8 @@ class Run:
     BLOCK_SHIFT, LEVELS, JOIN, DROP, NEXT_NODE, END_OF_NODES, FREE_NODE = range(5, 12)  # `clocks`
     HEAP, HEAP_COUNT, HEAP_CURSOR, MALLOC, FREE = range(12, 17)  # `private`
     PROBLEM, IS_LATE, ARRAY, OFFSET, ADDRESS, LATER, EARLIER = range(17, 24)  # What was found.
-    WORDS = 24
+    CREDIT, COMMON = range(24, 26)  # See `ordering.communicate`.
+    WORDS = 26
 
 
 class Block:
