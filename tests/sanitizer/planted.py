@@ -278,14 +278,14 @@ def parts_of_dynamic_memory_overlap(BUG):
 
 
 @case("race .*totals.*shared", 1, 128)
-def warp_totals_all_go_to_one_slot(BUG):
+def two_warps_share_a_slot_for_their_totals(BUG):
     def kernel(x, out):
         totals, t = cuda.shared.array(4, np.float32), cuda.threadIdx.x
         total = x[t]
         for distance in (16, 8, 4, 2, 1):
             total += cuda.shfl_down_sync(FULL, total, distance)
         if cuda.laneid == 0:
-            totals[t % 32 if BUG else t // 32] = total  # <-
+            totals[t // (64 if BUG else 32)] = total  # <-
         cuda.syncthreads()
         out[0] = totals[0] + totals[1] + totals[2] + totals[3]
 

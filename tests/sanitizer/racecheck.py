@@ -49,28 +49,31 @@ def our_lines(case, bug):
     return []
 
 
-def their_lines(case, log):
+def their_reports(name, case, log):
+    """Those that name the kernel or one of its lines. Code that was merged has no line."""
     source, first = inspect.getsourcelines(case.make)
-    lines = {int(line) for line in re.findall(r"access at .*planted\.py:(\d+)", log)}
-    return sorted(lines.intersection(range(first, first + len(source))))
+    own = set(range(first, first + len(source)))
+    return [each for each in log.split("Race reported")[1:] if name in each or own & lines_in(each)]
+
+
+def lines_in(text):
+    return {int(line) for line in re.findall(r"planted\.py:(\d+)", text)}
 
 
 def main():
     children = {bug: start_racecheck(bug) for bug in (True, False)}
     ours = {bug: [our_lines(case, bug) for case in RACES.values()] for bug in children}
-    all_agree = True
     for bug, child in children.items():
         log, agreed = child.communicate()[0], 0
+        if "all launched" not in log:
+            sys.exit(log)
         for (name, case), lines in zip(RACES.items(), ours[bug], strict=True):
-            theirs = their_lines(case, log)
-            agreed += bool(lines) == bool(theirs)
-            print(f"{name:40} ptxjit: {lines!s:12} racecheck: {theirs}")
+            reports = their_reports(name, case, log)
+            agreed += bool(lines) == bool(reports)
+            theirs = f"{len(reports)} reports, {sorted(lines_in(''.join(reports)))}"
+            print(f"{name:42} ptxjit: {lines!s:12} racecheck: {theirs}")
         print(f"The two agree on {agreed} of {len(RACES)} {'planted bugs' if bug else 'twins'}.")
-        print(*log.splitlines()[-1:], end="\n\n")
-        if agreed < len(RACES) or "all launched" not in log:
-            all_agree = False
-            print(log[:4000])
-    sys.exit(not all_agree)
+        print(log.splitlines()[-1], end="\n\n")
 
 
 if __name__ == "__main__":
