@@ -217,17 +217,19 @@ def main():
     average = torch.zeros(length, FEATURES, device=device, requires_grad=True)
     criterion = SoftDTWLoss(gamma=1.0, band=length // 3)
     losses = []
-    started = time.perf_counter()
+    times = []
     for _ in range(steps):
+        started = time.perf_counter()
         loss = criterion(average.expand(batch, -1, -1).contiguous(), targets)
         (gradient,) = torch.autograd.grad(loss, average)
         with torch.no_grad():
             average -= 0.05 * gradient
         losses.append(loss.item())
-    seconds = time.perf_counter() - started
+        times.append(time.perf_counter() - started)
 
     assert losses[-1] < 0.8 * losses[0]
-    print(f"{steps} steps took the loss from {losses[0]:.3f} to {losses[-1]:.3f}, {seconds:.3f} s")
+    print(f"{steps} steps took the loss from {losses[0]:.3f} to {losses[-1]:.3f}")
+    print(f"The first took {times[0]:.3f} s, and the others {sum(times[1:]):.3f} s")
     if args.save:
         np.savez(args.save, losses=losses, average=average.detach().cpu().numpy())
 

@@ -24,12 +24,13 @@ from ptxjit.options import Options
 from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.backend import default_capability, get_current_device
 from ptxjit.runtime.cache.outlines import type_cached
-from ptxjit.runtime.device import Device
+from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.launch import launch, spawn
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.launcher import ForAll, Launcher
 from ptxjit.runtime.packing import launch_packed
 from ptxjit.runtime.specialisation import Launched, Specialisation, Trace
+from ptxjit.runtime.streams import default_stream
 from ptxjit.runtime.transfers import Transfer
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Number, Signature, Static, Tuple, Type
@@ -246,6 +247,8 @@ class Kernel:
         if (installed := install(Kernel, Launcher, may_compile=repeats)) is None:
             return
         self._attempt = installed.attempt
+        if local.graph is None:
+            default_stream()  # The stub declines in a thread without one, even for a named stream.
         with self._lock:
             # Another thread may have taken a new snapshot since this launch began.
             if launched.specialisation in self._specialisations.values():

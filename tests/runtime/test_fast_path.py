@@ -576,3 +576,11 @@ def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python()
         kernel[4 + state.capturing, 1, stream](0, 0)
     expected = [LaunchShape.checked(*shape) for shape in ((1, 257), (2, 1), (3, 1), (5, 1))]
     assert [shape for _, shape, _ in log[1:]] == expected and len(calls) == 3
+
+
+def test_a_thread_that_never_uses_the_default_stream_is_fast_too():
+    kernel, out, stream = ptxjit.jit(store), zeros(), ptxjit.stream()
+    with ptxjit.get_current_device():  # Which forgets this thread's default stream.
+        for _ in range(3):
+            kernel[1, 1, stream](out)
+        assert was_fast(kernel)
