@@ -16,6 +16,7 @@ from ptxjit.types import Pointer, Space, int64
 
 _POINTER = Pointer(Space.GLOBAL)
 CALL_ADDRESS = Op("call_address", reads=True, writes=True)
+STACK_WORDS = Op("stack_words", reads=True, writes=True)
 LOWEST_BIT = Op("lowest_bit")
 
 
@@ -31,6 +32,21 @@ def _(emit: Emitter, address: Integer, shape: Value, dtype: DType) -> Value:
     pointer = emit.op(ops.BITCAST, _POINTER, emit.cast(address.node, int64))
     extents = [emit.convert(extent, int64).node for extent in index_items(shape)]
     return arrays.array_value(element, "C", pointer, extents)
+
+
+@intrinsic
+def stack_words(count: int) -> Any:
+    """The address of room for `count` int64s, which lasts until the entry point returns."""
+
+
+@overload(stack_words)
+def _(emit: Emitter, count: Integer) -> Value:
+    return scalar(emit.op(STACK_WORDS, int64, emit.cast(count.node, int64)))
+
+
+@lowers(STACK_WORDS, "cpu")
+def _(code: Code, node: Node, count: Operand) -> Operand:
+    return code.value("i64", f"ptrtoint {code.value('ptr', f'alloca i64, {count}')} to i64")
 
 
 @intrinsic

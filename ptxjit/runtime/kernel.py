@@ -46,6 +46,7 @@ _RECOMPILES_BEFORE_WARNING = 5
 class Kernel:
     """A function under `jit`. Launch it as `kernel[grid, block, stream, shared_bytes](*args)`."""
 
+    __slots__ = ("__dict__", "__weakref__", "_last", "_plans")  # The fast path knows the offsets.
     __name__: str
     __qualname__: str
     __iter__ = None  # Or Python would iterate over it through `__getitem__`.
@@ -222,11 +223,10 @@ class Kernel:
     ) -> Launched:
         values = self._bind(args, kwargs)
         arguments = self._arguments(values)
-        repeats = self._last is not None
         self._last = launched = launch(self._choose(arguments), *launcher._unpacked(), arguments)
         waits = arguments.host_arrays or self.options.debug or self.options.sanitize
         if not waits and not kwargs:
-            self._plan(launched, values, len(args), repeats)
+            self._plan(launched, values, len(args))
         return launched
 
     def _spawn(
@@ -236,15 +236,12 @@ class Kernel:
         self._last, future = spawn(self._choose(arguments), *launcher._unpacked(), arguments)
         return future
 
-    def _plan(self, launched: Launched, values: Sequence[Any], given: int, repeats: bool) -> None:
-        """Let the fast path make launches like this one.
-
-        A first launch, which is slow anyway, loads it. Compiling it waits for a second.
-        """
+    def _plan(self, launched: Launched, values: Sequence[Any], given: int) -> None:
+        """Let the fast path make launches like this one."""
         from ptxjit.runtime.fast.install import install
         from ptxjit.runtime.fast.plans import with_plan
 
-        if (installed := install(Kernel, Launcher, may_compile=repeats)) is None:
+        if (installed := install(Kernel, Launcher)) is None:
             return
         self._attempt = installed.attempt
         if local.graph is None:

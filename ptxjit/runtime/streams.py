@@ -34,6 +34,9 @@ class Stream:
     `device` is where they run, and `handle` is the `CUstream`, as an integer.
     """
 
+    # The native launch path reads these by their offsets.
+    __slots__ = ("__dict__", "__weakref__", "device", "direct", "handle")
+
     def __init__(
         self, device: Device, handle: int, blocking: bool = True, external: bool = False
     ) -> None:

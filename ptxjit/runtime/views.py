@@ -56,7 +56,9 @@ class View:
     if not TYPE_CHECKING:
         device, address, shape, strides = _Fixed(), _Fixed(), _Fixed(), _Fixed()
 
-    launch_record: bytes | None = None  # What the native launch path has worked out about it.
+    # Set once the native launch path has worked it out. That reads it by its offset.
+    __slots__ = ("__dict__", "__weakref__", "launch_record")
+    launch_record: bytes
     # For the array of a library that has a current stream, what gives that stream.
     follows: Callable[[], Stream] | None = None
     # The stream that it was made on, if that is not ordered with the default one.

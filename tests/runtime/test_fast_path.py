@@ -1,7 +1,9 @@
 """The native launch path does what the plain one does, or leaves the launch to it."""
 
 import contextlib
+import copy
 import ctypes
+import functools
 import dataclasses
 import enum
 import gc
@@ -323,6 +325,29 @@ def test_shapes_are_read_and_refused_alike():
             kernel[shape](out)
     with pytest.raises(ptxjit.LaunchError, match="device function"):
         ptxjit.jit(store, device=True)[1, 1]
+
+
+def test_launchers_of_both_kinds_behave_alike():
+    out = zeros()
+    kernel = warmed(store, out)
+    for launcher in kernel[1, 1], ptxjit.Launcher(kernel, (1, 1)):
+        assert isinstance(launcher, ptxjit.Launcher) and "store[(1, 1, 1)" in repr(launcher)
+        for call in launcher, launcher.__call__, functools.partial(launcher), copy.copy(launcher):
+            kernel._last = None
+            call(out)
+            assert was_fast(kernel)
+            call(value=3, out=out)
+            assert out[0] == 3
+            with pytest.raises(ptxjit.ArgumentError):
+                call()
+    with pytest.raises(TypeError):
+        ptxjit.Launcher.__call__()
+    with pytest.raises(AttributeError):
+        type(kernel).__getitem__(3, (1, 1))
+    kernel.launcher, gone = kernel[1, 1], weakref.ref(kernel)
+    del kernel, launcher, call
+    gc.collect()
+    assert gone() is None
 
 
 def test_rebinding_is_noticed():

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import itertools
 import sys
 import threading
 import warnings
+from array import array
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple, cast
@@ -23,38 +24,32 @@ from ptxjit.options import Options, environment_flag
 from ptxjit.runtime.cache.code import host_processor
 from ptxjit.runtime.cpu.loader import Library
 from ptxjit.runtime.device import local
-from ptxjit.runtime.fast import stub
-from ptxjit.runtime.fast.tables import Env, Tables, packed, row
+from ptxjit.runtime.fast import cpython, stub
+from ptxjit.runtime.fast.tables import Env, Launcher, Tables, packed, row
 from ptxjit.runtime.streams import Stream
+from ptxjit.runtime.views import View
 from ptxjit.types import Signature, int64
-
-_METH_FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 
 _lock = threading.RLock()
 _tables = Tables()
-# Finalizers may launch while the interpreter exits, so what the stub points to is never freed.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_tables))
+cpython.kept_for_ever(_tables)
+_asked = itertools.count()
 
 
 class Installed(NamedTuple):
-    table: int  # Its `Env`.
+    table: int  # The address of its `Env`.
     # As `Launcher.__call__`, but returns what became the kernel's `_last`, or None if it declines.
     attempt: Callable[..., Any]
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+def install(kernel_class: type, launcher_class: type) -> Installed | None:
+    """None where launches must stay in Python.
 
-
-def install(kernel_class: type, launcher_class: type, may_compile: bool) -> Installed | None:
-    """None where launches must stay in Python, or if that takes a compile which is not wanted."""
+    A process's first launch, which is slow anyway, loads the stub if it is on disk. Compiling it
+    waits for a second launch, so that a script which makes only one does not pay for that.
+    """
     with _lock:
-        if not (may_compile or _install.cache_info().currsize or _is_on_disk()):
+        if not next(_asked) and store.read(_key(stub.call)) is None:
             return None
         return _install(kernel_class, launcher_class)
 
@@ -66,32 +61,34 @@ def _install(kernel_class: Any, launcher_class: Any) -> Installed | None:
         return None
     if not environment_flag("PTXJIT_FAST_LAUNCH", True):
         return None
-    assert sorted(launcher_class.__slots__) == ["_configuration", "_kernel"]
+    assert sorted(launcher_class.__slots__) == ["_configuration", "_kernel"]  # As CPython does.
     try:
         subscript, call = address_of(stub.subscript), address_of(stub.call)
-        shared = _shared_words(launcher_class)
+        shared = _shared_words(kernel_class, launcher_class)
     except (PtxjitError, RuntimeError, AttributeError) as error:
         message = f"launches will be slower, since their native code cannot be loaded: {error}"
         warnings.warn(message, PtxjitWarning, stacklevel=2)
         return None
+    size, offset = (object.__basicsize__ + 8 * at for at in (len(Launcher), Launcher.VECTORCALL))
+    native = cpython.vectorcall_subclass(launcher_class, size, offset)
+    plain_subscript = _tables.id(kernel_class.__getitem__)
+    shared |= {"NATIVE_LAUNCHER": _tables.id(native), "PLAIN_SUBSCRIPT": plain_subscript}
 
-    def table(plain: Callable[..., Any], gives_choice: bool = False) -> bytes:
-        return packed(row(Env, **shared, PLAIN=_tables.id(plain), GIVES_CHOICE=gives_choice))
+    def owner(plain: Callable[..., Any], gives_choice: bool) -> object:
+        env = row(Env, **shared, CALL=call, PLAIN_CALL=_tables.id(plain), GIVES_CHOICE=gives_choice)
+        empty = object.__new__(native)
+        cpython.words_of(empty)[Launcher.TABLE] = _tables.address(array("Q", packed(env)))
+        return empty
 
-    as_method = _api("PyInstanceMethod_New", ctypes.py_object)
-    for owner, name, address in (
+    usual, declining = owner(launcher_class.__call__, False), owner(lambda *args: None, True)
+    for cls, name, address in (
         (kernel_class, "__getitem__", subscript),
         (launcher_class, "__call__", call),
     ):
-        plain = getattr(owner, name)
-        setattr(owner, name, as_method(_builtin(name, plain.__doc__, address, table(plain))))
-    declining = table(lambda *args: None, gives_choice=True)
-    return Installed(_tables.id(declining), _builtin("attempt", None, call, declining))
-
-
-@functools.cache
-def _is_on_disk() -> bool:
-    return store.read(_key(stub.call)) is not None
+        function = cpython.builtin(name, getattr(cls, name).__doc__, address, usual)
+        setattr(cls, name, cpython.as_method(function))
+    table = cpython.words_of(declining)[Launcher.TABLE]
+    return Installed(table, cpython.builtin("attempt", None, call, declining))
 
 
 def _key(function: Callable[..., Any]) -> str:
@@ -115,7 +112,7 @@ def address_of(function: Callable[..., Any]) -> int:
     return library.address("run")
 
 
-def _shared_words(launcher_class: type) -> dict[str, int]:
+def _shared_words(kernel_class: type, launcher_class: type) -> dict[str, int]:
     objects = {
         "NONE": None,
         "TRUE": True,
@@ -125,28 +122,20 @@ def _shared_words(launcher_class: type) -> dict[str, int]:
         "TUPLE": tuple,
         "EXCEPTION": Exception,
         "STREAM": Stream,
+        "KERNEL": kernel_class,
         "LAUNCHER": launcher_class,
         "THREAD_LOCAL": local,
+        "STREAM_NAME": sys.intern("stream"),
         "MAILBOX_OF": Stream.mailbox_address,
         "REBOUND": Snapshot.rebound,
-        **{name: sys.intern(name) for name in Env.__members__ if name.islower()},
     }
-    functions = {name: ctypes.pythonapi[name] for name in Env.__members__ if name.startswith("Py")}
+    slots = {
+        Stream: ("device", "direct", "handle"),
+        View: ("launch_record",),
+        kernel_class: ("_last", "_plans"),
+    }
     return {
         **{name: _tables.id(value) for name, value in objects.items()},
-        **{name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in functions.items()},
+        **{name: cpython.slot_offset(cls, name) for cls in slots for name in slots[cls]},
+        **{name: cpython.address_in_api(name) for name in Env.__members__ if name[:2] == "Py"},
     }
-
-
-def _builtin(name: str, doc: str | None, address: int, table: bytes) -> Callable[..., Any]:
-    """A function of the C API, which is given `table` as its `self`."""
-    definition = _MethodDefinition(
-        name.encode(), address, _METH_FASTCALL_WITH_KEYWORDS, doc and doc.encode()
-    )
-    _tables.id(definition)
-    make = _api("PyCFunction_NewEx", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return cast(Callable[..., Any], make(ctypes.addressof(definition), table, None))
-
-
-def _api(name: str, *parameters: Any) -> Callable[..., Any]:
-    return ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)((name, ctypes.pythonapi))

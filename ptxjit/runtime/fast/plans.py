@@ -32,6 +32,7 @@ from ptxjit.runtime.specialisation import Launched, Variant
 from ptxjit.types import int64
 
 MAX_PLANS = 16  # A launch tries them in turn.
+_WIDEST = 256  # The stub's scratch is on the stack.
 _MORE_WORDS = 5  # The user's grid, the mailbox and the token.
 
 
@@ -86,6 +87,8 @@ def with_plan(
             return plans
         library_stream = steps.library_stream()
         width = max(len(Shape), len(steps.rows), len(model.launch.words) + _MORE_WORDS)
+        if width > _WIDEST:
+            raise NoPlan
         launchers = [_launcher(installed, model, variant, tables) for variant in variants]
         choices = [
             _choice(model, variant, launcher.function, width, tables)

@@ -7,12 +7,13 @@ is its address. A helper that gives up returns False or 0, with or without an ex
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, arg-type"
 
 from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
-from ptxjit.intrinsics.native import call_address, memory_at
+from ptxjit.intrinsics.native import call_address, memory_at, stack_words
 from ptxjit.runtime.fast.tables import (
     Action,
     Choice,
     Env,
     Guard,
+    Launcher,
     Pair,
     Plan,
     Record,
@@ -28,7 +29,7 @@ from ptxjit.types import float32, float64, int32, int64
 _HEADER = object.__basicsize__
 _TUPLE_ITEMS = tuple.__basicsize__
 _BYTES_DATA = bytes.__basicsize__ - 1
-_CONFIGURATION, _KERNEL = 0, 1  # The slots of a `Launcher`, which CPython sorts by name.
+_VECTORCALL_COUNT = 2**63 - 1  # The top bit is a flag.
 
 _STEP, _WATCH, _PAIR, _CHOICE, _GUARD = map(len, (Step, Watch, Pair, Choice, Guard))
 _SCRATCH_LINES, _SHAPE_WORDS = len(Scratch), len(Shape)
@@ -36,44 +37,47 @@ _ANY_LENGTH = 2**31
 _LAUNCH_ARGUMENTS = 9
 
 
-def subscript(table, args, count, keywords):
+def subscript(owner, args, count, keywords):
     """`Kernel.__getitem__`"""
-    env = _contents(table)
+    table = _fields(owner)[Launcher.TABLE]
+    env = _words(table)
     if count == 2 and not keywords:
         kernel, configuration = _words(args)[0], _words(args)[1]
-        memory = call_address(env[Env.PyMem_Malloc], 8 * _SHAPE_WORDS)
-        if not memory:
-            return call_address(env[Env.PyErr_NoMemory])
-        valid = _read_shape(env, configuration, _words(memory), memory)
-        call_address(env[Env.PyMem_Free], memory)
-        # A device function has None for plans.
-        if valid and (plans := _attribute(env, kernel, Env._plans)) and plans != env[Env.NONE]:
-            launcher = call_address(env[Env.PyType_GenericAlloc], env[Env.LAUNCHER], 0)
+        memory = stack_words(_SHAPE_WORDS)
+        if _plans(env, kernel) and _read_shape(env, configuration, _words(memory), memory):
+            launcher = call_address(env[Env.PyType_GenericAlloc], env[Env.NATIVE_LAUNCHER], 0)
             if launcher:
-                _words(launcher + _HEADER)[_KERNEL] = _hold(env, kernel)
-                _words(launcher + _HEADER)[_CONFIGURATION] = _hold(env, configuration)
+                fields = _fields(launcher)
+                fields[Launcher.KERNEL] = _hold(env, kernel)
+                fields[Launcher.CONFIGURATION] = _hold(env, configuration)
+                fields[Launcher.VECTORCALL], fields[Launcher.TABLE] = env[Env.CALL], table
             return launcher
-    return _decline(env, args, count, keywords)
+    return _decline(env, env[Env.PLAIN_SUBSCRIPT], args, count, keywords)
 
 
-def call(table, args, count, keywords):
-    """`Launcher.__call__`"""
-    env = _contents(table)
-    if count and not keywords and _class(_words(args)[0]) == env[Env.LAUNCHER]:
-        launcher = _words(_words(args)[0] + _HEADER)
-        # Python code may run below, and another thread replace the plans meanwhile.
-        plans = _hold(env, _attribute(env, launcher[_KERNEL], Env._plans))
-        result = 0
-        for index in range(_length(plans) if plans and _class(plans) == env[Env.TUPLE] else 0):
+def call(owner, args, count, keywords):
+    """The call of a launcher that `subscript` made, and `Launcher.__call__` for the others."""
+    env, launcher, count = _words(_fields(owner)[Launcher.TABLE]), owner, count & _VECTORCALL_COUNT
+    if not _fields(owner)[Launcher.VECTORCALL]:
+        if not count or not _is_a(env, _words(args)[0], env[Env.LAUNCHER]):
+            return _decline(env, env[Env.PLAIN_CALL], args, count, keywords)
+        launcher, args, count = _words(args)[0], args + 8, count - 1
+    result = 0
+    if not keywords and (plans := _plans(env, _fields(launcher)[Launcher.KERNEL])):
+        _hold(env, plans)  # Python code may run below, and another thread replace them meanwhile.
+        for index in range(_length(plans)):
             plan = _contents(_items(_items(plans)[index])[0])
-            if plan[Plan.GIVEN] == count - 1:
-                result = _try_plan(env, plan, launcher, _words(args + 8))
+            if plan[Plan.GIVEN] == count:
+                result = _try_plan(env, plan, _fields(launcher), _words(args))
                 if result or call_address(env[Env.PyErr_Occurred]):
                     break
         _drop(env, plans)
-        if result:
-            return result
-    return _decline(env, args, count, keywords)
+    if result or call_address(env[Env.PyErr_Occurred]):
+        return result
+    if method := call_address(env[Env.PyMethod_New], env[Env.PLAIN_CALL], launcher):
+        result = _decline(env, method, args, count, keywords)
+        _drop(env, method)
+    return result
 
 
 def launch_in_python(target, x, y, z, width, height, depth, shared_bytes, stream, pointers, extra):
@@ -82,7 +86,7 @@ def launch_in_python(target, x, y, z, width, height, depth, shared_bytes, stream
     `target` leads to the stub's table and that function. Unlike a ctypes callback, this leaves an
     exception set for the caller, so that Ctrl-C is never lost.
     """
-    env = _contents(_words(target)[0])
+    env = _words(_words(target)[0])
     state = call_address(env[Env.PyGILState_Ensure])
     result = 0
     given = call_address(env[Env.PyBytes_FromStringAndSize], 0, 8 * _LAUNCH_ARGUMENTS)
@@ -97,22 +101,24 @@ def launch_in_python(target, x, y, z, width, height, depth, shared_bytes, stream
     return int64(not result)
 
 
-def _decline(env, args, count, keywords):
-    if call_address(env[Env.PyErr_Occurred]):
-        return 0
-    return call_address(env[Env.PyObject_Vectorcall], env[Env.PLAIN], args, count, keywords)
+def _decline(env, plain, args, count, keywords):
+    return call_address(env[Env.PyObject_Vectorcall], plain, args, count, keywords)
+
+
+def _plans(env, kernel):
+    """Its tuple of them, borrowed. A device function has none."""
+    plans = _slot(env, kernel, Env._plans) if kernel and _is_a(env, kernel, env[Env.KERNEL]) else 0
+    return plans if plans and _class(plans) == env[Env.TUPLE] else 0
 
 
 def _try_plan(env, plan, launcher, given):
-    width = plan[Plan.WIDTH]
-    memory = call_address(env[Env.PyMem_Malloc], 8 * _SCRATCH_LINES * width)
-    if not memory:
-        return call_address(env[Env.PyErr_NoMemory])
+    width, steps = plan[Plan.WIDTH], _count(plan[Plan.STEPS])
+    memory = stack_words(_SCRATCH_LINES * width)
     scratch = memory_at(memory, (_SCRATCH_LINES, width), int64)
-    for index in range(width):
+    for index in range(steps):
         scratch[Scratch.OWNED, index] = 0
     result = 0
-    configuration = launcher[_CONFIGURATION]
+    configuration = launcher[Launcher.CONFIGURATION]
     if (
         _read_arguments(env, plan, given, scratch, memory)
         and _read_shape(env, configuration, _words(memory), memory)
@@ -122,11 +128,10 @@ def _try_plan(env, plan, launcher, given):
     ):
         choice = _words(chosen)
         if _launch(env, plan, choice, stream, scratch, memory):
-            result = _remember(env, launcher[_KERNEL], choice, _words(memory), width)
+            result = _remember(env, launcher[Launcher.KERNEL], choice, _words(memory), width)
         _drop(env, stream)
-    for index in range(width):
+    for index in range(steps):
         _drop(env, scratch[Scratch.OWNED, index])
-    call_address(env[Env.PyMem_Free], memory)
     return result
 
 
@@ -199,8 +204,9 @@ def _take_step(env, step, scratch, memory):
         scratch[Scratch.WORDS, position] = word
         return not memory_at(overflow, 1, int32)[0] and step[Step.LOW] <= word <= step[Step.HIGH]
 
-    read = _read_object(env, step, value)
-    scratch[Scratch.OWNED, step[Step.SOURCE]] = read
+    read = _slot(env, value, Env.launch_record) if action == Action.OUR_ARRAY else 0
+    if not read:
+        scratch[Scratch.OWNED, step[Step.SOURCE]] = read = _read_object(env, step, value)
     if not read or read == env[Env.NONE]:
         return False
     if action == Action.FLOAT64:
@@ -232,11 +238,6 @@ def _read_object(env, step, value):
     action = step[Step.ACTION]
     if action == Action.FLOAT32 or action == Action.FLOAT64:
         return call_address(env[Env.PyNumber_Float], value)
-    if action == Action.OUR_ARRAY:
-        record = call_address(env[Env.PyObject_GetAttr], value, env[Env.launch_record])
-        if record != env[Env.NONE]:
-            return record
-        _drop(env, record)
     if not step[Step.READER]:
         return _hold(env, value)
     return call_address(env[Env.PyObject_CallOneArg], step[Step.READER], value)
@@ -246,7 +247,8 @@ def _nothing_rebound(env, plan):
     for index in range(_count(plan[Plan.WATCHES])):
         watch = _row(plan[Plan.WATCHES], index, _WATCH)
         if watch[Watch.IS_ITEM]:
-            now = call_address(env[Env.PyDict_GetItem], watch[Watch.HOLDER], watch[Watch.NAME])
+            get = env[Env.PyDict_GetItemWithError]  # No name can make it fail.
+            now = call_address(get, watch[Watch.HOLDER], watch[Watch.NAME])
         else:
             now = call_address(env[Env.PyObject_GetAttr], watch[Watch.HOLDER], watch[Watch.NAME])
             _drop(env, now)
@@ -299,15 +301,16 @@ def _guards_hold(guards, flat):
 def _stream(env, plan, configuration):
     """A new reference to the stream to launch on."""
     # The thread has no default stream while launches need Python, as they do during a capture.
-    stream = _attribute(env, env[Env.THREAD_LOCAL], Env.stream)
-    if not stream or stream == env[Env.NONE]:
+    stream = call_address(env[Env.PyObject_GetAttr], env[Env.THREAD_LOCAL], env[Env.STREAM_NAME])
+    _drop(env, stream)  # The thread still has it.
+    if not stream or _class(stream) != env[Env.STREAM]:
         return 0
     named = _length(configuration) > 2 and not _is_default(env, _items(configuration)[2])
     if named:
         stream = _items(configuration)[2]
     if (
-        _attribute(env, stream, Env.direct) != env[Env.TRUE]
-        or _attribute(env, stream, Env.device) != plan[Plan.DEVICE]
+        _slot(env, stream, Env.direct) != env[Env.TRUE]
+        or _slot(env, stream, Env.device) != plan[Plan.DEVICE]
     ):
         return 0
     if not plan[Plan.LIBRARY_STREAM]:
@@ -315,7 +318,7 @@ def _stream(env, plan, configuration):
     theirs = call_address(
         env[Env.PyObject_CallOneArg], plan[Plan.LIBRARY_STREAM], plan[Plan.DEVICE]
     )
-    if theirs == env[Env.NONE] or (named and theirs != stream):
+    if not theirs or _class(theirs) != env[Env.STREAM] or (named and theirs != stream):
         _drop(env, theirs)
         return 0
     return theirs
@@ -342,7 +345,7 @@ def _launch(env, plan, choice, stream, scratch, memory):
         _drop(env, mailbox)
     for index in range(count):
         scratch[Scratch.POINTERS, index] = _address(memory, scratch, Scratch.WORDS, index)
-    handle = _attribute(env, stream, Env.handle)
+    handle = _slot(env, stream, Env.handle)
     if not handle or (handle := _size(env, handle, memory)) < 0:
         return False
     # Another library may have made its own context current.
@@ -383,16 +386,24 @@ def _remember(env, kernel, choice, flat, width):
     for index in range(Scratch.OBJECTS * width):
         copy[index] = flat[index]
     owner = choice[Choice.OWNER]
-    if int32(call_address(env[Env.PyObject_SetAttr], kernel, env[Env._last], owner)):
-        return 0
+    if (before := _slot(env, kernel, Env._last)) != owner:
+        _words(kernel + env[Env._last])[0] = _hold(env, owner)
+        _drop(env, before)
     return _hold(env, owner if env[Env.GIVES_CHOICE] else env[Env.NONE])
 
 
-def _attribute(env, holder, name):
-    """A borrowed reference, so only for an attribute that is stored."""
-    value = call_address(env[Env.PyObject_GetAttr], holder, env[name]) if holder else 0
-    _drop(env, value)
-    return value
+def _slot(env, holder, name):
+    """A borrowed reference, or 0 if it is not set."""
+    return _words(holder + env[name])[0]
+
+
+def _is_a(env, value, cls):
+    found = _class(value)
+    return found == cls or int32(call_address(env[Env.PyType_IsSubtype], found, cls))
+
+
+def _fields(launcher):
+    return _words(launcher + _HEADER)
 
 
 def _hold(env, value):

@@ -23,24 +23,22 @@ class Env(Row):
     """What all kernels share. Those with CPython's names are addresses in its C API."""
 
     PyBytes_FromStringAndSize = enum.auto()
-    PyDict_GetItem = enum.auto()
+    PyDict_GetItemWithError = enum.auto()
     PyErr_Clear = enum.auto()
     PyErr_ExceptionMatches = enum.auto()
-    PyErr_NoMemory = enum.auto()
     PyErr_Occurred = enum.auto()
     PyEval_RestoreThread = enum.auto()
     PyEval_SaveThread = enum.auto()
     PyGILState_Ensure = enum.auto()
     PyGILState_Release = enum.auto()
     PyLong_AsLongLongAndOverflow = enum.auto()
-    PyMem_Free = enum.auto()
-    PyMem_Malloc = enum.auto()
+    PyMethod_New = enum.auto()
     PyNumber_Float = enum.auto()
     PyObject_CallOneArg = enum.auto()
     PyObject_GetAttr = enum.auto()
-    PyObject_SetAttr = enum.auto()
     PyObject_Vectorcall = enum.auto()
     PyType_GenericAlloc = enum.auto()
+    PyType_IsSubtype = enum.auto()
     Py_DecRef = enum.auto()
     Py_IncRef = enum.auto()
 
@@ -52,21 +50,35 @@ class Env(Row):
     TUPLE = enum.auto()
     EXCEPTION = enum.auto()
     STREAM = enum.auto()
+    KERNEL = enum.auto()
     LAUNCHER = enum.auto()
+    NATIVE_LAUNCHER = enum.auto()
     THREAD_LOCAL = enum.auto()
+    STREAM_NAME = enum.auto()
     MAILBOX_OF = enum.auto()
     REBOUND = enum.auto()
-    PLAIN = enum.auto()  # The Python function that takes what the stub declines.
+    CALL = enum.auto()  # The address of the stub's `call`.
+    # The Python functions that take what the stub declines.
+    PLAIN_SUBSCRIPT = enum.auto()
+    PLAIN_CALL = enum.auto()
     GIVES_CHOICE = enum.auto()  # Whether a launch returns its `Choice.OWNER`, rather than None.
 
-    # Names of attributes.
+    # Where in their objects the slots of these names are.
     device = enum.auto()
     direct = enum.auto()
     handle = enum.auto()
     launch_record = enum.auto()
-    stream = enum.auto()
     _last = enum.auto()
     _plans = enum.auto()
+
+
+class Launcher(Row):
+    """What follows the header of a launcher. One that Python made has only the first two."""
+
+    CONFIGURATION = enum.auto()
+    KERNEL = enum.auto()
+    VECTORCALL = enum.auto()  # 0 in one that serves only to lead the stub to its `Env`.
+    TABLE = enum.auto()  # The address of that.
 
 
 class Plan(Row):
