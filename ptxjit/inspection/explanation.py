@@ -86,7 +86,7 @@ def explain(launched: Launched, names: Sequence[str]) -> Explanation:
             advice += traffic.local_arrays(compiled)
         advice += _on_the_launch(launched, probe, spilled_bytes(resources, compiled))
     place = f"{device.name} (device {device.id})"
-    if device.target.name != "cuda":
+    if launched.variant.program.device.target.name != "cuda":
         place = f"the CPU, explained for sm_{target.architecture}"
     return Explanation(
         name=kernel.typed.name,

@@ -24,7 +24,7 @@ class Resources(NamedTuple):
 
 def resources_of(launched: Launched, compiled: Compiled) -> Resources:
     shape, program = launched.shape, launched.variant.program
-    if launched.device.target.name != "cuda":
+    if program.device.target.name != "cuda":
         return _estimated(compiled, compiled.effects.static_shared_bytes + shape.shared_bytes)
     blocks = program.active_blocks(shape.threads, shape.shared_bytes)
     capacity = launched.device.attribute("MAX_THREADS_PER_MULTIPROCESSOR") // WARP

@@ -178,6 +178,25 @@ cuda.jit(count)[1, 2](np.zeros(1))
     assert "SanitizerError: race on `total[0]`" in done.stderr
 
 
+def test_ctrl_c_stops_an_endless_sanitized_kernel():
+    script = """
+import signal, threading, numpy as np, ptxjit as cuda
+signal.signal(signal.SIGINT, signal.default_int_handler)
+@cuda.jit(sanitize=True)
+def decay(a, turns):
+    for _ in range(turns):
+        a[0] = a[0] / 2 + 1
+decay[1, 1](a := np.zeros(1), 1)
+try:
+    threading.Timer(0.2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    decay[1, 1](a, 10**18)
+except KeyboardInterrupt:
+    decay[1, 1](a, 1)
+    print(a)
+"""
+    assert run_python("-c", script).stdout == "[1.5]\n"
+
+
 @pytest.mark.cpu
 def test_memory_grows_with_the_data_and_not_with_the_threads():
     @sanitized

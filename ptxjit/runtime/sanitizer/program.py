@@ -75,12 +75,17 @@ class SanitizedFunction(CpuFunction):
             if any(root.kinds & {WRITE, UPDATE} for root in roots):
                 results.append((start, copy, end - start))
         home.wait(stream)
-        self._run(shape, words, mailbox, token)
+        # Only a wait for a queue hears Ctrl-C, and lets spinning threads be called a deadlock.
+        self.device.enqueue(0, partial(self._run, shape, words, mailbox, token, copies))
+        self.device.wait(0)
         for result in results:
             home.copy(*result, stream)
         home.wait(stream)
 
-    def _run(self, shape: LaunchShape, words: list[int], mailbox: int, token: int) -> None:
+    def _run(
+        self, shape: LaunchShape, words: list[int], mailbox: int, token: int, *kept: object
+    ) -> None:
+        """`kept` is memory that must last as long as the kernel runs."""
         spare = (ctypes.c_int64 * MAILBOX_WORDS)()
         mailbox = mailbox or ctypes.addressof(spare)
         claimed = ctypes.c_int64.from_address(mailbox + 8 * CLAIMED)
