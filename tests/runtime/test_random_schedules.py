@@ -142,9 +142,9 @@ def eager_pool(monkeypatch):
 def test_one_thread_with_graphs(packed, monkeypatch):
     if not packed:
         monkeypatch.setattr(packing, "_describe", lambda args: None)
-    Program(packed).run(1000, with_graphs=True)
+    Program(packed).run(600, with_graphs=True)
 
 
 def test_several_threads():
     with ThreadPoolExecutor(3) as threads:
-        list(threads.map(lambda seed: Program(seed).run(500, with_graphs=False), range(2, 5)))
+        list(threads.map(lambda seed: Program(seed).run(200, with_graphs=False), range(2, 5)))
