@@ -1,9 +1,10 @@
 """How compile time grows with a kernel's length: 5,000 generated statements against 500.
 
-It measures CPU time from the Python function to PTX, and needs no GPU.
+It measures CPU time from the Python function to PTX, the best of three, and needs no GPU.
 """
 
 import argparse
+import gc
 import random
 import time
 
@@ -59,6 +60,7 @@ def generate(style, statements):
 
 def seconds(style, statements):
     kernel = ptxjit.jit(generate(style, statements), cache=False)
+    gc.collect()  # Or this compile would pay for the last one's garbage.
     start = time.process_time()
     kernel.inspect_ptx(ptxjit.float32[::1], ptxjit.float32[:, ::1], ptxjit.int64, cc=(9, 0))
     return time.process_time() - start
@@ -72,8 +74,8 @@ def main():
     seconds(mixed, 20)  # The first compile also loads LLVM.
     print(f"{'kernel':12}{SIZES[0]:>8}{SIZES[1]:>10}   ratio")
     for name in chosen:
-        short = min(seconds(styles[name], SIZES[0]) for _ in range(3))
-        long = seconds(styles[name], SIZES[1])
+        rounds = [[seconds(styles[name], size) for size in SIZES] for _ in range(3)]
+        short, long = map(min, zip(*rounds, strict=True))
         print(f"{name:12}{short:6.2f} s{long:8.2f} s{long / short:8.1f}", flush=True)
 
 

@@ -18,6 +18,9 @@ from ptxjit.types import Number
 
 _WIDENING_SWEEPS = 8
 _NARROWING_SWEEPS = 3
+# Each loop's exit bounds the next, so wrong guesses fall one a sweep. With this many, one wrong
+# guess drops them all.
+_MANY_LOOPS = 32
 # Guesses at how far a loop's variable goes. The sum of two such cannot wrap, which settles the
 # ends of a binary search.
 _CEILINGS = 2**30, 2**31 - 1, 2**32 - 1
@@ -52,6 +55,8 @@ def find_ranges(function: Function) -> Ranges:
             break
         for param in carried:
             wider = _widen(assumed[param], sweep.incoming[param], param.type)
+            if len(headers) > _MANY_LOOPS:
+                wider = wider[0], param.type.max
             assumed[param] = whole(param.type) if attempt == _WIDENING_SWEEPS else wider
         sweep = _Sweep(walk, headers, assumed)
     for _ in range(_NARROWING_SWEEPS):
