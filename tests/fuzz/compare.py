@@ -15,7 +15,7 @@ import ptxjit
 from fuzz import rules
 from fuzz.programs import generate
 
-_WRITTEN = "out", "table"
+_WRITTEN = "out", "table", "trace"
 
 
 def _define(source, name, scope):

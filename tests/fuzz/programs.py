@@ -65,6 +65,10 @@ class Body(Expressions):
             simple += [self.pick(self.scratch, self.closure)]
             nested = [self.branch] * 2 + [self.count] * 2 + [self.walk, self.repeat, self.guard]
             self.pick(*simple, *nested * (self.level <= 3))()
+            self.observe()
+
+    def observe(self):
+        """Keep a value from being overwritten unseen."""
 
     def assign(self, value=None):
         name = self.pick(*self.assignable)
@@ -210,10 +214,13 @@ class DeviceFunction(Body):
 class Kernel(Body):
     def write(self, types, is_flat):
         self.types = types
+        self.is_traced = self.chance(0.6)
         self.arrays = {"a": types["a"], "b": types["b"]}
         self.variables = {"x": types["x"], "y": types["y"]}
         self.indices = ["t", "t", "n", "step"]
-        self.lines.append(fill("def kernel(a, b, matrix, source, out, table, n, step, x, y):"))
+        self.lines.append(
+            fill("def kernel(a, b, matrix, source, out, table, trace, n, step, x, y):")
+        )
         if is_flat:
             spelt_out = "cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x"
             self.line("t = {}", spelt_out if self.chance(0.25) else "cuda.grid(1)")
@@ -230,10 +237,12 @@ class Kernel(Body):
             line = self.pick(f"matrix[{row}]", f"matrix[:, {column}]", f"matrix.T[{column}]")
             self.line(f"line = {line}")
             self.arrays["line"] = types["matrix"]
+        self.line("seen = 0")
         self.declare(3)
         if self.chance(0.7):
             self.statements(3)
         self._map()
+        self._report()
         if self.chance(0.7):
             for slot, name in enumerate(self.assignable):
                 value = converted(types["table"], fill(name))
@@ -276,7 +285,19 @@ class Kernel(Body):
             element = f"table[t, {self.index(1)} % {_SLOTS}]"
             self.update(fill(element, type=type, reference=f"{element}.item()"))
 
+    def observe(self):
+        if self.is_traced:
+            name = self.pick(*self.assignable)
+            values = cast("int64", fill(name)), self.index(3)
+            reference = "seen = cast('int64', seen * 31 + {} + {})"
+            self.line("seen = seen * 31 + {} + {}", *values, reference=reference)
+
+    def _report(self):
+        if self.is_traced:
+            self.line("trace[t] = seen")
+
     def leave(self):
+        self._report()
         self.line("return")
 
 
@@ -323,6 +344,7 @@ def generate(seed):
         "source": out if draw.random() < 0.3 else _values(draw, types["out"], length),
         "out": out,
         "table": _values(draw, types["table"], threads, _SLOTS),
+        "trace": np.zeros(threads, np.int64),
         "n": draw.choice((0, 1, 5, length, length, -3, 1000)),
         "step": draw.choice((1, 1, 2, 4, -1, 0)),
         "x": _values(draw, types["x"])[()],
