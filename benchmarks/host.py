@@ -29,7 +29,7 @@ import ptxjit as cuda
 
 ROUNDS = 15
 LAUNCHES = 2000
-PROCESSES = 5
+PROCESSES = 3
 
 CXX_LOOP = """
 __global__ void add(const float* a, const float* b, float* c, int n) {
@@ -149,51 +149,73 @@ def foreign():
     ]
 
 
-def first_launches(with_twins):
-    """For each kernel: seconds to the module load, to the launch's return, and to its twin's."""
-    import cupy
-
+def timed_first_launches():
+    """A function of a launch, which gives the seconds to its module's load and to its return."""
     loads = []
     device = cuda.get_current_device()
     load = device.load
     device.load = lambda compiled: (loads.append(time.perf_counter()), load(compiled))[1]
 
-    def ours(function, grid, block, args):
+    def launch(function, grid, block, args):
         cuda.synchronize()
         start = time.perf_counter()
         cuda.jit(function)[grid, block](*args)
         return loads[-1] - start, time.perf_counter() - start
 
-    def twin(source, name, grid, block, args):
-        # The unused name defeats CuPy's cache for this source, and leaves it for CuPy's own.
-        unique = f"typedef int unused_{uuid.uuid4().hex};"
-        kernel = cupy.RawKernel(f"{source}\n{unique}", name)
-        narrow = {int: np.int32, float: np.float32}
-        args = tuple(narrow[type(a)](a) if type(a) in narrow else a for a in args)
-        grid, block = (tuple(np.atleast_1d(dims).tolist()) for dims in (grid, block))
-        start = time.perf_counter()
-        kernel(grid, block, args)
-        return time.perf_counter() - start
+    # A process's first kernels also pay for loading the compiler and the native launch path.
+    for dtype in np.float32, np.float64:
+        launch(add, 1, 32, [cuda.device_array(32, dtype) for _ in range(3)])
+    return launch
 
-    # A process's first kernel also pays for loading the compiler, which is another row.
-    ours(add, 1, 32, [cuda.device_array(32, np.float32) for _ in range(3)])
-    if with_twins:
-        twin('extern "C" __global__ void first(int unused) {}', "first", 1, 1, [0])
-    found = {}
+
+def nvrtc_first_launch(source, name, grid, block, args):
+    import cupy
+
+    # The unused name defeats CuPy's cache for this source, and leaves it for CuPy's own.
+    kernel = cupy.RawKernel(f"{source}\ntypedef int unused_{uuid.uuid4().hex};", name)
+    narrow = {int: np.int32, float: np.float32}
+    args = tuple(narrow[type(a)](a) if type(a) in narrow else a for a in args)
+    grid, block = (tuple(np.atleast_1d(dims).tolist()) for dims in (grid, block))
+    cuda.synchronize()
+    start = time.perf_counter()
+    kernel(grid, block, args)
+    return time.perf_counter() - start
+
+
+def cold_launches():
+    """For each kernel, its times and its twin's; and its launch, with the forms of the arrays."""
+    import cupy
+
+    ours, times, launches = timed_first_launches(), {}, {}
+    nvrtc_first_launch('extern "C" __global__ void first(int unused) {}', "first", 1, 1, [0])
     for name, case in CASES.items():
         problem = case.problem(cupy)
+        shape, twin_args = (problem.grid, problem.block), [*problem.args, *problem.extents]
         args = [cuda.as_cuda_array(a) if isinstance(a, cupy.ndarray) else a for a in problem.args]
-        times = ours(case.kernel, problem.grid, problem.block, args)
-        cuda.synchronize()
-        launch = problem.grid, problem.block, [*problem.args, *problem.extents]
-        found[name] = *times, twin(case.twin, name, *launch) if with_twins else 0
-    return found
+        times[name] = [*ours(case.kernel, *shape, args)]
+        times[name].append(nvrtc_first_launch(case.twin, name, *shape, twin_args))
+        launches[name] = *shape, [(a.shape, a.dtype) if hasattr(a, "shape") else a for a in args]
+    return times, launches
+
+
+def cached_launches(launches):
+    def zeros(shape, dtype):
+        array = cuda.device_array(shape, dtype)
+        array.fill(0)
+        return array
+
+    ours, times = timed_first_launches(), {}
+    for name, (grid, block, forms) in launches.items():
+        args = [zeros(*form) if isinstance(form, tuple) else form for form in forms]
+        times[name] = ours(CASES[name].kernel, grid, block, args)
+    return times
 
 
 def compile_time():
-    cold, cached = in_new_process(first_launches, True), in_new_process(first_launches, False)
+    cold, launches = cold_launches()
+    cached = in_new_process(cached_launches, launches)
     columns = "cold, to the load", "cold", "NVRTC", "cached, to the load", "cached"
-    table = {name: [*cold[name], *cached[name][:2]] for name in CASES}
+    table = {name: [*cold[name], *cached[name]] for name in CASES}
     middle = table["median"] = [statistics.median(c) for c in zip(*table.values(), strict=True)]
     lines = [f"{'ms':20}" + "".join(f"{column:>20}" for column in columns)]
     lines += [f"{name:20}" + "".join(f"{1e3 * t:20.1f}" for t in table[name]) for name in table]
@@ -264,20 +286,20 @@ def main():
     os.environ.update(PTXJIT_BACKEND="cuda", PTXJIT_CACHE="1", CUDA_CACHE_DISABLE="1")
 
     print("| What | ptxjit | Reference | Its time | Ratio |\n| --- | ---: | --- | ---: | ---: |")
-    details, failed = [], []
+    failed = False
     for name in arguments.rows or ROWS:
         with tempfile.TemporaryDirectory() as os.environ["PTXJIT_CACHE_DIR"]:
             try:
                 rows = in_new_process(ROWS[name])
             except Exception:
-                rows = []
-                failed.append(f"{name} failed:\n{traceback.format_exc(limit=0)}")
+                rows, failed = [], True
+                print(f"{name} failed:\n{traceback.format_exc(limit=0)}", file=sys.stderr)
         for what, seconds, reference, theirs, detail in rows:
             cells = what, duration(seconds), reference, duration(theirs), f"{seconds / theirs:.2f}"
             print(f"| {' | '.join(cells)} |", flush=True)
-            details += [detail] * bool(detail and arguments.verbose)
-    print("", *details, *failed, sep="\n")
-    return bool(failed)
+            if detail and arguments.verbose:
+                print(detail, file=sys.stderr, flush=True)
+    return failed
 
 
 if __name__ == "__main__":

@@ -3,9 +3,9 @@
 import contextlib
 import copy
 import ctypes
-import functools
 import dataclasses
 import enum
+import functools
 import gc
 import random
 import sys
