@@ -1,4 +1,4 @@
-"""The manual's code runs.
+"""The manual's code runs, its links lead somewhere, and its reference is current.
 
 A page's Python blocks make one script. A comment such as `<!-- needs: gpu torch -->` on the line
 before a block leaves it out where there is no GPU, or no such module.
@@ -6,6 +6,7 @@ before a block leaves it out where there is no GPU, or no such module.
 
 import importlib.util
 import re
+import runpy
 import textwrap
 
 import pytest
@@ -56,3 +57,41 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         pytest.skip("every block needs something that is not here")
     monkeypatch.chdir(tmp_path)
     run_python(script, XLA_PYTHON_CLIENT_PREALLOCATE="false")  # Or JAX takes most of the GPU.
+
+
+def prose_of(page):
+    return re.sub(r"^ *```.*?^ *```$", "", page.read_text("utf-8"), flags=re.M | re.S)
+
+
+def links_of(page):
+    """Each local one, as a path and an anchor."""
+    text = re.sub(r"`[^`\n]*`", "code", prose_of(page))
+    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text)
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
+
+
+def test_every_link_leads_somewhere():
+    broken = [
+        f"{name_of(page)} -> {target.name}#{anchor}"
+        for page in PAGES
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors_of(target))
+    ]
+    assert not broken, "\n".join(broken)
+
+
+def test_the_index_has_every_page_and_example():
+    index = ROOT / "docs" / "README.md"
+    wanted = {*(ROOT / "docs").glob("*.md"), *(ROOT / "examples").glob("[a-z]*.py")} - {index}
+    assert not {path.resolve() for path in wanted} - {target for target, _ in links_of(index)}
+
+
+def test_the_reference_is_current():
+    maker = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    is_current = maker["page"]() == maker["PAGE"].read_text("utf-8")
+    assert is_current, "run `python docs/make_reference.py`"
