@@ -35,8 +35,8 @@ def test_storing_the_same_value_excuses_only_the_stores():
         find[3, 40](np.arange(120), found, True)
 
 
-def test_threads_that_return_early_miss_barriers_and_votes():
-    @sanitized
+@pytest.mark.parametrize("is_called", [False, True])
+def test_threads_that_return_early_miss_barriers_and_votes(is_called):
     def count(x, out):
         tile, t = cuda.shared.array(64, np.int64), cuda.threadIdx.x
         if t >= x.size:
@@ -46,7 +46,7 @@ def test_threads_that_return_early_miss_barriers_and_votes():
         out[t] = tile[x.size - 1 - t]
 
     out = np.zeros(40, np.int64)
-    count[1, 60](np.arange(40), out)
+    sanitized((lambda x, out: count(x, out)) if is_called else count)[1, 60](np.arange(40), out)
     assert out.tolist() == [4] * 8 + [16] * 32
 
 

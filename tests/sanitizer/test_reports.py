@@ -76,6 +76,28 @@ def test_an_index_by_thread_races_if_threads_or_elements_coincide(launch, argume
     assert "race" in str(report_of(own_element, launch, *arguments(np.ones(8))))
 
 
+def test_the_last_thread_to_run_cannot_know_that_a_count_is_final():
+    def kernel(count, out):
+        out[cuda.atomic.add(count, 0, 1)] = 1
+        if cuda.threadIdx.x == 63:
+            out[-1] = count[0]
+
+    assert report_of(kernel, (1, 64), np.zeros(1, np.int32), np.zeros(65)).array == "count"
+
+
+def test_only_the_lock_itself_counts_as_atomic():
+    def kernel(state):
+        while cuda.atomic.cas(state, 0, 0, 1):
+            pass
+        cuda.threadfence()
+        state[1] += 1
+        cuda.threadfence()
+        state[0] = 0
+        state[2] = cuda.grid(1)
+
+    assert report_of(kernel, (2, 2), np.zeros(3, np.int32)).index == (2,)
+
+
 def test_accesses_of_different_widths_race():
     def kernel(words):
         if cuda.grid(1):

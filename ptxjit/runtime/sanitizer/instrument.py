@@ -47,6 +47,7 @@ from ptxjit.types import Pointer, Space, int32, int64, integer_type
 WATCH = Op("watch", reports=True)
 
 _POINTER = Pointer(Space.GLOBAL)
+_RETURNS = "return", "return None"
 _ZERO = const(int64, 0)
 _ACTIONS = {READ: "reads", WRITE: "writes", PEEK: "atomically reads", UPDATE: "atomically updates"}
 _ERRORS: dict[type[BaseException], type[BaseException]] = {
@@ -156,7 +157,8 @@ class Instrumenter:
 
     def _access(self, node: Node, access: Access) -> None:
         fences, is_update = self.survey.has_fences, access.kind == UPDATE
-        observes = is_update and access.is_used
+        # The block that draws the last ticket may reset the counter.
+        observes = fences and is_update and access.is_used
         check = accesses.checker(access.kind, access.reads, observes, fences)
         shortcut = shortcuts.shortcut(access.kind, access.reads, self._only_barriers)
         checks = 0 if observes else native_address(shortcut), native_address(check)
@@ -229,7 +231,7 @@ class Instrumenter:
     def _leave(self, block: nodes.Block, pointers: list[int]) -> None:
         passed, span = block.exit.args, block.exit.span
         block.exit.args = [*passed, *(self._region(passed[at]) for at in pointers)]
-        if self._has_masks and span and span.caller is None and _may_be_a_return(span):
+        if self._has_masks and span and _may_be_a_return(span):
             self._call(ordering.note_return, self._block, self._who)
 
     def _call(self, function: Callable[..., Any], *args: Node | int) -> Node:
@@ -251,8 +253,9 @@ class Instrumenter:
 
 def _may_be_a_return(span: Span) -> bool:
     """Bytecode does not tell a `return` from the end of a function, so this goes by the source."""
-    text = span.text() or span.source_line().rpartition(":")[2].strip()
-    return not span.source_line() or text.split()[:1] == ["return"]
+    if not span.source_line():
+        return span.caller is None
+    return (span.text() or span.source_line().rpartition(":")[2].strip()) in _RETURNS
 
 
 @lowers(WATCH, "cpu")

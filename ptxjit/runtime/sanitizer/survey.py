@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ptxjit.frontend import arrays
 from ptxjit.frontend.composites import Instance, field_names
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import JUMP, PARAM, Function, Node
@@ -83,7 +84,9 @@ class Survey:
     def __init__(self, function: Function) -> None:
         nodes = list(function.nodes())
         self.has_fences = any(node.op is FENCE for node in nodes)
-        self._has_flags = self.has_fences or any(node.op is POLL for node in nodes)
+        # Without fences, a loop of atomics retries an update, and waits for no flag.
+        listening = (POLL, ATOMIC, ATOMIC_LOAD, COMPARE_AND_SWAP) if self.has_fences else (POLL,)
+        self._flags = [arrays.origin(node.args[0]) for node in nodes if node.op in listening]
         self._arguments = {
             position: (name, type) for position, name, type in _array_arguments(function)
         }
@@ -108,8 +111,8 @@ class Survey:
         size = (node.type or node.args[1].type).itemsize
         if node.op is ops.LOAD and self._is_a_guess(node):
             kind = PEEK
-        elif node.op is SIGNAL and not self._has_flags:
-            kind = WRITE  # It is a store to an array that some loop retries an atomic on.
+        elif node.op is SIGNAL and not self._may_be_a_flag(node.args[0]):
+            kind = WRITE
         elif node.op in (ATOMIC, COMPARE_AND_SWAP):
             self._atomics[node.args[0]].append(node)
         is_atomic = node.op not in (ops.LOAD, ops.STORE, POLL, SIGNAL)
@@ -120,6 +123,15 @@ class Survey:
             root.cell = math.gcd(root.cell, size, alignment)
         reads = node.op.reads and (is_used or node.attr != "xchg")
         self.accesses[node] = Access(kind, size, reads, is_used, roots)
+
+    def _may_be_a_flag(self, address: Node) -> bool:
+        """Every store to an array that a loop watches is a `SIGNAL`, even to another element."""
+        array, distance = arrays.origin(address)
+        return any(
+            not self.origins.get(array, frozenset()).isdisjoint(self.origins.get(other, ()))
+            and (array is not other or None in (distance, at) or distance == at)
+            for other, at in self._flags
+        )
 
     def _is_a_guess(self, load: Node) -> bool:
         """Whether a stale value would do, since an atomic on the same element has the last word."""
