@@ -17,7 +17,12 @@ from ptxjit.frontend.limits import room_to_compile
 from ptxjit.frontend.optimise import basic_passes, specialising_passes
 from ptxjit.frontend.passes.assumptions import assume_architecture
 from ptxjit.frontend.passes.checks import keep_checks
-from ptxjit.frontend.passes.effects import Effects, find_effects, shared_layout
+from ptxjit.frontend.passes.effects import (
+    Effects,
+    find_effects,
+    shared_layout,
+    unite_dynamic_shared,
+)
 from ptxjit.frontend.passes.float_arguments import narrow_float_arguments, negate_after_rounding
 from ptxjit.frontend.passes.fusion import fuse_multiply_add
 from ptxjit.frontend.passes.simplify import simplify
@@ -90,6 +95,7 @@ def type_function(
     """The typed IR, which fixes the meaning. It is the same for every target and variant."""
     with stage("typing", function.__name__), room_to_compile():
         typed = translate(function, signature, options, snapshot, is_kernel)
+        _run(typed, unite_dynamic_shared)
         # Fusion counts the uses that the source shows, so repeats are not shared until after it.
         _run(typed, partial(simplify, share=False), fuse_multiply_add, simplify)
         if is_kernel:

@@ -76,6 +76,14 @@ def find_effects(function: Function) -> Effects:
     )
 
 
+def unite_dynamic_shared(function: Function) -> None:
+    """Its declarations are all one memory, but LLVM would take unequal ones for disjoint."""
+    nodes = [n for n in function.nodes() if n.op is ops.SHARED and n.attr.nbytes is None]
+    strictest = max((node.attr for node in nodes), key=lambda each: each.alignment, default=None)
+    for node in nodes:
+        node.attr = strictest
+
+
 def shared_layout(function: Function) -> tuple[dict[ops.Allocation, int], int]:
     """An offset for each shared allocation, and the size of the static ones together."""
     allocations = dict.fromkeys(node.attr for node in function.nodes() if node.op is ops.SHARED)
