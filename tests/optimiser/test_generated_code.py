@@ -163,3 +163,38 @@ def test_a_few_short_tests_do_not_split_a_warp():
         out[i] = points
 
     assert "bra" not in ptx_of(score, 4, 32, floats(128), np.ones(128, np.int32))
+
+
+def test_dynamic_shared_memory_is_one_memory_whatever_its_alignments():
+    def overwrite(out):
+        plain = ptxjit.shared.array(0, np.int32)
+        aligned = ptxjit.shared.array(0, np.int32, alignment=128)
+        plain[0] = 1
+        aligned[0] = 2
+        out[0] = plain[0]
+
+    kernel, out = ptxjit.jit(overwrite, boundscheck=False, cache=False), np.zeros(1, np.int32)
+    kernel[1, 1, 0, 4](out)
+    assert out[0] == 2
+    assert re.findall(r"\.shared \.align (\d+)", kernel.inspect_ptx(cc=(9, 0))) == ["128"]
+
+
+def test_unrolled_turns_share_a_local_array():
+    def pick(a, out):
+        for k in range(16):
+            scratch = ptxjit.local.array(1000, np.int32)
+            scratch[k], scratch[k + 1] = 5, k
+            out[k] = scratch[k + a[k]]
+
+    out = np.zeros(16, np.int32)
+    ptx = ptx_of(pick, 1, 1, np.arange(16) % 2, out)
+    assert out.tolist() == [k if k % 2 else 5 for k in range(16)]
+    assert re.findall(r"\.local .*\[(\d+)\]", ptx) == ["4000"]
+
+
+def test_a_loop_may_have_more_turns_than_an_int64_counts():
+    def endless(a, out):
+        for k in range(-(2**62) - 5, 2**62 + 5):
+            out[0] += a[k % 4]
+
+    assemble(ptxjit.jit(endless, cache=False).inspect_ptx(floats(4), floats(1), cc=(9, 0)))

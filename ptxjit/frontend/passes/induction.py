@@ -33,7 +33,7 @@ class Counted:
     def turns(self) -> int | None:
         if any(node.op is not CONST for node in (self.start, self.stop, self.step)):
             return None
-        return len(range(self.start.attr, self.stop.attr + self.inclusive, self.step.attr))
+        return self.turn_range[0]
 
     @property
     def turn_range(self) -> Interval:

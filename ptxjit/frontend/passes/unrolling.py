@@ -109,11 +109,20 @@ def _waits_for_memory(loop: Counted) -> bool:
 
 def _add_turn(loop: Counted, start: Block, following: Block) -> Copies:
     """Make `start`, whose parameters are the header's, run one turn untested, then `following`."""
+    _allocate_before(loop)
     copies = Copies()
     header = clone_blocks(loop.blocks, copies, {loop.header: following})[loop.header]
     start.params, start.nodes = header.params, header.nodes
     Builder(start).jump(header.successors[0])
     return copies
+
+
+def _allocate_before(loop: Counted) -> None:
+    """All turns share a local array, but each copy of its node would be memory of its own."""
+    for block in loop.blocks:
+        declared = [node for node in block.nodes if isinstance(node.attr, ops.Allocation)]
+        loop.preheader.nodes += declared
+        block.nodes = [node for node in block.nodes if node not in declared]
 
 
 def _peel(loop: Counted, turns: int, is_all: bool) -> None:
