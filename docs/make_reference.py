@@ -20,24 +20,22 @@ Every public name of `ptxjit`. `python docs/make_reference.py` writes this page 
 # A name goes in the section that has the longest prefix of its module.
 SECTIONS = {
     "Kernels": "runtime inspection store",
-    "Arrays and memory": "runtime.arrays runtime.pinned runtime.memory runtime.interop "
-    "runtime.captures",
-    "Streams, events and graphs": "runtime.streams runtime.events runtime.futures runtime.graphs",
+    "Arrays and memory": "runtime.data runtime.captures",
+    "Streams, events and graphs": "runtime.queueing",
     "Devices and outside code": "runtime.backend runtime.contexts runtime.device runtime.outside",
     "In kernels: threads": "intrinsics.grid intrinsics.barriers intrinsics.warps intrinsics.cg "
     "intrinsics.atomic library.warp library.block",
-    "In kernels: memory": "intrinsics.shared intrinsics.local intrinsics.const intrinsics.heap "
-    "intrinsics.vectors library.cache_hints library.pipeline",
+    "In kernels: memory": "intrinsics.memory library.cache_hints library.pipeline",
     "In kernels: numbers and loops": "intrinsics libdevice random library.wmma",
     "Library": "library extending compat",
-    "Types": "types type_names runtime.arguments",
+    "Types": "types type_names runtime.passing.arguments",
     "Errors": "errors",
     "Other": "",
 }
 # Users meet these as results, and never name them.
 RESULTS = [
     "runtime.launcher:ForAll",
-    "runtime.futures:Future",
+    "runtime.queueing.futures:Future",
     "runtime.backend:DeviceList",
     "inspection.explanation:Explanation",
     "library.ufuncs:Ufunc",

@@ -26,14 +26,7 @@ from ptxjit.errors import (
     TypingError as TypingError,
     UnsupportedError as UnsupportedError,
 )
-from ptxjit.intrinsics import (
-    atomic as atomic,
-    cg as cg,
-    const as const,
-    fp16 as fp16,
-    local as local,
-    shared as shared,
-)
+from ptxjit.intrinsics import atomic as atomic, cg as cg
 from ptxjit.intrinsics.assembly import architecture as architecture
 from ptxjit.intrinsics.barriers import (
     nanosleep as nanosleep,
@@ -45,7 +38,6 @@ from ptxjit.intrinsics.barriers import (
     threadfence_block as threadfence_block,
     threadfence_system as threadfence_system,
 )
-from ptxjit.intrinsics.bits import brev as brev, clz as clz, ffs as ffs, popc as popc, selp as selp
 from ptxjit.intrinsics.grid import (
     blockDim as blockDim,
     blockIdx as blockIdx,
@@ -54,10 +46,10 @@ from ptxjit.intrinsics.grid import (
     gridsize as gridsize,
     threadIdx as threadIdx,
 )
-from ptxjit.intrinsics.heap import free as free, malloc as malloc
 from ptxjit.intrinsics.iterators import unroll as unroll
-from ptxjit.intrinsics.maths import cbrt as cbrt, fma as fma
-from ptxjit.intrinsics.vectors import (
+from ptxjit.intrinsics.memory import const as const, local as local, shared as shared
+from ptxjit.intrinsics.memory.heap import free as free, malloc as malloc
+from ptxjit.intrinsics.memory.vectors import (
     bfloat16x2 as bfloat16x2,
     bfloat16x4 as bfloat16x4,
     bfloat16x8 as bfloat16x8,
@@ -113,6 +105,15 @@ from ptxjit.intrinsics.vectors import (
     uint64x3 as uint64x3,
     uint64x4 as uint64x4,
 )
+from ptxjit.intrinsics.numbers import fp16 as fp16
+from ptxjit.intrinsics.numbers.bits import (
+    brev as brev,
+    clz as clz,
+    ffs as ffs,
+    popc as popc,
+    selp as selp,
+)
+from ptxjit.intrinsics.numbers.maths import cbrt as cbrt, fma as fma
 from ptxjit.intrinsics.warps import (
     activemask as activemask,
     all_sync as all_sync,
@@ -130,14 +131,6 @@ from ptxjit.intrinsics.warps import (
     syncwarp as syncwarp,
     warpsize as warpsize,
 )
-from ptxjit.runtime.arguments import typeof as typeof
-from ptxjit.runtime.arrays import (
-    DeviceArray as DeviceArray,
-    device_array as device_array,
-    device_array_like as device_array_like,
-    to_device as to_device,
-    to_device_async as to_device_async,
-)
 from ptxjit.runtime.backend import (
     backend_name as backend_name,
     get_current_device as get_current_device,
@@ -154,29 +147,21 @@ from ptxjit.runtime.contexts import (
     detect as detect,
 )
 from ptxjit.runtime.cpu.deadlock import DeadlockError as DeadlockError
-from ptxjit.runtime.device import Device as Device
-from ptxjit.runtime.events import (
-    Event as Event,
-    event as event,
-    event_elapsed_time as event_elapsed_time,
+from ptxjit.runtime.data.arrays import (
+    DeviceArray as DeviceArray,
+    device_array as device_array,
+    device_array_like as device_array_like,
+    to_device as to_device,
+    to_device_async as to_device_async,
 )
-from ptxjit.runtime.graphs import Graph as Graph, capture as capture
-from ptxjit.runtime.interop import (
+from ptxjit.runtime.data.interop import (
     as_cuda_array as as_cuda_array,
     from_cuda_array_interface as from_cuda_array_interface,
     from_dlpack as from_dlpack,
     is_cuda_array as is_cuda_array,
 )
-from ptxjit.runtime.jit import compile_ptx as compile_ptx, jit as jit
-from ptxjit.runtime.kernel import Kernel as Kernel
-from ptxjit.runtime.launcher import Launcher as Launcher
-from ptxjit.runtime.memory import release_unused_memory as release_unused_memory
-from ptxjit.runtime.outside.modules import (
-    Module as Module,
-    ModuleKernel as ModuleKernel,
-    load_module as load_module,
-)
-from ptxjit.runtime.pinned import (
+from ptxjit.runtime.data.memory import release_unused_memory as release_unused_memory
+from ptxjit.runtime.data.pinned import (
     MappedArray as MappedArray,
     managed_array as managed_array,
     managed_array_like as managed_array_like,
@@ -187,8 +172,23 @@ from ptxjit.runtime.pinned import (
     pinned_array as pinned_array,
     pinned_array_like as pinned_array_like,
 )
-from ptxjit.runtime.sanitizer.errors import SanitizerError as SanitizerError
-from ptxjit.runtime.streams import (
+from ptxjit.runtime.device import Device as Device
+from ptxjit.runtime.jit import compile_ptx as compile_ptx, jit as jit
+from ptxjit.runtime.kernel import Kernel as Kernel
+from ptxjit.runtime.launcher import Launcher as Launcher
+from ptxjit.runtime.outside.modules import (
+    Module as Module,
+    ModuleKernel as ModuleKernel,
+    load_module as load_module,
+)
+from ptxjit.runtime.passing.arguments import typeof as typeof
+from ptxjit.runtime.queueing.events import (
+    Event as Event,
+    event as event,
+    event_elapsed_time as event_elapsed_time,
+)
+from ptxjit.runtime.queueing.graphs import Graph as Graph, capture as capture
+from ptxjit.runtime.queueing.streams import (
     Stream as Stream,
     default_stream as default_stream,
     external_stream as external_stream,
@@ -197,6 +197,7 @@ from ptxjit.runtime.streams import (
     stream as stream,
     synchronize as synchronize,
 )
+from ptxjit.runtime.sanitizer.errors import SanitizerError as SanitizerError
 from ptxjit.store import cache_info as cache_info, clear_cache as clear_cache
 from ptxjit.type_names import (
     NPDatetime as NPDatetime,

@@ -28,7 +28,7 @@ from ptxjit.frontend.passes.fusion import fuse_multiply_add
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.translate import translate
-from ptxjit.intrinsics.memory_rules import check_memory
+from ptxjit.intrinsics.memory.rules import check_memory
 from ptxjit.lowering import llvm
 from ptxjit.lowering.code import Module
 from ptxjit.lowering.spinning import mark_waiting_loops

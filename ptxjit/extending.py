@@ -9,6 +9,7 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import Node, Op
 from ptxjit.frontend.overloads import Accepts, Attribute, Method, overload
 from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.intrinsics.arrays.indexing import element_address
 from ptxjit.intrinsics.declare import (
     AnyArray,
     AnyNumber,
@@ -19,7 +20,6 @@ from ptxjit.intrinsics.declare import (
     Real,
     intrinsic,
 )
-from ptxjit.intrinsics.indexing import element_address
 from ptxjit.lowering.code import Code, Operand, literal
 from ptxjit.lowering.target import lowers
 

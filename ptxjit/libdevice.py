@@ -10,7 +10,7 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value
 from ptxjit.intrinsics.declare import intrinsic
-from ptxjit.intrinsics.libdevice_calls import SIGNATURES, call_libdevice, signature_of
+from ptxjit.intrinsics.numbers.libdevice_calls import SIGNATURES, call_libdevice, signature_of
 
 __all__ = sorted(SIGNATURES)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ptxjit.compat import lacking
-from ptxjit.intrinsics import fp16
-from ptxjit.intrinsics.maths import fma
+from ptxjit.intrinsics.numbers import fp16
+from ptxjit.intrinsics.numbers.maths import fma
 from ptxjit.types import bfloat16 as bfloat16, float32
 
 

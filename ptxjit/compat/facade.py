@@ -14,8 +14,8 @@ from ptxjit.compat.keywords import with_numba_defaults
 from ptxjit.compat.members import per_signature
 from ptxjit.errors import PtxjitWarning
 from ptxjit.options import environment_flag
-from ptxjit.runtime.arrays import DeviceArray
-from ptxjit.runtime.interop import host_array
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.data.interop import host_array
 from ptxjit.runtime.kernel import Kernel
 
 CUDADispatcher = Kernel

@@ -28,7 +28,7 @@ _CUDA = {
     "vectorizers": "ptxjit.compat.facade",
     "random": "ptxjit.random ptxjit.compat.random",
     "libdevice": "ptxjit.libdevice",
-    "fp16": "ptxjit.intrinsics.fp16",
+    "fp16": "ptxjit.intrinsics.numbers.fp16",
     "cg": "ptxjit.intrinsics.cg",
     "bf16": "ptxjit.compat.bf16",
     "types": "ptxjit.compat.numba_types",

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ptxjit.errors import InvalidValueError, SetupError
-from ptxjit.runtime import layouts
-from ptxjit.runtime.arrays import DeviceArray
 from ptxjit.runtime.backend import get_current_device
+from ptxjit.runtime.data import layouts
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.data.memory import Memory
 from ptxjit.runtime.device import Device
-from ptxjit.runtime.memory import Memory
 from ptxjit.types import from_dtype
 
 _HANDLE_BYTES = 64

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptxjit.compat.numba_objects import for_caller
-from ptxjit.runtime.arguments import typeof
-from ptxjit.runtime.arrays import DeviceArray
 from ptxjit.runtime.backend import DeviceList, list_devices
 from ptxjit.runtime.contexts import Context
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.data.memory import pool_of
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.kernel import Kernel
-from ptxjit.runtime.memory import pool_of
-from ptxjit.runtime.streams import as_stream
+from ptxjit.runtime.passing.arguments import typeof
+from ptxjit.runtime.queueing.streams import as_stream
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Number, Signature
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ptxjit import type_names
 from ptxjit.compat import lacking
-from ptxjit.intrinsics.vectors import vector_of
+from ptxjit.intrinsics.memory.vectors import vector_of
 from ptxjit.types import NUMBERS
 
 _MODULES = {

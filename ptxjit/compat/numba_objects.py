@@ -13,7 +13,7 @@ from ptxjit.frontend.composites import composite_type
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.overloads import FOREIGN, Accepts, overload
 from ptxjit.frontend.values import Value
-from ptxjit.intrinsics.vectors import vector_of
+from ptxjit.intrinsics.memory.vectors import vector_of
 from ptxjit.types import Array, Element, Static, Tuple, Type
 
 

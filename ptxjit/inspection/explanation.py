@@ -16,8 +16,8 @@ from ptxjit.inspection.parameters import word_names
 from ptxjit.inspection.probe import WARP, Probe
 from ptxjit.inspection.resources import Resources, resources_of, spilled_bytes
 from ptxjit.lowering.gpu import GpuTarget
+from ptxjit.runtime.passing.transfers import Transfer
 from ptxjit.runtime.specialisation import Launched
-from ptxjit.runtime.transfers import Transfer
 from ptxjit.types import Type
 
 _MANY_BYTES = 16 << 20

@@ -9,8 +9,8 @@ from ptxjit.errors import UnsupportedError
 from ptxjit.frontend.ir import ops
 from ptxjit.inspection.listing import Place, comment, quotation
 from ptxjit.inspection.parameters import entry_parameters
+from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.intrinsics.printing import PRINT
-from ptxjit.intrinsics.tables import CAPTURED
 from ptxjit.lowering.checks import MAILBOX_WORDS
 
 _NEEDS_OUR_PROCESS = {

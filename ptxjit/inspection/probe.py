@@ -22,7 +22,7 @@ from ptxjit.frontend.passes.intervals import MIRRORED
 from ptxjit.frontend.passes.invariants import hoist_invariants
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.passes.strength import reduce_strength
-from ptxjit.intrinsics.tables import CAPTURED, TABLE
+from ptxjit.intrinsics.memory.tables import CAPTURED, TABLE
 from ptxjit.types import Number, Pointer
 
 WARP = 32

@@ -11,8 +11,8 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, const
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value, scalar
+from ptxjit.intrinsics.arrays.indexing import element_address, index_items
 from ptxjit.intrinsics.declare import AnyArray, AnyNumber, Real, intrinsic
-from ptxjit.intrinsics.indexing import element_address, index_items
 from ptxjit.lowering.atomics import ATOMIC, ATOMIC_LOAD, ATOMIC_STORE, COMPARE_AND_SWAP
 from ptxjit.types import Number, Space, boolean, int64, integer_type
 

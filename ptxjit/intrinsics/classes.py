@@ -16,10 +16,10 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.reports import Text
 from ptxjit.frontend.values import NONE, Value, static, tuple_of
+from ptxjit.intrinsics.arrays.slices import Slice
 from ptxjit.intrinsics.declare import Constant, typed
 from ptxjit.intrinsics.objects import Definite, present
 from ptxjit.intrinsics.ranges import Range
-from ptxjit.intrinsics.slices import Slice
 from ptxjit.types import Array, Element, Number, Optional, Static, Tuple, Type
 
 _BY_KIND = {"b": bool, "i": int, "u": int, "f": float, "c": complex}

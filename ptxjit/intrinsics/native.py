@@ -8,8 +8,8 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, Op
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value, scalar
+from ptxjit.intrinsics.arrays.indexing import index_items
 from ptxjit.intrinsics.declare import DType, Integer, Real, element_type, intrinsic
-from ptxjit.intrinsics.indexing import index_items
 from ptxjit.lowering.code import Code, Operand, join, literal
 from ptxjit.lowering.target import lowers
 from ptxjit.types import Pointer, Space, int64

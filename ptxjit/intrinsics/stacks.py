@@ -5,8 +5,8 @@ from ptxjit.frontend.flattening import REBASE, stack_memory
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value
-from ptxjit.intrinsics import local
 from ptxjit.intrinsics.declare import ConstantInt
+from ptxjit.intrinsics.memory import local
 from ptxjit.lowering.code import Code, Operand
 from ptxjit.lowering.target import lowers
 from ptxjit.types import int64

@@ -26,8 +26,8 @@ from ptxjit.frontend.values import (
     struct,
     tuple_of,
 )
+from ptxjit.intrinsics.arrays.slices import AnySlice, constant_slice, not_an_integer
 from ptxjit.intrinsics.declare import AnyTuple, Integer, bounds_level, typed
-from ptxjit.intrinsics.slices import AnySlice, constant_slice, not_an_integer
 from ptxjit.types import Number, Struct, Tuple, Type, boolean, int64, uint64
 
 

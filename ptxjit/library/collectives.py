@@ -10,10 +10,10 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from ptxjit.intrinsics import shared
 from ptxjit.intrinsics.assembly import architecture
 from ptxjit.intrinsics.barriers import syncthreads, syncthreads_count
 from ptxjit.intrinsics.grid import blockDim, threadIdx
+from ptxjit.intrinsics.memory import shared
 from ptxjit.intrinsics.warps import ballot_sync, shfl_down_sync, shfl_sync, shfl_up_sync
 from ptxjit.library.words import converted, from_words, to_words
 from ptxjit.types import uint32

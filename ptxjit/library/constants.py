@@ -14,7 +14,7 @@ from ptxjit.errors import ArgumentError
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.overloads import constant_of
 from ptxjit.frontend.values import Value
-from ptxjit.runtime.argument_kinds import Passed, Plain, passed_as
+from ptxjit.runtime.passing.argument_kinds import Passed, Plain, passed_as
 from ptxjit.types import Static, Type
 
 _lock = threading.RLock()

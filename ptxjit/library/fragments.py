@@ -19,7 +19,8 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import CONST, Node, const
 from ptxjit.frontend.values import NONE, Value, scalar, tuple_of
-from ptxjit.intrinsics import indexing, vectors
+from ptxjit.intrinsics.arrays import indexing
+from ptxjit.intrinsics.arrays.elements import load as load_element, store as store_element
 from ptxjit.intrinsics.assembly import (
     Instructions,
     assemble,
@@ -27,7 +28,7 @@ from ptxjit.intrinsics.assembly import (
     by_architecture,
     check_alignment,
 )
-from ptxjit.intrinsics.elements import load as load_element, store as store_element
+from ptxjit.intrinsics.memory import vectors
 from ptxjit.intrinsics.warps import laneid
 from ptxjit.library import words
 from ptxjit.types import Machine, Number, Space, Type, int64, uint32, uint64

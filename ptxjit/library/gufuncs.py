@@ -22,8 +22,8 @@ from ptxjit.library.universal import (
     is_array,
     shape_of,
 )
-from ptxjit.runtime.arrays import DeviceArray, device_array
-from ptxjit.runtime.streams import Stream
+from ptxjit.runtime.data.arrays import DeviceArray, device_array
+from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import Array, Signature
 
 Core = tuple[str, ...]  # The names or the fixed extents of an operand's own axes.

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.errors import ArgumentError, InvalidValueError
-from ptxjit.runtime import interop
-from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.runtime.data import interop
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.data.layouts import Window, byte_span
+from ptxjit.runtime.data.memory import Allocation
 from ptxjit.runtime.kernel import Kernel
-from ptxjit.runtime.layouts import Window, byte_span
-from ptxjit.runtime.memory import Allocation
-from ptxjit.runtime.ordering import Ordering, names_a_stream
-from ptxjit.runtime.streams import Stream, as_stream
+from ptxjit.runtime.queueing.ordering import Ordering, names_a_stream
+from ptxjit.runtime.queueing.streams import Stream, as_stream
 from ptxjit.types import Signature, Type
 
 AnyArray = DeviceArray | NDArray[Any]

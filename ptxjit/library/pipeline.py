@@ -21,7 +21,7 @@ from ptxjit.intrinsics.assembly import (
     source_address,
 )
 from ptxjit.intrinsics.declare import AnyArray, ConstantInt, Integer, intrinsic
-from ptxjit.intrinsics.vectors import run_address
+from ptxjit.intrinsics.memory.vectors import run_address
 from ptxjit.types import Array, Space, int32, int64, uint8
 
 __all__ = ["commit", "memcpy_async", "wait_prior"]

@@ -10,15 +10,15 @@ from typing import Any, cast
 import numpy as np
 
 from ptxjit.errors import ArgumentError, InvalidValueError
-from ptxjit.intrinsics.allocations import WIDEST_ACCESS
-from ptxjit.intrinsics.vectors import can_be_in_vector
+from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS
+from ptxjit.intrinsics.memory.vectors import can_be_in_vector
 from ptxjit.library import operands, tiles
 from ptxjit.library.operands import AnyArray
 from ptxjit.library.tiles import THREADS, Plan
-from ptxjit.runtime.arrays import DeviceArray, device_array, to_device
+from ptxjit.runtime.data.arrays import DeviceArray, device_array, to_device
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
-from ptxjit.runtime.streams import Stream
+from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import Element, from_dtype
 
 _LONGEST_RUN = 4

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ptxjit.intrinsics import atomic, shared
+from ptxjit.intrinsics import atomic
 from ptxjit.intrinsics.barriers import syncthreads
 from ptxjit.intrinsics.grid import blockIdx, gridDim, threadIdx
 from ptxjit.intrinsics.iterators import unroll
-from ptxjit.intrinsics.vectors import load_vector, store_vector
+from ptxjit.intrinsics.memory import shared
+from ptxjit.intrinsics.memory.vectors import load_vector, store_vector
 from ptxjit.library.collectives import (
     WARP,
     combined,

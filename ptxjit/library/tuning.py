@@ -16,18 +16,18 @@ import numpy as np
 
 from ptxjit import store
 from ptxjit.errors import ArgumentError, CompileError, InvalidValueError, LaunchError, TypingError
-from ptxjit.intrinsics.tables import CAPTURED
+from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.library.constants import Const
 from ptxjit.library.operands import copied, ordered
-from ptxjit.runtime.arguments import typeof
-from ptxjit.runtime.arrays import DeviceArray, to_device
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.cache.code import code_digest
+from ptxjit.runtime.data.arrays import DeviceArray, to_device
 from ptxjit.runtime.device import Device
-from ptxjit.runtime.events import event
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
-from ptxjit.runtime.streams import Stream
+from ptxjit.runtime.passing.arguments import typeof
+from ptxjit.runtime.queueing.events import event
+from ptxjit.runtime.queueing.streams import Stream
 
 _MOST_TRIALS = 7
 _ENOUGH_MILLISECONDS = 50

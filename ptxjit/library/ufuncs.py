@@ -23,10 +23,10 @@ from ptxjit.library.universal import (
     shape_of,
 )
 from ptxjit.library.words import converted
-from ptxjit.runtime.arrays import DeviceArray, device_array, to_device
+from ptxjit.runtime.data.arrays import DeviceArray, device_array, to_device
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
-from ptxjit.runtime.streams import Stream
+from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.scalars import scalar_type
 from ptxjit.types import Array, Element, Signature, Tuple, Type, from_dtype
 

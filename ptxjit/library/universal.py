@@ -16,10 +16,10 @@ from ptxjit.intrinsics.grid import grid
 from ptxjit.library import operands
 from ptxjit.library.broadcasting import Shape, loop_views, unravelled
 from ptxjit.options import Options
-from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
-from ptxjit.runtime.streams import Stream
+from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Array, Element, Signature
 

@@ -17,7 +17,6 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.overloads import Accepts, Attribute, overload
 from ptxjit.frontend.values import Value, scalar, tuple_of
-from ptxjit.intrinsics import local
 from ptxjit.intrinsics.assembly import Instructions, architecture, assemble, by_architecture
 from ptxjit.intrinsics.declare import (
     AnyArray,
@@ -28,6 +27,7 @@ from ptxjit.intrinsics.declare import (
     intrinsic,
     typed,
 )
+from ptxjit.intrinsics.memory import local
 from ptxjit.intrinsics.warps import ballot_sync, laneid, shfl_sync
 from ptxjit.library import fragments
 from ptxjit.library.fragments import QUARTERS, Fragment, Role, Tile

@@ -14,7 +14,7 @@ import numpy as np
 
 from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.intrinsics.grid import grid
-from ptxjit.runtime.arrays import DeviceArray, device_array, to_device
+from ptxjit.runtime.data.arrays import DeviceArray, device_array, to_device
 from ptxjit.runtime.jit import jit
 from ptxjit.types import float32, float64, uint64
 

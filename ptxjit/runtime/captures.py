@@ -15,14 +15,14 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import Function, Node, const
 from ptxjit.frontend.overloads import constant_of, constant_rule
 from ptxjit.frontend.values import Value, static
-from ptxjit.intrinsics.const import BANK_BYTES
-from ptxjit.intrinsics.heap import MALLOC
-from ptxjit.intrinsics.tables import CAPTURED, TABLE, Resident, Table, table_array
-from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.intrinsics.memory.const import BANK_BYTES
+from ptxjit.intrinsics.memory.heap import MALLOC
+from ptxjit.intrinsics.memory.tables import CAPTURED, TABLE, Resident, Table, table_array
 from ptxjit.runtime.backend import get_current_device
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.data.interop import as_cuda_array, is_cuda_array
+from ptxjit.runtime.data.pinned import MappedArray, device_view
 from ptxjit.runtime.device import Device
-from ptxjit.runtime.interop import as_cuda_array, is_cuda_array
-from ptxjit.runtime.pinned import MappedArray, device_view
 from ptxjit.types import Pointer, Space, int64
 
 _bound: weakref.WeakKeyDictionary[Function, dict[Device, Function | None]]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ptxjit.errors import SetupError
 from ptxjit.runtime import backend
+from ptxjit.runtime.data.memory import pool_of
 from ptxjit.runtime.device import Device, MemoryInfo, local
-from ptxjit.runtime.memory import pool_of
-from ptxjit.runtime.streams import synchronize_device
+from ptxjit.runtime.queueing.streams import synchronize_device
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from ptxjit.runtime.launch_shape import LaunchShape
 if TYPE_CHECKING:
     from ptxjit.frontend.passes.effects import Effects
     from ptxjit.lowering.target import Target
-    from ptxjit.runtime.graphs import Graph
-    from ptxjit.runtime.streams import Stream
+    from ptxjit.runtime.queueing.graphs import Graph
+    from ptxjit.runtime.queueing.streams import Stream
 
 
 class Loadable(Protocol):

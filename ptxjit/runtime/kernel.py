@@ -21,24 +21,24 @@ from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.translate import parameter_names
 from ptxjit.lowering.gpu import GpuTarget
 from ptxjit.options import Options
-from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.backend import default_capability, get_current_device
 from ptxjit.runtime.cache.outlines import type_cached
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.launch import launch, spawn
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.launcher import ForAll, Launcher
-from ptxjit.runtime.packing import launch_packed
+from ptxjit.runtime.passing.arguments import Arguments
+from ptxjit.runtime.passing.packing import launch_packed
+from ptxjit.runtime.passing.transfers import Transfer
+from ptxjit.runtime.queueing.streams import default_stream
 from ptxjit.runtime.specialisation import Launched, Specialisation, Trace
-from ptxjit.runtime.streams import default_stream
-from ptxjit.runtime.transfers import Transfer
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Number, Signature, Static, Tuple, Type
 
 if TYPE_CHECKING:
     from ptxjit.inspection.explanation import Explanation
     from ptxjit.runtime.fast.plans import Planned
-    from ptxjit.runtime.futures import Future
+    from ptxjit.runtime.queueing.futures import Future
 
 _RECOMPILES_BEFORE_WARNING = 5
 

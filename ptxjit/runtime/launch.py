@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from ptxjit.errors import LaunchError
 from ptxjit.frontend.facts import Launch
-from ptxjit.runtime.arguments import Arguments
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.launch_shape import LaunchShape
-from ptxjit.runtime.ordering import names_a_stream
+from ptxjit.runtime.passing.arguments import Arguments
+from ptxjit.runtime.queueing.ordering import names_a_stream
+from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.runtime.specialisation import Launched, Specialisation, Variant
-from ptxjit.runtime.streams import Stream
 
 if TYPE_CHECKING:
-    from ptxjit.runtime.futures import Future
+    from ptxjit.runtime.queueing.futures import Future
 
 
 def launch(

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from ptxjit.errors import LaunchError
 from ptxjit.runtime.launch_shape import LaunchShape, checked_integer
-from ptxjit.runtime.ordering import names_a_stream
-from ptxjit.runtime.streams import Stream, as_stream, find_stream
+from ptxjit.runtime.queueing.ordering import names_a_stream
+from ptxjit.runtime.queueing.streams import Stream, as_stream, find_stream
 
 if TYPE_CHECKING:
-    from ptxjit.runtime.futures import Future
     from ptxjit.runtime.kernel import Kernel
+    from ptxjit.runtime.queueing.futures import Future
 
 # Any kernel can run a block of this size, however many registers its variant turns out to use.
 _LARGEST_SAFE_BLOCK = 256

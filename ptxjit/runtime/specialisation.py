@@ -18,7 +18,7 @@ from ptxjit.runtime.cache.outlines import Typed
 from ptxjit.runtime.captures import bound_to
 from ptxjit.runtime.device import Device, Function
 from ptxjit.runtime.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
-from ptxjit.runtime.transfers import Transfer
+from ptxjit.runtime.passing.transfers import Transfer
 from ptxjit.runtime.variants import choose_facts
 from ptxjit.types import Type
 

@@ -277,7 +277,7 @@ def test_dropped_streams_futures_graphs_and_failed_launches_leave_nothing():
     run(
         """
         import gc, threading
-        from ptxjit.runtime.memory import pool_of
+        from ptxjit.runtime.data.memory import pool_of
 
         def left_after(rounds):
             for _ in range(rounds):

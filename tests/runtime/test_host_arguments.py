@@ -15,7 +15,7 @@ from support import run_python
 from test_streams import held_up
 
 import ptxjit
-from ptxjit.runtime import staging
+from ptxjit.runtime.data import staging
 
 
 @ptxjit.jit
@@ -389,7 +389,7 @@ def test_each_thread_gets_the_failure_of_its_own_launch(size, monkeypatch):
 
     results = []
     for _ in range(3):  # Later launches take a shorter way.
-        monkeypatch.setattr(ptxjit.runtime.streams.Stream, "synchronize", overtaken)
+        monkeypatch.setattr(ptxjit.runtime.queueing.streams.Stream, "synchronize", overtaken)
         with pytest.raises(AssertionError, match="zero"):
             invert[1, 1](np.zeros(size), 0)
     assert results == [0.25] * 3

@@ -99,7 +99,7 @@ def test_a_view_holds_its_owner_until_queued_work_is_done():
 
 
 def test_work_follows_the_stream_that_the_interface_names():
-    stream = ptxjit.runtime.streams.new_stream(ptxjit.get_current_device(), blocking=False)
+    stream = ptxjit.runtime.queueing.streams.new_stream(ptxjit.get_current_device(), blocking=False)
     device, out = ptxjit.to_device(np.ones(1 << 20)), ptxjit.device_array(1 << 20)
     for _ in range(10):
         scale[4096, 256, stream](device, device, 2)

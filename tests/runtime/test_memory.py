@@ -11,7 +11,8 @@ from support import run_python
 from test_streams import held_up
 
 import ptxjit
-from ptxjit.runtime import memory, streams
+from ptxjit.runtime.data import memory
+from ptxjit.runtime.queueing import streams
 
 MEGABYTE = 1 << 20
 
@@ -65,7 +66,7 @@ MANY_ROUNDS = """
 import os, sys
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, ptxjit
-from ptxjit.runtime.memory import pool_of
+from ptxjit.runtime.data.memory import pool_of
 
 @ptxjit.jit
 def stamp(scratch, total, mark):

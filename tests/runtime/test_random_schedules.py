@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ptxjit
-from ptxjit.runtime import memory, packing
+from ptxjit.runtime.data import memory
+from ptxjit.runtime.passing import packing
 
 SIZE = 96
 

@@ -9,7 +9,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 import ptxjit
-from ptxjit.runtime import staging, transfers
+from ptxjit.runtime.data import staging
+from ptxjit.runtime.passing import transfers
 
 DTYPES = [
     *("?", "i1", "u2", "f2", "i4", "f4", "u8", "f8", "c8", "c16", "M8[s]", ">i2", ">f8", ">c8"),

@@ -4,9 +4,9 @@ from typing import Any
 
 from ptxjit.compat.ipc import IpcArrayHandle as IpcArrayHandle
 from ptxjit.errors import InvalidValueError
-from ptxjit.runtime.arrays import DeviceArray, device_array_like, to_device
-from ptxjit.runtime.interop import as_cuda_array, is_cuda_array
-from ptxjit.runtime.pinned import MappedArray
+from ptxjit.runtime.data.arrays import DeviceArray, device_array_like, to_device
+from ptxjit.runtime.data.interop import as_cuda_array, is_cuda_array
+from ptxjit.runtime.data.pinned import MappedArray
 
 DeviceNDArray = DeviceNDArrayBase = DeviceArray
 MappedNDArray = ManagedNDArray = MappedArray

@@ -16,7 +16,7 @@ from ptxjit.errors import PtxjitError
 from ptxjit.lowering import checks
 from ptxjit.lowering.cpu import STOP
 from ptxjit.runtime.launch_shape import LaunchShape
-from ptxjit.runtime.workers import Task
+from ptxjit.runtime.queueing.workers import Task
 
 _ALIGNMENT = 256
 

@@ -16,7 +16,7 @@ from ptxjit.errors import InvalidValueError
 from ptxjit.runtime import forking
 from ptxjit.runtime.cpu import launches
 from ptxjit.runtime.device import Device, Fence, default_stream_in_capture, wait_in_capture
-from ptxjit.runtime.workers import Task, Worker
+from ptxjit.runtime.queueing.workers import Task, Worker
 
 Work = Callable[[], object]
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 import ptxjit.libdevice
-from ptxjit.intrinsics.bits import brev, clz, ffs, popc
-from ptxjit.intrinsics.libdevice_calls import signature_of
-from ptxjit.intrinsics.maths import fma
+from ptxjit.intrinsics.numbers.bits import brev, clz, ffs, popc
+from ptxjit.intrinsics.numbers.libdevice_calls import signature_of
+from ptxjit.intrinsics.numbers.maths import fma
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Signature, bfloat16, float16, float32, float64, int32, int64, uint64
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptxjit.runtime import host_arrays, layouts
+from ptxjit.runtime.data import host_arrays, layouts
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.exchange import dlpack as protocol
 from ptxjit.runtime.exchange.dlpack import ExchangeError
-from ptxjit.runtime.streams import Stream, wrap_stream
+from ptxjit.runtime.queueing.streams import Stream, wrap_stream
 from ptxjit.types import from_dtype
 
 if TYPE_CHECKING:
-    from ptxjit.runtime.arrays import DeviceArray
+    from ptxjit.runtime.data.arrays import DeviceArray
 
 
 def cuda_array_interface(array: DeviceArray, stream: Stream) -> dict[str, Any]:

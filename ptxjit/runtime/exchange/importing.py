@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 
 from ptxjit import types
 from ptxjit.errors import ArgumentError, InvalidValueError
-from ptxjit.runtime import backend, host_arrays, layouts
+from ptxjit.runtime import backend
+from ptxjit.runtime.data import host_arrays, layouts
+from ptxjit.runtime.data.layouts import Shape
+from ptxjit.runtime.data.views import View
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.exchange import dlpack
-from ptxjit.runtime.layouts import Shape
-from ptxjit.runtime.streams import Stream, wrap_stream
-from ptxjit.runtime.views import View
+from ptxjit.runtime.queueing.streams import Stream, wrap_stream
 from ptxjit.types import Element
 
 _ON_HOST = dlpack.CPU, dlpack.CUDA_HOST

@@ -23,11 +23,11 @@ from ptxjit.lowering.cpu import CpuTarget
 from ptxjit.options import Options, environment_flag
 from ptxjit.runtime.cache.code import host_processor
 from ptxjit.runtime.cpu.loader import Library
+from ptxjit.runtime.data.views import View
 from ptxjit.runtime.device import local
 from ptxjit.runtime.fast import cpython, stub
 from ptxjit.runtime.fast.tables import Env, Launcher, Tables, packed, row
-from ptxjit.runtime.streams import Stream
-from ptxjit.runtime.views import View
+from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import Signature, int64
 
 _lock = threading.RLock()

@@ -10,11 +10,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ptxjit.errors import PtxjitError
-from ptxjit.runtime.arrays import DeviceArray, adopt
+from ptxjit.runtime.data.arrays import DeviceArray, adopt
+from ptxjit.runtime.data.host_arrays import Region
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.fast.tables import Record
-from ptxjit.runtime.host_arrays import Region
-from ptxjit.runtime.streams import Stream, wrap_stream
+from ptxjit.runtime.queueing.streams import Stream, wrap_stream
 
 _MOST_FORMS = 4096
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from ptxjit.errors import PtxjitError
 from ptxjit.frontend import composites
-from ptxjit.runtime.argument_kinds import Group, Plain, passed_as
-from ptxjit.runtime.arguments import Arguments
-from ptxjit.runtime.arrays import DeviceArray
+from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.fast.tables import Action, Step, Tables, packed, row
-from ptxjit.runtime.streams import Stream
+from ptxjit.runtime.passing.argument_kinds import Group, Plain, passed_as
+from ptxjit.runtime.passing.arguments import Arguments
+from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import Array, Number, Optional, Static, Struct, Type, float32, float64, int64
 
 _FLOAT_CLASSES = float, np.float64, np.float32

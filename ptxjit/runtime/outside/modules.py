@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptxjit.errors import ArgumentError, DriverError, InvalidValueError, LaunchError, SetupError
-from ptxjit.runtime.arguments import Arguments, ArrayArgument
-from ptxjit.runtime.arrays import DeviceArray
 from ptxjit.runtime.backend import get_current_device
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.data.memory import Memory
 from ptxjit.runtime.launch_shape import LaunchShape
-from ptxjit.runtime.memory import Memory
 from ptxjit.runtime.outside import images
 from ptxjit.runtime.outside.entries import (
     Entry,
@@ -25,12 +24,13 @@ from ptxjit.runtime.outside.entries import (
     find_entry,
     ptx_entries,
 )
-from ptxjit.runtime.transfers import HostArray
+from ptxjit.runtime.passing.arguments import Arguments, ArrayArgument
+from ptxjit.runtime.passing.transfers import HostArray
 from ptxjit.types import Array, from_dtype
 
 if TYPE_CHECKING:
     from ptxjit.runtime.cuda.program import CudaFunction, CudaModule
-    from ptxjit.runtime.futures import Future
+    from ptxjit.runtime.queueing.futures import Future
 
 _NOT_FOUND = 500  # CUDA_ERROR_NOT_FOUND
 _BY_VALUE = int | float | np.generic | bytes | ctypes.c_void_p | ctypes.Structure | ctypes.Union

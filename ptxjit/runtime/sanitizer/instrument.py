@@ -16,10 +16,10 @@ from ptxjit.frontend.ir.builder import Builder
 from ptxjit.frontend.ir.nodes import JUMP, Function, Node, Op, const
 from ptxjit.frontend.passes.simplify import substitute
 from ptxjit.intrinsics.barriers import BARRIER, FENCE
-from ptxjit.intrinsics.heap import FREE, MALLOC
-from ptxjit.intrinsics.local import LOCAL
+from ptxjit.intrinsics.memory.heap import FREE, MALLOC
+from ptxjit.intrinsics.memory.local import LOCAL
+from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.intrinsics.native import CALL_ADDRESS
-from ptxjit.intrinsics.tables import CAPTURED
 from ptxjit.lowering.atomics import COMPARE_AND_SWAP
 from ptxjit.lowering.code import Code, Operand, join
 from ptxjit.lowering.target import lowers

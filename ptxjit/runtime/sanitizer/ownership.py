@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import CONST, Node
-from ptxjit.runtime import layouts
-from ptxjit.runtime.coverage import grid_axis
+from ptxjit.runtime.data import layouts
 from ptxjit.runtime.launch_shape import LaunchShape
+from ptxjit.runtime.passing.coverage import grid_axis
 from ptxjit.runtime.sanitizer.survey import Root
 
 

@@ -11,7 +11,7 @@ from ptxjit.errors import stage
 from ptxjit.frontend.ir import nodes, ops
 from ptxjit.frontend.passes.assumptions import assume_architecture
 from ptxjit.frontend.passes.simplify import simplify
-from ptxjit.intrinsics.tables import TABLE
+from ptxjit.intrinsics.memory.tables import TABLE
 from ptxjit.lowering.checks import CLAIMED, MAILBOX_WORDS
 from ptxjit.lowering.cpu import CpuTarget
 from ptxjit.options import Options
@@ -22,12 +22,12 @@ from ptxjit.runtime.cpu.device import CpuDevice, CpuFunction
 from ptxjit.runtime.cpu.launches import Interrupted, Launch, aligned_bytes
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.launch_shape import LaunchShape
+from ptxjit.runtime.queueing.streams import wrap_stream
 from ptxjit.runtime.sanitizer.errors import SanitizerDeadlockError
 from ptxjit.runtime.sanitizer.instrument import Instrumenter
 from ptxjit.runtime.sanitizer.reports import Finding
 from ptxjit.runtime.sanitizer.shadows import Shadows, overlapping
 from ptxjit.runtime.sanitizer.state import UPDATE, WRITE, Run
-from ptxjit.runtime.streams import wrap_stream
 
 _ALIGNMENT = 256  # A copy keeps this much of its original's address.
 

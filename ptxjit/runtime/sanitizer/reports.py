@@ -13,8 +13,8 @@ from ptxjit.errors import OutOfMemoryError, PtxjitError
 from ptxjit.frontend.ir.nodes import Function
 from ptxjit.lowering import coroutines
 from ptxjit.lowering.warps import WARP_SIZE
-from ptxjit.runtime import layouts
 from ptxjit.runtime.cpu.deadlock import Place
+from ptxjit.runtime.data import layouts
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.sanitizer.errors import SanitizerError
 from ptxjit.runtime.sanitizer.instrument import Instrumenter, Site

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ptxjit.compiler import Compiled
 from ptxjit.errors import OutOfMemoryError
-from ptxjit.intrinsics.heap import MALLOC
+from ptxjit.intrinsics.memory.heap import MALLOC
 from ptxjit.lowering.warps import SYNC_WARP, WARP_SIZE
 from ptxjit.runtime.cpu import unwritten
 from ptxjit.runtime.cpu.loader import native_address

@@ -14,13 +14,13 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import JUMP, PARAM, Function, Node
 from ptxjit.frontend.passes.effects import pointer_roots
 from ptxjit.intrinsics.barriers import FENCE
-from ptxjit.intrinsics.heap import MALLOC
-from ptxjit.intrinsics.local import LOCAL
-from ptxjit.intrinsics.tables import CAPTURED
+from ptxjit.intrinsics.memory.heap import MALLOC
+from ptxjit.intrinsics.memory.local import LOCAL
+from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.lowering.atomics import ATOMIC, ATOMIC_LOAD, ATOMIC_STORE, COMPARE_AND_SWAP
 from ptxjit.lowering.spinning import POLL, SIGNAL
-from ptxjit.runtime import layouts
-from ptxjit.runtime.layouts import Shape
+from ptxjit.runtime.data import layouts
+from ptxjit.runtime.data.layouts import Shape
 from ptxjit.runtime.sanitizer.state import PEEK, READ, UPDATE, WRITE
 from ptxjit.types import Array, Element, Optional, Struct, Type
 

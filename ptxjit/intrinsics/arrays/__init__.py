@@ -1,0 +1,1 @@
+"""Indexing, views, assignment, loops and reductions, on an array in any kind of memory."""

@@ -1,0 +1,158 @@
+"""Orders an element-by-element copy so that it reads each source element before overwriting it.
+
+NumPy gets that effect from a temporary array. A thread has no room for one, so we do as `memmove`
+does, and refuse the overlaps for which no direction works.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ptxjit.frontend import arrays
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node, const
+from ptxjit.frontend.values import Value
+from ptxjit.intrinsics.arrays.shapes import all_of, equal
+from ptxjit.types import Pointer, Space, boolean, int64
+
+
+def same_view(left: Value, right: Value) -> bool:
+    return left.type == right.type and all(map(_same_node, left.parts, right.parts))
+
+
+def _same_node(left: Node, right: Node, depth: int = 12) -> bool:
+    if left is right:
+        return True
+    return (
+        bool(depth and left.args and left.op.pure)
+        and (left.op, left.type, left.attr) == (right.op, right.type, right.attr)
+        and len(left.args) == len(right.args)
+        and all(_same_node(*pair, depth - 1) for pair in zip(left.args, right.args, strict=True))
+    )
+
+
+def may_overlap(left: Value, right: Value) -> bool:
+    spaces = {left.type.space, right.type.space}
+    if len(spaces) == 2 and Space.GENERIC not in spaces:
+        return False
+    one, other = (arrays.origin(arrays.pointer(each))[0] for each in (left, right))
+    if isinstance(one.attr, ops.Allocation) and isinstance(other.attr, ops.Allocation):
+        # Shared memory goes by its declaration, and the rest by its node.
+        return one.attr.site == other.attr.site if one.op is ops.SHARED else one is other
+    return True
+
+
+@dataclass
+class _Axis:
+    extent: Node
+    strides: list[Node]  # In bytes: the target's, and then each source's.
+
+
+def in_safe_order(emit: Emitter, target: Value, sources: Sequence[Value]) -> list[Value]:
+    """`target` and `sources`, which share a shape with no 0 in it, with their axes rearranged.
+
+    A walk over the results in C order goes through memory in the one direction that is safe.
+    """
+    operands = [target, *sources]
+    strides = zip(*(arrays.byte_strides(emit, each) for each in operands), strict=True)
+    axes = [
+        _Axis(extent, list(each))
+        for extent, each in zip(arrays.extents(target), strides, strict=True)
+    ]
+    if target.type.layout != "C":
+        _sort_by_stride(emit, axes)
+    upward = downward = const(boolean, False)
+    for number, source in enumerate(sources, 1):
+        if not may_overlap(target, source):
+            continue
+        ahead = _distance(emit, target, source)
+        low, high = _reach(emit, axes, 0, target)
+        source_low, source_high = _reach(emit, axes, number, source)
+        meets = emit.binary(
+            ops.AND,
+            emit.compare(emit.binary(ops.ADD, ahead, source_low), "<", high),
+            emit.compare(emit.binary(ops.ADD, ahead, source_high), ">", low),
+        )
+        upward = _or_both(emit, upward, meets, emit.compare(ahead, ">", 0))
+        downward = _or_both(emit, downward, meets, emit.compare(ahead, "<", 0))
+        itemsize = max(target.type.element.itemsize, source.type.element.itemsize)
+        one_way = emit.invert(emit.binary(ops.AND, upward, downward))
+        safe = all_of(emit, [one_way, _is_shifted(emit, axes, number, itemsize)])
+        emit.check(
+            emit.binary(ops.OR, emit.invert(meets), safe),
+            ValueError,
+            "the source and the destination of this assignment share memory, and one is not just "
+            "the other shifted; copy the source to another array first",
+        )
+    flips = [emit.binary(ops.XOR, downward, emit.compare(axis.strides[0], "<", 0)) for axis in axes]
+    return [_flipped(emit, each, number, axes, flips) for number, each in enumerate(operands)]
+
+
+def _or_both(emit: Emitter, before: Node, left: Node, right: Node) -> Node:
+    return emit.binary(ops.OR, before, emit.binary(ops.AND, left, right))
+
+
+def _magnitude(emit: Emitter, stride: Node) -> Node:
+    return emit.binary(ops.MAX, stride, emit.binary(ops.SUB, 0, stride))
+
+
+def _sort_by_stride(emit: Emitter, axes: list[_Axis]) -> None:
+    """A sorting network, which puts the target's longest stride first."""
+
+    def chosen(swap: Node, then: _Axis, otherwise: _Axis) -> _Axis:
+        pairs = zip(then.strides, otherwise.strides, strict=True)
+        strides = [emit.select(swap, *pair) for pair in pairs]
+        return _Axis(emit.select(swap, then.extent, otherwise.extent), strides)
+
+    for end in range(len(axes), 1, -1):
+        for at in range(1, end):
+            first, second = axes[at - 1], axes[at]
+            sizes = [_magnitude(emit, axis.strides[0]) for axis in (first, second)]
+            swap = emit.compare(sizes[0], "<", sizes[1])
+            axes[at - 1], axes[at] = chosen(swap, second, first), chosen(swap, first, second)
+
+
+def _distance(emit: Emitter, start: Value, end: Value) -> Node:
+    pointers = [arrays.pointer(start), arrays.pointer(end)]
+    if start.type.space is not end.type.space:
+        pointers = [emit.cast(each, Pointer(Space.GENERIC)) for each in pointers]
+    first, last = (emit.op(ops.BITCAST, int64, each) for each in pointers)
+    return emit.binary(ops.SUB, last, first)
+
+
+def _reach(emit: Emitter, axes: list[_Axis], number: int, array: Value) -> tuple[Node, Node]:
+    """An operand's lowest byte and the one past its highest, counted from its pointer."""
+    low, high = const(int64, 0), const(int64, array.type.element.itemsize)
+    for axis in axes:
+        length = emit.binary(ops.MUL, emit.binary(ops.SUB, axis.extent, 1), axis.strides[number])
+        low = emit.binary(ops.ADD, low, emit.binary(ops.MIN, length, 0))
+        high = emit.binary(ops.ADD, high, emit.binary(ops.MAX, length, 0))
+    return low, high
+
+
+def _is_shifted(emit: Emitter, axes: list[_Axis], number: int, itemsize: int) -> Node:
+    """Whether a source steps as the target does, and each step clears all the faster axes."""
+    conditions = []
+    covered = const(int64, itemsize)
+    for axis in reversed(axes):
+        stride = _magnitude(emit, axis.strides[0])
+        alike = equal(emit, axis.strides[0], axis.strides[number])
+        regular = emit.binary(ops.AND, alike, emit.compare(stride, ">=", covered))
+        conditions.append(emit.binary(ops.OR, equal(emit, axis.extent, 1), regular))
+        length = emit.binary(ops.MUL, emit.binary(ops.SUB, axis.extent, 1), stride)
+        covered = emit.binary(ops.ADD, covered, length)
+    return all_of(emit, conditions)
+
+
+def _flipped(
+    emit: Emitter, array: Value, number: int, axes: list[_Axis], flips: list[Node]
+) -> Value:
+    element, extents = array.type.element, [axis.extent for axis in axes]
+    strides = [axis.strides[number] for axis in axes]
+    rearranged = arrays.array_value(element, "A", arrays.pointer(array), extents, strides)
+    corner, signed = [], []
+    for flip, extent, stride in zip(flips, extents, strides, strict=True):
+        corner.append(emit.select(flip, emit.binary(ops.SUB, extent, 1), 0))
+        signed.append(emit.select(flip, emit.binary(ops.SUB, 0, stride), stride))
+    start = arrays.address(emit, rearranged, corner)
+    return arrays.array_value(element, "A", start, extents, signed)

@@ -1,0 +1,1 @@
+"""The kinds of memory that a kernel declares or captures, and wide accesses to them."""

@@ -1,0 +1,82 @@
+"""Arrays that belong to one thread."""
+
+import dataclasses
+import math
+from typing import Any
+
+from ptxjit.errors import CompileError
+from ptxjit.frontend import arrays
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.functions import is_internal
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node, Op, const
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import Value
+from ptxjit.intrinsics.declare import DType, constant_shape, element_type, intrinsic
+from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS, chosen_alignment, site_here
+from ptxjit.lowering.code import Code, Operand, literal
+from ptxjit.lowering.target import lowers
+from ptxjit.types import Element, Pointer, Space, int64
+
+# attr: an Allocation. Each node is memory of its own, and `writes` keeps two from being merged.
+LOCAL = Op("local", writes=True)
+
+MAX_LOCAL_BYTES = 512 * 1024  # What CUDA gives one thread.
+_MAX_MARKED_BYTES = 4096
+
+
+@intrinsic
+def array(shape: int | tuple[int, ...], dtype: Any, alignment: int | None = None) -> Any:
+    """An uninitialised array that only this thread sees. `shape` must be constant.
+
+    It lives in registers if every index is a constant once loops are unrolled. Otherwise it starts
+    at a multiple of 16 bytes, or of `alignment` if that is more.
+    """
+
+
+@overload(array)
+def _(emit: Emitter, shape: Value, dtype: DType, alignment: Value | None = None) -> Value:
+    element = element_type(dtype)
+    assert element is not None
+    multiple = chosen_alignment(alignment, element)
+    is_scratch = is_internal(emit.call_stack[-1])
+    return allocate(emit, element, constant_shape(shape), multiple, is_scratch)
+
+
+def allocate(
+    emit: Emitter,
+    element: Element,
+    shape: tuple[int, ...],
+    alignment: int = WIDEST_ACCESS,
+    is_scratch: bool = True,
+) -> Value:
+    """Scratch space is what an operation needs for itself, and the user never sees."""
+    nbytes = max(math.prod(shape) * element.itemsize, 1)
+    if nbytes > MAX_LOCAL_BYTES:
+        raise too_much_local_memory(nbytes)
+    site = site_here(emit, element, shape)
+    site = dataclasses.replace(site, name=None, is_scratch=True) if is_scratch else site
+    allocation = ops.Allocation(site, nbytes, alignment)
+    pointer = emit.op(LOCAL, Pointer(Space.LOCAL), attr=allocation)
+    return arrays.array_value(element, "C", pointer, [const(int64, extent) for extent in shape])
+
+
+def too_much_local_memory(nbytes: int) -> CompileError:
+    return CompileError(
+        f"each thread would need {nbytes} bytes of local memory, "
+        f"but it may have at most {MAX_LOCAL_BYTES}",
+        hint="pass a device array with a row for each thread",
+    )
+
+
+@lowers(LOCAL)
+def _(code: Code, node: Node) -> Operand:
+    nbytes = node.attr.nbytes
+    memory = code.alloca(f"[{nbytes} x i8]", node.attr.alignment)
+    code.module.local_arrays[memory.ref] = node
+    if code.target.name == "cpu" and nbytes <= _MAX_MARKED_BYTES:
+        # A branch on what nothing wrote would let LLVM drop code, and so crash the interpreter.
+        # These bits read as NaN or -1, which shows the mistake.
+        arguments = memory, literal("i8", -1), literal("i64", nbytes), literal("i1", 0)
+        code.call("llvm.memset.p0.i64", "void", *arguments)
+    return memory

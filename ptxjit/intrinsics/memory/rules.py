@@ -1,0 +1,121 @@
+"""Refuses the misuses of memory that only show once every pointer is traced to its source."""
+
+from ptxjit.errors import CompileError, TypingError
+from ptxjit.frontend.graph import Loop, loop_nest
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import JUMP, PARAM, Block, Function, Node
+from ptxjit.frontend.passes.effects import pointer_roots
+from ptxjit.intrinsics.memory.heap import FREE, MALLOC
+from ptxjit.intrinsics.memory.local import LOCAL, MAX_LOCAL_BYTES, too_much_local_memory
+from ptxjit.intrinsics.memory.tables import CAPTURED, TABLE
+
+Roots = dict[Node, frozenset[Node]]
+
+
+def check_memory(function: Function) -> None:
+    nodes = list(function.nodes())
+    if not any(node.op in (LOCAL, TABLE, CAPTURED, FREE) for node in nodes):
+        return
+    roots = pointer_roots(function)
+    for node in nodes:
+        if node.op is FREE:
+            _check_free(function, node, roots)
+        elif node.op.writes:
+            _check_write(node, roots)
+    declared = [node for node in nodes if node.op is LOCAL]
+    if (total := sum(node.attr.nbytes for node in declared)) > MAX_LOCAL_BYTES:
+        error = too_much_local_memory(total)
+        error.at = max(declared, key=lambda node: node.attr.nbytes).span
+        raise error
+    if declared:
+        for loop in loop_nest(function.blocks()).nested():
+            _check_reuse(loop, roots)
+
+
+def _check_write(node: Node, roots: Roots) -> None:
+    # An op that both reads and writes, such as a copy, takes its destination first.
+    written = next((roots[arg] for arg in node.args if arg in roots), frozenset())
+    if any(root.op is TABLE for root in written):
+        raise TypingError(
+            "this writes to a NumPy array that the kernel captured, which is a read-only constant",
+            at=node.span,
+            hint="pass the array as an argument, or capture a device array made with `to_device()`",
+        )
+    if any(root.op is CAPTURED and not root.attr.writable for root in written):
+        raise TypingError("this writes to a captured device array that is read-only", node.span)
+
+
+def _check_free(function: Function, node: Node, roots: Roots) -> None:
+    incoming: dict[Node, list[Node]] = {}
+    for block in function.blocks():
+        if block.exit.op is JUMP:
+            for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
+                incoming.setdefault(param, []).append(arg)
+    work, seen = [node.args[0]], set()
+    while work:
+        pointer = work.pop()
+        if pointer in seen or pointer not in roots or pointer.op is MALLOC:
+            continue
+        seen.add(pointer)
+        if pointer in incoming or pointer.op in (ops.CAST, ops.SELECT):
+            work += incoming.get(pointer, pointer.args)
+        elif function.is_kernel or pointer.op is not PARAM:
+            is_part = all(root.op is MALLOC for root in roots[pointer])
+            found = "only a part of one" if is_part else "other memory"
+            raise TypingError(
+                f"`free()` needs an array from `malloc()`, but this may be {found}", node.span
+            )
+
+
+def _check_reuse(loop: Loop[Block], roots: Roots) -> None:
+    """Each turn gets the same local memory, so the last turn's array must be dead by then."""
+    carried = {root for param in loop.header.params for root in roots.get(param, ())}
+    for block in loop.body:
+        for at, node in enumerate(block.nodes):
+            if node.op is LOCAL and node in carried:
+                stale = {param for param in loop.header.params if node in roots.get(param, ())}
+                if _is_used_after(loop, _derived(loop, stale, block, at), block, at):
+                    raise CompileError(
+                        "the local array of an earlier turn of the loop is still in use here, "
+                        "but every turn gets the same memory",
+                        at=node.span,
+                        hint="declare two arrays before the loop, and swap them",
+                    )
+
+
+def _derived(loop: Loop[Block], pointers: set[Node], block: Block, at: int) -> set[Node]:
+    """`pointers`, with all that is computed from them ahead of `block.nodes[at]`."""
+    after = _reachable(loop, block)
+    count = 0
+    while count != len(pointers):
+        count = len(pointers)
+        for each in loop.body:
+            nodes = each.nodes[:at] if each is block else [] if each in after else each.nodes
+            pointers.update(
+                node
+                for node in nodes
+                if node.op in (ops.ADDRESS, ops.CAST, ops.SELECT) and pointers & {*node.args}
+            )
+            if each.exit.op is JUMP and each is not block and each not in after:
+                pairs = zip(each.successors[0].params, each.exit.args, strict=True)
+                if each.successors[0] not in after:
+                    pointers.update(param for param, arg in pairs if arg in pointers)
+    return pointers
+
+
+def _is_used_after(loop: Loop[Block], pointers: set[Node], block: Block, at: int) -> bool:
+    later = [*block.nodes[at:], block.exit]
+    later += [node for each in _reachable(loop, block) for node in (*each.nodes, each.exit)]
+    return any(arg in pointers for node in later for arg in node.args)
+
+
+def _reachable(loop: Loop[Block], start: Block) -> set[Block]:
+    """The blocks that follow `start` before the loop's next turn."""
+    found: set[Block] = set()
+    work = list(start.successors)
+    while work:
+        block = work.pop()
+        if block is not loop.header and block is not start and block not in found:
+            found.add(block)
+            work += block.successors
+    return found

@@ -1,0 +1,252 @@
+"""Short vectors such as `float32x4`, which move to and from memory in one wide access."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Annotated, Any
+
+import numpy as np
+
+from ptxjit import types
+from ptxjit.errors import ArgumentError, TypingError
+from ptxjit.frontend import arrays
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import CONST, Node
+from ptxjit.frontend.overloads import Accepts, Attribute, overload
+from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.intrinsics.arrays import elements, indexing
+from ptxjit.intrinsics.assembly import bounds_level, check_alignment
+from ptxjit.intrinsics.declare import AnyArray, ConstantInt, intrinsic, static_instance, typed
+from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS
+from ptxjit.type_names import TYPE_NAMES
+from ptxjit.types import Element, Number, Struct, Tuple, int64
+
+_NAMES = "xyzw"
+
+
+@dataclass(frozen=True)
+class Vector(Struct, Element):
+    """A few numbers of one type, aligned in memory as in CUDA C++."""
+
+    members: tuple[Number, ...]
+
+    def __repr__(self) -> str:
+        return f"{self.members[0]}x{len(self.members)}"
+
+    def __call__(self, *args: Any) -> Any:
+        """On the host, numbers make a NumPy record. Types make a signature, as for any type."""
+        if any(isinstance(arg, types.Type) for arg in args) or not args:
+            return super().__call__(*args)
+        if len(args) != len(self.members):
+            raise ArgumentError(f"`{self}()` needs {len(self.members)} numbers, not {len(args)}")
+        return np.array(tuple(map(self.members[0], args)), self.dtype)[()]
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        count = len(self.members)
+        names = _NAMES[:count] if count <= len(_NAMES) else [f"s{at}" for at in range(count)]
+        return np.dtype([(name, self.members[0].dtype) for name in names])
+
+    @cached_property
+    def alignment(self) -> int:
+        is_power_of_two = len(self.members).bit_count() == 1
+        return min(self.itemsize, WIDEST_ACCESS) if is_power_of_two else self.members[0].alignment
+
+
+@cache
+def vector_of(element: Number, count: int) -> Vector:
+    return Vector((element.strong,) * count)
+
+
+def can_be_in_vector(element: Any) -> bool:
+    return isinstance(element, Number) and element.kind in "iuf"
+
+
+AnyVector = Annotated[Value, typed("a vector", Vector)]
+Numbers = Annotated[Value, typed("a vector or a tuple", Vector, Tuple)]
+VectorOrReal = Annotated[
+    Value,
+    Accepts(
+        "a vector or a real number",
+        lambda v: isinstance(v.type, Vector) or (isinstance(v.type, Number) and len(v.parts) == 1),
+    ),
+]
+
+
+def _gathered(emit: Emitter, type: Vector, items: Sequence[Value]) -> Value:
+    return Value(type, [emit.convert(item, type.members[0]).node for item in items])
+
+
+@overload(operator.call)
+def _(
+    emit: Emitter, type: Annotated[Value, static_instance("a vector type", Vector)], *args: Value
+) -> Value:
+    items = [
+        item for arg in args for item in (arg.members if isinstance(arg.type, Struct) else [arg])
+    ]
+    count = len(type.constant.members)
+    if len(items) != count:
+        raise TypingError(f"`{type.constant}()` needs {count} numbers, but was given {len(items)}")
+    return _gathered(emit, type.constant, items)
+
+
+def _define_component(index: int, name: str) -> None:
+    @overload(Attribute(name))
+    def _(emit: Emitter, vector: AnyVector) -> Value:
+        if index >= len(vector.parts):
+            raise TypingError(f"{vector.describe()} is {vector.type}, which has no `{name}`")
+        return scalar(vector.parts[index])
+
+
+def _define_like_tuple(callee: Any) -> None:
+    @overload(callee)
+    def _(emit: Emitter, vector: AnyVector, *args: Value) -> Value:
+        return emit.call(callee, tuple_of(vector.members), *args)
+
+
+def _elementwise(emit: Emitter, function: Any, *operands: Value) -> Value:
+    counts = {len(each.parts) for each in operands if isinstance(each.type, Vector)}
+    if len(counts) > 1:
+        raise TypingError(f"{' and '.join(str(each.type) for each in operands)} differ in length")
+    [count] = counts
+    columns = [x.members if isinstance(x.type, Vector) else [x] * count for x in operands]
+    items = [emit.call(function, *row) for row in zip(*columns, strict=True)]
+    return _gathered(emit, vector_of(items[0].type, count), items)
+
+
+def _define_arithmetic(function: Callable[..., Any], in_place: Callable[..., Any]) -> None:
+    @overload(function, in_place)
+    def _(emit: Emitter, left: AnyVector, right: VectorOrReal) -> Value:
+        return _elementwise(emit, function, left, right)
+
+    @overload(function, in_place)
+    def _(emit: Emitter, left: VectorOrReal, right: AnyVector) -> Value:
+        return _elementwise(emit, function, left, right)
+
+
+@overload(operator.neg)
+def _(emit: Emitter, vector: AnyVector) -> Value:
+    return _elementwise(emit, operator.neg, vector)
+
+
+for _index, _name in enumerate(_NAMES):
+    _define_component(_index, _name)
+for _callee in (len, iter, operator.getitem):
+    _define_like_tuple(_callee)
+for _name in ("add", "sub", "mul", "truediv"):
+    _define_arithmetic(getattr(operator, _name), getattr(operator, f"i{_name}"))
+
+
+def run_address(emit: Emitter, array: Value, index: Value, count: Node) -> Node:
+    """Where `count` elements along the last axis start. They must be adjacent and in bounds."""
+    items = indexing.index_items(index)
+    address = indexing.element_address(emit, array, items)
+    stride, itemsize = arrays.byte_strides(emit, array)[-1], array.type.element.itemsize
+    if array.type.layout == "F" or (stride.op is CONST and stride.attr != itemsize):
+        raise TypingError(f"the last axis of {array.describe('the array')} is not contiguous")
+    emit.check(
+        emit.compare(stride, "==", itemsize),
+        ValueError,
+        f"the last axis of {array.describe('the array')} is not contiguous",
+    )
+    extent = arrays.extents(array)[-1]
+    start = emit.binary(
+        ops.FROM_END, emit.cast(indexing.index_items(index)[-1].node, int64), extent
+    )
+    emit.check(
+        emit.compare(emit.binary(ops.ADD, start, count), "<=", extent),
+        IndexError,
+        *("a run of ", count, " elements from index ", start, " is out of bounds for the last "),
+        *(f"axis of {array.describe('an array')}, which has ", extent),
+        level=bounds_level(emit),
+    )
+    return address
+
+
+def _vector_in(array: Value, count: int) -> Vector:
+    if not can_be_in_vector(array.type.element) or not array.type.ndim:
+        raise TypingError(f"{array.describe()} is {array.type}, which holds no vectors", array.span)
+    if not 1 <= count <= 64:
+        raise TypingError(f"a vector has from 1 to 64 numbers, not {count}")
+    return vector_of(array.type.element, count)
+
+
+@intrinsic
+def load_vector(array: Any, index: Any, count: int) -> Any:
+    """`count` elements from `array[index]` on, along the last axis, as a vector.
+
+    The first must be aligned as that vector is: to its size, up to 16 bytes.
+    """
+
+
+@overload(load_vector)
+def _(emit: Emitter, array: AnyArray, index: Value, count: ConstantInt) -> Value:
+    type = _vector_in(array, count.constant)
+    return load(emit, type, run_address(emit, array, index, emit.constant(count.constant).node))
+
+
+@intrinsic
+def store_vector(array: Any, index: Any, values: Any) -> None:
+    """Store a vector or a tuple from `array[index]` on, aligned as for `load_vector`."""
+
+
+@overload(store_vector)
+def _(emit: Emitter, array: AnyArray, index: Value, values: Numbers) -> None:
+    count = len(values.type.members)
+    type = _vector_in(array, count)
+    store(emit, type, run_address(emit, array, index, emit.constant(count).node), values)
+
+
+@elements.loads(Vector)
+def load(emit: Emitter, type: Vector, address: Node) -> Value:
+    places = _places(emit, type, address)
+    return Value(type, [emit.op(ops.LOAD, type.members[0], at, attr=how) for at, how in places])
+
+
+@elements.stores(Vector)
+def store(emit: Emitter, type: Vector, address: Node, value: Value) -> None:
+    parts = as_vector(emit, type, value).parts
+    for part, (place, access) in zip(parts, _places(emit, type, address), strict=True):
+        emit.op(ops.STORE, None, place, part, attr=access)
+
+
+def _places(emit: Emitter, type: Vector, address: Node) -> list[tuple[Node, ops.Access]]:
+    check_alignment(emit, address, type.alignment, f"a {type}")
+    size, places = type.members[0].itemsize, []
+    count = type.alignment // size
+    for index in range(len(type.members)):
+        member = (index % count, count) if count > 1 else None
+        access = ops.Access(math.gcd(type.alignment, index * size), member=member)
+        places.append((arrays.offset(emit, address, index * size), access))
+    return places
+
+
+def as_vector(emit: Emitter, type: Vector, value: Value) -> Value:
+    if not isinstance(value.type, Vector | Tuple) or len(value.members) != len(type.members):
+        raise TypingError(f"expected {type}, but {value.describe()} is {value.type}", value.span)
+    return _gathered(emit, type, value.members)
+
+
+def _named(element: Number, *counts: int) -> list[Vector]:
+    made = [vector_of(element, count) for count in counts]
+    TYPE_NAMES.update({repr(type): type for type in made})
+    return made
+
+
+int8x1, int8x2, int8x3, int8x4, int8x8, int8x16 = _named(types.int8, 1, 2, 3, 4, 8, 16)
+int16x1, int16x2, int16x3, int16x4, int16x8 = _named(types.int16, 1, 2, 3, 4, 8)
+int32x1, int32x2, int32x3, int32x4 = _named(types.int32, 1, 2, 3, 4)
+int64x1, int64x2, int64x3, int64x4 = _named(types.int64, 1, 2, 3, 4)
+uint8x1, uint8x2, uint8x3, uint8x4, uint8x8, uint8x16 = _named(types.uint8, 1, 2, 3, 4, 8, 16)
+uint16x1, uint16x2, uint16x3, uint16x4, uint16x8 = _named(types.uint16, 1, 2, 3, 4, 8)
+uint32x1, uint32x2, uint32x3, uint32x4 = _named(types.uint32, 1, 2, 3, 4)
+uint64x1, uint64x2, uint64x3, uint64x4 = _named(types.uint64, 1, 2, 3, 4)
+float16x2, float16x4, float16x8 = _named(types.float16, 2, 4, 8)
+bfloat16x2, bfloat16x4, bfloat16x8 = _named(types.bfloat16, 2, 4, 8)
+float32x1, float32x2, float32x3, float32x4 = _named(types.float32, 1, 2, 3, 4)
+float64x1, float64x2, float64x3, float64x4 = _named(types.float64, 1, 2, 3, 4)

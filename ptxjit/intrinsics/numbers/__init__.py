@@ -1,0 +1,1 @@
+"""Operators, casts and functions of scalars."""

@@ -1,0 +1,203 @@
+"""The operators on complex numbers.
+
+As in C and in Python since 3.14, a real operand has no imaginary part, rather than a zero one.
+"""
+
+import cmath
+import math
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from ptxjit import types
+from ptxjit.frontend import promotion
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.ir import ops
+from ptxjit.frontend.ir.nodes import Node, Op, const
+from ptxjit.frontend.overloads import Attribute, Method, constant_of, overload
+from ptxjit.frontend.values import DYNAMIC, Value, scalar
+from ptxjit.intrinsics.constants import number
+from ptxjit.intrinsics.declare import AnyNumber, Real, number_kind
+from ptxjit.intrinsics.numbers.arithmetic import negated, result_type
+from ptxjit.intrinsics.numbers.floats import as_result, call_float_routine, call_routine, float_type
+from ptxjit.intrinsics.numbers.powers import POWER, multiply_out, square_and_multiply
+from ptxjit.types import Number
+
+Complex = Annotated[Value, number_kind("a complex number", "c")]
+
+_LARGEST_MULTIPLIED = 100  # As in CPython.
+
+
+def _register_mixed(*callees: object) -> Callable[[Callable[..., Value]], None]:
+    """Registers `body(emit, left, right)` for two numbers of which at least one is complex."""
+
+    def register(body: Any) -> None:
+        @overload(*callees)
+        def _(emit: Emitter, left: Complex, right: AnyNumber) -> Any:
+            return body(emit, left, right)
+
+        @overload(*callees)
+        def _(emit: Emitter, left: Real, right: Complex) -> Any:
+            return body(emit, left, right)
+
+    return register
+
+
+@constant_of(complex)
+def _(emit: Emitter, value: complex) -> Value:
+    parts = (const(types.float64, part) for part in (value.real, value.imag))
+    return number(promotion.complex_of(emit.python_float), *parts)
+
+
+@overload(complex)
+def _(emit: Emitter, real: AnyNumber | None = None, imag: AnyNumber | None = None) -> Value:
+    real = real or emit.constant(0)
+    given = [real] if imag is None else [real, imag]
+    type = promotion.complex_of(float_type(emit, *given).component)
+    a, b = emit.convert(real, type).parts
+    if imag is not None:
+        c, d = emit.convert(imag, type).parts
+        a = emit.binary(ops.SUB, a, d) if imag.type.is_complex else a
+        b = emit.binary(ops.ADD, b, c) if real.type.is_complex else c
+    return number(type, a, b)
+
+
+@overload(Attribute("real"))
+def _(emit: Emitter, value: AnyNumber) -> Value:
+    return Value(value.type.component, value.parts[:1])
+
+
+@overload(Attribute("imag"))
+def _(emit: Emitter, value: AnyNumber) -> Value:
+    if value.type.is_complex:
+        return Value(value.type.component, value.parts[1:])
+    return Value(value.type if value.type.weak else value.node.type, [const(value.node.type, 0)])
+
+
+@overload(Method("conjugate"), Method("conj"))
+def _(emit: Emitter, value: AnyNumber) -> Value:
+    if not value.type.is_complex:
+        return value
+    return Value(value.type, [value.parts[0], negated(emit, value).parts[1]])
+
+
+@overload(operator.pos)
+def _(emit: Emitter, value: Complex) -> Value:
+    return value
+
+
+@overload(operator.neg)
+def _(emit: Emitter, value: Complex) -> Value:
+    return negated(emit, value)
+
+
+@overload(abs, operator.abs)
+def _(emit: Emitter, value: Complex) -> Value:
+    return emit.call(math.hypot, *(Value(value.type.component, [part]) for part in value.parts))
+
+
+def _operands(emit: Emitter, left: Value, right: Value) -> tuple[Number, list[Node]]:
+    type = result_type(emit, left, right)
+    return type, [*emit.convert(left, type).parts, *emit.convert(right, type).parts]
+
+
+def _compute(emit: Emitter, op: Op, left: Node, right: Node) -> Node:
+    return emit.binary(op, left, right, emit.float_mode)
+
+
+@_register_mixed(operator.add, operator.iadd)
+def _(emit: Emitter, left: Value, right: Value) -> Value:
+    type, (a, b, c, d) = _operands(emit, left, right)
+    if left.type.is_complex and right.type.is_complex:
+        imag = _compute(emit, ops.ADD, b, d)
+    else:
+        imag = b if left.type.is_complex else d
+    return number(type, _compute(emit, ops.ADD, a, c), imag)
+
+
+@_register_mixed(operator.sub, operator.isub)
+def _(emit: Emitter, left: Value, right: Value) -> Value:
+    type, (a, b, c, d) = _operands(emit, left, right)
+    if left.type.is_complex and right.type.is_complex:
+        imag = _compute(emit, ops.SUB, b, d)
+    else:
+        imag = b if left.type.is_complex else emit.op(ops.NEG, d.type, d)
+    return number(type, _compute(emit, ops.SUB, a, c), imag)
+
+
+@_register_mixed(operator.mul, operator.imul)
+def _(emit: Emitter, left: Value, right: Value) -> Value:
+    if not left.type.is_complex:
+        left, right = right, left
+    type, (a, b, c, d) = _operands(emit, left, right)
+    real, imag = _compute(emit, ops.MUL, a, c), _compute(emit, ops.MUL, b, c)
+    if right.type.is_complex:
+        real = _compute(emit, ops.SUB, real, _compute(emit, ops.MUL, b, d))
+        imag = _compute(emit, ops.ADD, imag, _compute(emit, ops.MUL, a, d))
+    return number(type, real, imag)
+
+
+@_register_mixed(operator.truediv, operator.itruediv)
+def _(emit: Emitter, left: Value, right: Value) -> Value:
+    type, (a, b, c, d) = _operands(emit, left, right)
+    if not right.type.is_complex:
+        return number(type, _compute(emit, ops.DIV, a, c), _compute(emit, ops.DIV, b, c))
+    return as_result(emit, emit.call(_divide, *map(scalar, (a, b, c, d))), type)
+
+
+def _divide(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Smith's algorithm ("Algorithm 116: Complex division", 1962), which squares nothing."""
+    if c == 0 and d == 0:
+        return complex(a / abs(c), b / abs(c))
+    if abs(c) < abs(d):
+        a, b, c, d = b, -a, d, -c
+    ratio = d / c
+    size = c + d * ratio
+    return complex((a + b * ratio) / size, (b - a * ratio) / size)
+
+
+@_register_mixed(*POWER)
+def _(emit: Emitter, base: Value, exponent: Value) -> Value:
+    type, known = result_type(emit, base, exponent), exponent.constant
+    if known is not DYNAMIC and known in range(-_LARGEST_MULTIPLIED, _LARGEST_MULTIPLIED + 1):
+        result = multiply_out(emit, emit.convert(base, type), abs(int(known.real)))
+        return emit.call(operator.truediv, 1, result) if known.real < 0 else result
+    if known == 0.5:
+        return as_result(
+            emit, call_routine(emit, cmath.sqrt, emit.convert(base, type.strong)), type
+        )
+    return call_float_routine(emit, _power, base, exponent, type=type)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    one = base.dtype.type(1)
+    if exponent.imag == 0 and abs(exponent.real) <= _LARGEST_MULTIPLIED:
+        if exponent.real.is_integer():
+            result = square_and_multiply(base, int(abs(exponent.real)), one)
+            return one / result if exponent.real < 0 else result
+    if base == 0:
+        return one * (0 if exponent.real > 0 else math.nan)
+    size, angle = abs(base), cmath.phase(base)
+    length, phase = math.pow(size, exponent.real), angle * exponent.real
+    if exponent.imag != 0:
+        length *= math.exp(-angle * exponent.imag)
+        phase += exponent.imag * math.log(size)
+    return cmath.rect(length, phase)
+
+
+def _equal(emit: Emitter, left: Value, right: Value) -> Node:
+    reals, imags = (
+        emit.call(operator.eq, emit.call(part, left), emit.call(part, right)).node
+        for part in (Attribute("real"), Attribute("imag"))
+    )
+    return emit.binary(ops.AND, reals, imags)
+
+
+@_register_mixed(operator.eq)
+def _(emit: Emitter, left: Value, right: Value) -> Value:
+    return scalar(_equal(emit, left, right))
+
+
+@_register_mixed(operator.ne)
+def _(emit: Emitter, left: Value, right: Value) -> Value:
+    return scalar(emit.invert(_equal(emit, left, right)))

@@ -1,0 +1,328 @@
+"""NumPy's ufuncs, on scalars and into an output array.
+
+Their types follow the operators' rules, except that a float result is never weak, as in NumPy.
+"""
+
+import cmath
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+
+from ptxjit.errors import TypingError
+from ptxjit.frontend.conversion import refuse_negative_constant
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import Method, overload
+from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.intrinsics.arrays.assignment import map_into
+from ptxjit.intrinsics.declare import AnyNumber, Integer, Real, number_kind
+from ptxjit.intrinsics.numbers.arithmetic import result_type
+from ptxjit.intrinsics.numbers.complex_numbers import Complex
+from ptxjit.intrinsics.numbers.floats import (
+    as_result,
+    call_c,
+    call_float_routine,
+    call_routine,
+    float_type,
+    select,
+)
+from ptxjit.intrinsics.numbers.maths import register_unary, sign_bit
+from ptxjit.intrinsics.numbers.times import AnyTime, Duration, is_nat
+from ptxjit.types import Array, Number, Tuple, complex128, float64, uint8, uint64, void
+
+# What a ufunc means is the first of these that takes its arguments.
+_DELEGATES: dict[np.ufunc, list[Any]] = {
+    np.add: [operator.add], np.subtract: [operator.sub], np.multiply: [operator.mul],
+    np.divide: [operator.truediv], np.floor_divide: [operator.floordiv],
+    np.remainder: [operator.mod], np.divmod: [divmod], np.power: [operator.pow],
+    np.negative: [operator.neg], np.positive: [operator.pos], np.absolute: [abs],
+    np.conjugate: [Method("conjugate")],
+    np.bitwise_and: [operator.and_], np.bitwise_or: [operator.or_], np.bitwise_xor: [operator.xor],
+    np.invert: [operator.invert], np.left_shift: [operator.lshift],
+    np.right_shift: [operator.rshift], np.logical_not: [operator.not_],
+    np.less: [operator.lt], np.less_equal: [operator.le], np.equal: [operator.eq],
+    np.not_equal: [operator.ne], np.greater: [operator.gt], np.greater_equal: [operator.ge],
+    np.fabs: [math.fabs], np.cbrt: [math.cbrt], np.sqrt: [math.sqrt, cmath.sqrt],
+    np.exp: [math.exp, cmath.exp], np.exp2: [math.exp2], np.expm1: [math.expm1],
+    np.log: [math.log, cmath.log], np.log2: [math.log2], np.log10: [math.log10, cmath.log10],
+    np.log1p: [math.log1p],
+    np.sin: [math.sin, cmath.sin], np.cos: [math.cos, cmath.cos], np.tan: [math.tan, cmath.tan],
+    np.arcsin: [math.asin, cmath.asin], np.arccos: [math.acos, cmath.acos],
+    np.arctan: [math.atan, cmath.atan], np.arctan2: [math.atan2], np.hypot: [math.hypot],
+    np.sinh: [math.sinh, cmath.sinh], np.cosh: [math.cosh, cmath.cosh],
+    np.tanh: [math.tanh, cmath.tanh], np.arcsinh: [math.asinh, cmath.asinh],
+    np.arccosh: [math.acosh, cmath.acosh], np.arctanh: [math.atanh, cmath.atanh],
+    np.degrees: [math.degrees], np.rad2deg: [math.degrees],
+    np.radians: [math.radians], np.deg2rad: [math.radians],
+    np.copysign: [math.copysign], np.nextafter: [math.nextafter], np.fmod: [math.fmod],
+    np.ldexp: [math.ldexp], np.frexp: [math.frexp], np.modf: [math.modf],
+    np.isnan: [math.isnan, cmath.isnan], np.isinf: [math.isinf, cmath.isinf],
+    np.isfinite: [math.isfinite, cmath.isfinite], np.gcd: [math.gcd], np.lcm: [math.lcm],
+}  # fmt: skip
+
+# Meanings that are NumPy's alone are overloads of these keys, and come before the delegates.
+_OWN: dict[np.ufunc, object] = defaultdict(object)
+
+Body = Callable[..., Value]
+Bool = Annotated[Value, number_kind("a bool", "b")]
+
+_KINDS = "buifc"  # NumPy stores a result in its own kind or a later one; we let "i" go in "u".
+
+
+def _meaning(*ufuncs: np.ufunc) -> Callable[[Body], Body]:
+    return overload(*(_OWN[ufunc] for ufunc in ufuncs))
+
+
+def strong(value: Value) -> Value:
+    if isinstance(value.type, Tuple):
+        return tuple_of(map(strong, value.members))
+    return Value(value.type.strong, value.parts) if isinstance(value.type, Number) else value
+
+
+def _on_scalars(emit: Emitter, ufunc: np.ufunc, args: list[Value]) -> Value:
+    for callee in (_OWN[ufunc], *_DELEGATES.get(ufunc, ())):
+        if (result := emit.try_call(callee, args, {})) is not None:
+            return strong(result)
+    found = " and ".join(str(arg.type) for arg in args)
+    raise TypingError(f"`np.{ufunc.__name__}()` cannot take {found}")
+
+
+def _register_ufunc(ufunc: np.ufunc) -> None:
+    name = f"`np.{ufunc.__name__}()`"
+
+    @overload(ufunc)
+    def _(emit: Emitter, *args: Value, out: Value | None = None) -> Value:
+        inputs, outputs = list(map(emit.unwrap, args[: ufunc.nin])), list(args[ufunc.nin :])
+        if out is not None:
+            outputs += out.members if isinstance(out.type, Tuple) else [out]
+        outputs = [emit.unwrap(each) for each in outputs if each.type != void]
+        if len(inputs) != ufunc.nin or len(outputs) not in (0, ufunc.nout):
+            raise TypingError(
+                f"{name} takes {ufunc.nin} in and {ufunc.nout} out, "
+                f"but was given {len(inputs)} and {len(outputs)}"
+            )
+        if outputs:
+            return _into(emit, ufunc, inputs, outputs)
+        for each in inputs:
+            if isinstance(each.type, Array):
+                raise TypingError(
+                    f"{name} of {each.describe('an array')} would need a new array",
+                    at=each.span,
+                    hint="index the array, or pass an output array as the last argument",
+                )
+        return _on_scalars(emit, ufunc, inputs)
+
+
+def require_output_array(out: Value) -> None:
+    if not isinstance(out.type, Array):
+        raise TypingError(
+            f"the output must be an array, but {out.describe()} is {out.type}", out.span
+        )
+
+
+def _into(emit: Emitter, ufunc: np.ufunc, inputs: list[Value], outputs: list[Value]) -> Value:
+    if ufunc.nout > 1:
+        raise TypingError(f"`np.{ufunc.__name__}()` has two results, and so takes only scalars")
+    [out] = outputs
+    require_output_array(out)
+
+    def compute(*items: Value) -> Value:
+        result, element = _on_scalars(emit, ufunc, list(items)), out.type.element
+        if isinstance(result.type, Number) and isinstance(element, Number):
+            if not result.type.is_integral and _KINDS.find(result.type.kind) > _KINDS.find(
+                element.kind
+            ):
+                raise TypingError(
+                    f"`np.{ufunc.__name__}()` gives {result.type} here, "
+                    f"which {out.describe('the output')}, of {element}, cannot hold",
+                    at=out.span,
+                )
+        return result
+
+    map_into(emit, out, inputs, compute)
+    return out
+
+
+def _register_whole(ufunc: np.ufunc, name: str) -> None:
+    @_meaning(ufunc)
+    def _(emit: Emitter, x: Integer) -> Value:
+        return x
+
+    register_unary(name, _OWN[ufunc])
+
+
+_register_whole(np.floor, "floor")
+_register_whole(np.ceil, "ceil")
+_register_whole(np.trunc, "trunc")
+register_unary("roundeven", _OWN[np.rint])
+
+
+def _register_logical(ufunc: np.ufunc, function: object) -> None:
+    @_meaning(ufunc)
+    def _(emit: Emitter, a: AnyNumber, b: AnyNumber) -> Value:
+        return emit.call(function, scalar(emit.truth(a)), scalar(emit.truth(b)))
+
+
+_register_logical(np.logical_and, operator.and_)
+_register_logical(np.logical_or, operator.or_)
+_register_logical(np.logical_xor, operator.xor)
+
+
+@_meaning(np.add)
+def _(emit: Emitter, a: Bool, b: Bool) -> Value:
+    return emit.call(operator.or_, a, b)
+
+
+@_meaning(np.multiply)
+def _(emit: Emitter, a: Bool, b: Bool) -> Value:
+    return emit.call(operator.and_, a, b)
+
+
+def _register_extreme(ufunc: np.ufunc, builtin: object, name: str) -> None:
+    @_meaning(ufunc)
+    def _(emit: Emitter, a: Integer, b: Integer) -> Value:
+        return emit.call(builtin, a, b)
+
+    @_meaning(ufunc)
+    def _(emit: Emitter, a: Real, b: Real) -> Value:
+        return call_c(emit, name, a, b)
+
+    @_meaning(ufunc)
+    def _(emit: Emitter, a: AnyTime, b: AnyTime) -> Value:
+        # The built-in keeps its first argument whenever either is NaT.
+        takes_second = is_nat(emit, a if name.endswith("num") else b)
+        return select(emit, takes_second, b, emit.call(builtin, a, b))
+
+
+_register_extreme(np.maximum, max, "maximum")
+_register_extreme(np.minimum, min, "minimum")
+_register_extreme(np.fmax, max, "maximumnum")
+_register_extreme(np.fmin, min, "minimumnum")
+
+
+def _register_routine(ufunc: np.ufunc, routine: Callable[..., Any]) -> None:
+    @_meaning(ufunc)
+    def _(emit: Emitter, *args: Real) -> Value:
+        return call_float_routine(emit, routine, *args)
+
+
+def _register_complex_routine(ufunc: np.ufunc, routine: Callable[..., Any]) -> None:
+    @_meaning(ufunc)
+    def _(emit: Emitter, z: Complex) -> Value:
+        return call_float_routine(emit, routine, z)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return a + math.log(2) if a == b else max(a, b) + math.log1p(math.exp(-abs(a - b)))
+
+
+def _logaddexp2(a: Any, b: Any) -> Any:
+    return a + 1 if a == b else max(a, b) + math.log1p(math.exp2(-abs(a - b))) / math.log(2)
+
+
+def _complex_expm1(z: Any) -> Any:
+    if not abs(z.real) < 1:
+        return cmath.exp(z) - 1
+    real = math.expm1(z.real) * math.cos(z.imag) - 2 * math.sin(z.imag / 2) ** 2
+    return complex(real, math.exp(z.real) * math.sin(z.imag))
+
+
+def _complex_log1p(z: Any) -> Any:
+    if not abs(z) < 0.5:
+        return cmath.log(z + 1)
+    return complex(math.log1p(z.real * (2 + z.real) + z.imag**2) / 2, cmath.phase(z + 1))
+
+
+_register_routine(np.logaddexp, _logaddexp)
+_register_routine(np.logaddexp2, _logaddexp2)
+_register_routine(np.heaviside, lambda x, middle: 0 if x < 0 else 1 if x > 0 else x or middle)
+_register_complex_routine(np.exp2, lambda z: cmath.exp(z * math.log(2)))
+_register_complex_routine(np.log2, lambda z: cmath.log(z) / math.log(2))
+_register_complex_routine(np.expm1, _complex_expm1)
+_register_complex_routine(np.log1p, _complex_log1p)
+_register_complex_routine(np.rint, lambda z: complex(np.rint(z.real), np.rint(z.imag)))
+_register_complex_routine(np.sign, lambda z: z / abs(z) if z else 0 * abs(z) + 0j)
+
+
+@_meaning(np.sign)
+def _(emit: Emitter, x: Real) -> Value:
+    sign = call_routine(emit, lambda x: (x > 0) - (x < 0), x)
+    return select(emit, emit.call(math.isnan, x).node, x, emit.convert(sign, x.node.type))
+
+
+@_meaning(np.sign)
+def _(emit: Emitter, x: Duration) -> Value:
+    sign = emit.call(np.sign, scalar(x.node))
+    if np.sign.resolve_dtypes((x.type.dtype, None))[1].kind == "f":  # In newer NumPy.
+        return select(emit, is_nat(emit, x), emit.constant(math.nan), sign)
+    return emit.convert(sign, x.type)
+
+
+@_meaning(np.isnat, np.isnan)
+def _(emit: Emitter, x: AnyTime) -> Value:
+    return scalar(is_nat(emit, x))
+
+
+@_meaning(np.isfinite)
+def _(emit: Emitter, x: AnyTime) -> Value:
+    return scalar(emit.invert(is_nat(emit, x)))
+
+
+@_meaning(np.signbit)
+def _(emit: Emitter, x: Real) -> Value:
+    return sign_bit(emit, x)
+
+
+@_meaning(np.spacing)
+def _(emit: Emitter, x: Real) -> Value:
+    type = float_type(emit, x).strong
+    away = emit.convert(emit.constant(math.inf), type)
+    gap = call_routine(
+        emit,
+        lambda x, away: math.nextafter(x, -away if x < 0 else away) - x,
+        emit.convert(x, type),
+        away,
+    )
+    return as_result(emit, gap, type)
+
+
+@_meaning(np.square)
+def _(emit: Emitter, x: AnyNumber) -> Value:
+    return emit.call(operator.mul, x, x)
+
+
+@_meaning(np.reciprocal)
+def _(emit: Emitter, x: Integer) -> Value:
+    return call_routine(emit, lambda x: x * (abs(x) == 1), x)
+
+
+@_meaning(np.reciprocal)
+def _(emit: Emitter, x: AnyNumber) -> Value:
+    return emit.call(operator.truediv, emit.convert(emit.constant(1), x.type.component), x)
+
+
+@_meaning(np.float_power)
+def _(emit: Emitter, base: AnyNumber, exponent: AnyNumber) -> Value:
+    wide = emit.convert(base, complex128 if base.type.is_complex else float64)
+    return emit.call(operator.pow, wide, exponent)
+
+
+@_meaning(np.fmod)
+def _(emit: Emitter, top: Integer, bottom: Integer) -> Value:
+    type = result_type(emit, top, bottom)
+    refuse_negative_constant(top, type)
+    a, b = (emit.convert(emit.call(abs, each), uint64) for each in (top, bottom))
+    size = emit.convert(emit.call(operator.mod, a, b), type)
+    return select(emit, sign_bit(emit, top).node, emit.call(operator.neg, size), size)
+
+
+@_meaning(np.bitwise_count)
+def _(emit: Emitter, x: Integer) -> Value:
+    return emit.convert(emit.call(Method("bit_count"), x), uint8)
+
+
+for _ufunc in {*_DELEGATES, *_OWN}:
+    _register_ufunc(_ufunc)

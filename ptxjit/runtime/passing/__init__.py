@@ -1,0 +1,1 @@
+"""How the arguments of a launch reach the kernel, and how its results come back."""

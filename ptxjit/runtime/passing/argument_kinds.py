@@ -1,0 +1,109 @@
+"""What a kernel can be given. Each class of argument has one rule, which says how it is passed.
+
+A rule gives a `Plain` value, a `Group` of further arguments, or an array:
+
+    @passed_as.register
+    def _(value: Fraction, weak_floats: bool) -> Passed:
+        return Plain(types.float64, float(value))
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ptxjit.errors import ArgumentError
+from ptxjit.frontend import composites
+from ptxjit.runtime.data import host_arrays, pinned
+from ptxjit.runtime.data.arrays import DeviceArray, adopt
+from ptxjit.runtime.exchange import importing
+from ptxjit.runtime.passing.transfers import HostArray
+from ptxjit.scalars import scalar_type
+from ptxjit.types import Static, Tuple, Type
+
+
+class Plain(NamedTuple):
+    """A scalar `value`, converted to its parameter's type; or else the `words` of the leaves."""
+
+    type: Type
+    value: Any = None
+    words: Sequence[int] = ()
+
+
+class Group(NamedTuple):
+    """Members end to end. Each has a label, such as `.x`, which follows the group's name."""
+
+    type_from: Callable[[tuple[Type, ...]], Type]
+    members: dict[str, Any]
+
+
+Passed = Plain | Group | DeviceArray | HostArray
+
+
+@functools.singledispatch
+def passed_as(value: Any, weak_floats: bool) -> Passed:
+    """The rule for what is known by its protocols, not by its class."""
+    if (scalar := scalar_type(value, weak_floats)) is not None:
+        return Plain(scalar, value)
+    if value is None or isinstance(value, str | np.dtype | type | Type):
+        return Plain(Static(value))
+    if (on_device := adopt(value, hold=False)) is not None:
+        return on_device
+    if (on_host := importing.host_array(value)) is not None:
+        return _host_array(on_host, importing.why_read_only(value))
+    if composites.is_composite(type(value)):
+        return _composite(value)
+    if callable(value):
+        return Plain(Static(value))
+    advice = ""
+    if isinstance(value, list | range | set):
+        advice = "; make it an array with `np.array(...)`, or a tuple"
+    elif isinstance(value, dict):
+        advice = "; use a named tuple or a dataclass"
+    raise ArgumentError(f"a kernel cannot take a {type(value).__name__}{advice}")
+
+
+@passed_as.register(DeviceArray)
+def _(value: DeviceArray, weak_floats: bool) -> Passed:
+    return value
+
+
+@passed_as.register(np.ndarray)
+def _(value: Any, weak_floats: bool) -> Passed:
+    array = host_arrays.plain_array(value)
+    assert array is not None
+    return _host_array(array)
+
+
+@passed_as.register(np.void)
+def _(value: Any, weak_floats: bool) -> Passed:
+    # A record that came from an array is a view of it, and the kernel's writes go there.
+    return HostArray(np.asarray(value), by_reference=True)
+
+
+def _host_array(array: NDArray[Any], why_read_only: str = "") -> Passed:
+    mapped = pinned.device_view(array)
+    if mapped is not None:
+        host_arrays.await_results(array)  # The kernel uses it in place, so no upload will.
+    passed = HostArray(array) if mapped is None else mapped
+    passed.why_read_only = why_read_only
+    return passed
+
+
+@passed_as.register(tuple)
+def _(value: tuple[Any, ...], weak_floats: bool) -> Passed:
+    if composites.is_composite(type(value)):
+        return _composite(value)
+    return Group(Tuple, {f"[{index}]": member for index, member in enumerate(value)})
+
+
+def _composite(value: Any) -> Group:
+    fields = zip(composites.field_names(type(value)), composites.field_values(value), strict=True)
+    return Group(
+        functools.partial(composites.composite_type, type(value)),
+        {f".{name}": member for name, member in fields},
+    )

@@ -1,0 +1,1 @@
+"""The order of work: streams, events, futures and graphs."""

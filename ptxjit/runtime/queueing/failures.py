@@ -1,0 +1,128 @@
+"""Keeps what went wrong on each stream until something waits for it."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ptxjit.runtime.device import Device
+from ptxjit.runtime.mailbox import Mailbox
+
+if TYPE_CHECKING:
+    from ptxjit.runtime.queueing.graphs import Graph
+
+_lock = threading.RLock()
+
+
+class Failures:
+    """The first unread failure of one stream or graph."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.launcher = 0  # The thread that last queued a kernel that can fail.
+        self._mailbox: Mailbox | None = None
+        self._errors: deque[BaseException] = deque()
+        self._watched: dict[Failures, weakref.ref[Graph]] = {}
+
+    def mailbox_address(self) -> int:
+        if self._mailbox is None:
+            with _lock:
+                self._mailbox = self._mailbox or Mailbox(self._device)
+        return self._mailbox.address
+
+    def note_launch(self) -> None:
+        """Call this for a blocking stream, when a kernel that can fail is queued on it."""
+        self.launcher = threading.get_ident()
+        _mine.unheard[self._device].add(self)
+
+    def watch(self, graph: Graph, stream: int) -> None:
+        """Count the failures of a graph that is about to be launched here as the stream's."""
+        if graph.failures._mailbox is None or graph.failures in self._watched:
+            return
+        gone = [failures for failures, owner in self._watched.copy().items() if owner() is None]
+        if gone and self._device.stream_done(stream):
+            self.peek()
+            for failures in gone:
+                self._watched.pop(failures, None)
+        self._watched[graph.failures] = weakref.ref(graph)
+
+    def post(self, error: BaseException) -> None:
+        """It takes no lock, so a finalizer may call it."""
+        if not self._errors:
+            self._errors.append(error)
+
+    def peek(self) -> BaseException | None:
+        if self._mailbox is not None and (error := self._mailbox.take()):
+            self.post(error)
+        for graph in self._watched.copy() if self._watched else ():
+            if (failure := graph.take()) is not None:
+                self.post(failure)
+        return next(iter(self._errors.copy()), None)
+
+    def take(self) -> BaseException | None:
+        if self.peek() is None:
+            return None
+        try:
+            return self._errors.popleft()
+        except IndexError:  # Another thread took it first.
+            return None
+
+
+class _Mine(threading.local):
+    def __init__(self) -> None:
+        self.unheard: defaultdict[Device, set[Failures]] = defaultdict(set)
+
+
+_mine = _Mine()
+# By handle, so that a failure outlives its stream. Handles are reused, which bounds this.
+_by_stream: defaultdict[Device, dict[int, Failures]] = defaultdict(dict)
+_spare_mailboxes: defaultdict[Device, list[Mailbox]] = defaultdict(list)
+
+
+def failures_of(device: Device, stream: int) -> Failures:
+    with _lock:
+        return _by_stream[device].setdefault(stream, Failures(device))
+
+
+def followed_by(device: Device, stream: int, forget: bool) -> list[Failures]:
+    """Those of the other streams that a blocking one waits for, where this thread has launched.
+
+    Their results may be about to be read. Other threads' failures are left for those threads.
+    """
+    if not (unheard := _mine.unheard[device]):
+        return []
+    default = _by_stream[device].get(0)
+    followed = [each for each in unheard if (each is default) == bool(stream)]
+    if forget:
+        # A stream that is idle has not waited for the default one.
+        unheard -= {_by_stream[device][stream]} if stream else unheard.copy()
+    return [each for each in followed if each.launcher == threading.get_ident()]
+
+
+def take_any(sources: Iterable[Failures]) -> BaseException | None:
+    for failures in sources:
+        if (error := failures.take()) is not None:
+            return error
+    return None
+
+
+def take_first_failure(device: Device) -> BaseException | None:
+    """Of any stream. The others are dropped, as those of a kernel's other threads are."""
+    with _lock:
+        streams = list(_by_stream[device].values())
+    errors = [error for failures in streams if (error := failures.take()) is not None]
+    return errors[0] if errors else None
+
+
+def borrow_mailbox(device: Device) -> Mailbox:
+    with _lock:
+        spare = _spare_mailboxes[device]
+        return spare.pop() if spare else Mailbox(device)
+
+
+def return_mailbox(device: Device, mailbox: Mailbox) -> None:
+    with _lock:
+        _spare_mailboxes[device].append(mailbox)

@@ -1,0 +1,110 @@
+"""Graphs: work that is recorded once, and replayed with one call of the driver."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ptxjit.errors import ArgumentError, CaptureError, InvalidValueError, PtxjitError
+from ptxjit.runtime.data.memory import Borrowed
+from ptxjit.runtime.device import Device, local
+from ptxjit.runtime.queueing.failures import Failures
+from ptxjit.runtime.queueing.streams import Stream, as_stream, find_stream, new_stream
+
+
+class Graph:
+    """Launches and copies that `capture` recorded. It keeps their arrays and kernels alive.
+
+    `stream` is the stream that was captured, and `handle` is the `CUgraphExec`, as an integer.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.device = stream.device
+        self.handle = 0
+        self.failures = Failures(self.device)  # Its kernels report here, on whichever stream.
+        self._streams: list[Stream] = []
+        self._kept: dict[int, object] = {}
+        # When the graph goes, this holds them until its queued replays are done.
+        self._holder = Borrowed(self.device, self._kept, 0)
+
+    def __repr__(self) -> str:
+        return f"<ptxjit graph on device {self.device.id}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise ArgumentError("a graph belongs to its process, and cannot be pickled or copied")
+
+    def launch(self, stream: Any = 0) -> None:
+        """Queue the recorded work, which sees what its arrays hold by then."""
+        if not self.handle:
+            raise CaptureError("a graph can be launched only once its capture has ended well")
+        queue = as_stream(stream)
+        queue.refuse_capture("the launch of a graph")
+        if queue.device is not self.device:
+            raise InvalidValueError(f"the graph is for {self.device}, not for {queue.device}")
+        queue.failures.watch(self, queue.handle)
+        if queue.blocking:
+            queue.failures.note_launch()
+        self.device.launch_graph(self.handle, queue.handle)
+
+    # The rest is for the runtime.
+
+    def stream_for(self, device: Device) -> Stream:
+        """What the default stream stands for during the capture."""
+        if device is not self.device:
+            raise CaptureError(f"the capture is on {self.device}, so it cannot use {device}")
+        return self.stream
+
+    def include(self, stream: Stream) -> None:
+        if stream.graph is None:
+            stream.graph, stream.direct = self, False
+            self._streams.append(stream)
+
+    def keep(self, objects: Iterable[object]) -> None:
+        self._kept.update((id(each), each) for each in objects)
+
+    def _end(self) -> int:
+        try:
+            try:
+                for branch in self._streams[1:]:
+                    self.device.order_after(self.stream.handle, branch.handle)
+            finally:
+                handle = self.device.end_capture(self.stream.handle)
+        finally:
+            for stream in self._streams:
+                stream.graph, stream.direct = None, True
+        weakref.finalize(self, self.device.destroy_graph, handle).atexit = False
+        return handle
+
+
+@contextmanager
+def capture(stream: Any = None) -> Iterator[Graph]:
+    """Record this thread's launches and device copies in a `Graph`, and run none of them.
+
+    Work that names no stream is recorded, and so is work on `stream`, if one is given.
+    """
+    if local.graph is not None:
+        raise CaptureError("this thread is capturing a graph already")
+    origin = find_stream(stream)
+    origin.refuse_capture("another capture")
+    device = origin.device
+    if not origin.handle:
+        origin = new_stream(device, blocking=False)
+    with suppress(CaptureError):
+        device.wait(None)  # The graph cannot depend on work from before it.
+    graph = Graph(origin)
+    device.begin_capture(origin.handle)
+    graph.include(origin)
+    local.graph, local.stream = graph, None
+    try:
+        yield graph
+    except BaseException:
+        with suppress(PtxjitError):
+            graph._end()
+        raise
+    else:
+        graph.handle = graph._end()
+    finally:
+        local.graph = None
