@@ -129,17 +129,10 @@ def entry(name, value):
 
 
 def module_members(module):
-    """What is in `__all__`, or else what the module defines and documents."""
-    own = [
-        name
-        for name, value in vars(module).items()
-        if getattr(value, "__module__", "") == module.__name__ and value.__doc__
-    ]
-    for name in sorted(getattr(module, "__all__", own)):
-        if not name.startswith("_"):
-            yield name, (member := getattr(module, name))
-            if inspect.isclass(member) and name in own:
-                yield from ((f"{name}.{each}", method) for each, method in class_members(member))
+    for name in sorted(module.__all__):
+        yield name, (member := getattr(module, name))
+        if inspect.isclass(member) and member.__module__ == module.__name__:
+            yield from ((f"{name}.{each}", method) for each, method in class_members(member))
 
 
 def class_members(cls):

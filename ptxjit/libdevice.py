@@ -13,10 +13,7 @@ from ptxjit.intrinsics.declare import intrinsic
 from ptxjit.intrinsics.numbers.libdevice_calls import SIGNATURES, call_libdevice, signature_of
 
 __all__ = sorted(SIGNATURES)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__dir__ = __all__.copy
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """What editors and type checkers see, with no code run."""
 
+import inspect
 import re
 
 import pytest
@@ -22,11 +23,42 @@ ptxjit.atomic.ad  # attr-defined
 ptxjit.threadIdx.w  # attr-defined
 ptxjit.stream().synchronise  # attr-defined
 """
+NAMESPACES = (
+    "atomic block cg compat const extending fp16 libdevice local pipeline random shared warp wmma"
+).split()
+
+
+def offered_by(module):
+    return [name for name in dir(module) if not name.startswith("_")]
+
+
+def home_of(member):
+    return member.__name__ if inspect.ismodule(member) else member.__module__
+
+
+def is_stub_in(namespace, member):
+    return hasattr(member, "__wrapped__") and member.__module__ == namespace.__name__
 
 
 def test_only_public_names_are_offered():
     assert {"jit", "atomic", "random", "libdevice", "vectorize"} < set(ptxjit.__all__)
-    assert not {"ptxjit", "runtime", "frontend", "errors", "lazy"} & set(dir(ptxjit))
+    assert offered_by(ptxjit) == ptxjit.__all__
+    members = {name: getattr(ptxjit, name) for name in ptxjit.__all__}
+    assert [name for name, member in members.items() if inspect.ismodule(member)] == NAMESPACES
+    homes = {home_of(member) for member in members.values() if not isinstance(member, int)}
+    assert {home.partition(".")[0] for home in homes} == {"ptxjit"}
+
+
+@pytest.mark.parametrize("name", NAMESPACES)
+def test_a_namespace_offers_only_its_own_names(name):
+    namespace = getattr(ptxjit, name)
+    assert offered_by(namespace) == sorted(namespace.__all__)
+    if name not in ("extending", "random", "libdevice"):  # These gather or make their members.
+        own = {each for each, member in vars(namespace).items() if is_stub_in(namespace, member)}
+        assert own <= set(namespace.__all__)
+        assert {home_of(getattr(namespace, each)) for each in dir(namespace)} == {
+            namespace.__name__
+        }
 
 
 def test_mypy_takes_the_examples_and_every_name_and_finds_mistakes(tmp_path):

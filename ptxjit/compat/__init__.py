@@ -5,6 +5,7 @@
 from ptxjit.compat import keywords, members, numba_objects, semantics  # noqa: F401
 
 __all__ = ["install"]
+__dir__ = __all__.copy
 
 
 def install() -> None:

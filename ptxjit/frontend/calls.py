@@ -62,7 +62,7 @@ def inline(
         finally:
             emit.call_stack.pop()
             emit.options, emit.span, emit.site = outer
-        return result if result_type is None else _as_declared(emit, result, result_type)
+        return result if result_type is None else as_declared(emit, result, result_type)
 
     if is_internal(function):
         return run(arguments)
@@ -70,7 +70,7 @@ def inline(
     return run(arguments) if consumer else recursion.call(emit, function, arguments, run)
 
 
-def _as_declared(emit: Emitter, value: Value, type: Type) -> Value:
+def as_declared(emit: Emitter, value: Value, type: Type) -> Value:
     """A signature does not say where an array is, so any memory will do."""
     if isinstance(type, Array) and isinstance(value.type, Array):
         type = dataclasses.replace(type, space=value.type.space)
@@ -92,7 +92,7 @@ def _fit_declared(
         )
     signature = min(fitting, key=lambda each: sum(map(_distance, values, each.args)))
     for (name, value), type in zip(list(arguments.items()), signature.args, strict=False):
-        arguments[name] = _as_declared(emit, value, type)
+        arguments[name] = as_declared(emit, value, type)
     return signature.return_type
 
 
@@ -100,7 +100,7 @@ def _fits(emit: Emitter, signature: Signature, values: Sequence[Value]) -> bool:
     block, emit.block = emit.block, Block()  # Nothing reaches what is emitted on trial.
     try:
         for value, type in zip(values, signature.args, strict=False):
-            _as_declared(emit, value, type)
+            as_declared(emit, value, type)
     except TypingError:
         return False
     finally:

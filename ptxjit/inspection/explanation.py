@@ -13,9 +13,10 @@ from ptxjit.frontend.facts import Dims
 from ptxjit.inspection import precision, traffic
 from ptxjit.inspection.advice import Advice
 from ptxjit.inspection.parameters import word_names
-from ptxjit.inspection.probe import WARP, Probe
+from ptxjit.inspection.probe import Probe
 from ptxjit.inspection.resources import Resources, resources_of, spilled_bytes
 from ptxjit.lowering.gpu import GpuTarget
+from ptxjit.lowering.warps import WARP_SIZE
 from ptxjit.runtime.passing.transfers import Transfer
 from ptxjit.runtime.specialisation import Launched
 from ptxjit.types import Type
@@ -110,12 +111,12 @@ def _on_the_launch(launched: Launched, probe: Probe, spilled: int) -> Iterator[A
             f"Each thread has too few registers, and keeps at least {spilled:,} bytes in memory.",
             "Use smaller blocks, raise `max_registers` if it is set, or keep fewer values alive.",
         )
-    idle = -shape.threads % WARP
+    idle = -shape.threads % WARP_SIZE
     if 8 * idle > shape.threads and shape.blocks * shape.threads >= _MANY_THREADS:
         yield Advice(
             "block",
             f"A block of {shape.threads} leaves {idle} threads of a warp idle.",
-            f"Make its size a multiple of {WARP}.",
+            f"Make its size a multiple of {WARP_SIZE}.",
         )
     if device.target.name == "cuda":
         available = device.attribute("MULTIPROCESSOR_COUNT")

@@ -23,9 +23,8 @@ from ptxjit.frontend.passes.invariants import hoist_invariants
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.passes.strength import reduce_strength
 from ptxjit.intrinsics.memory.tables import CAPTURED, TABLE
+from ptxjit.lowering.warps import WARP_SIZE
 from ptxjit.types import Number, Pointer
-
-WARP = 32
 
 Lanes = tuple[int | None, ...]  # A value in each thread of the warp, or None where it is unknown.
 
@@ -164,7 +163,7 @@ def _apply(node: Node, operands: tuple[Any, ...]) -> int | None:
 
 def _registers(launch: Launch) -> dict[str, Lanes]:
     width, height, depth = launch.block
-    lanes = range(min(width * height * depth, WARP))
+    lanes = range(min(width * height * depth, WARP_SIZE))
     found: dict[str, Lanes] = {
         "tid.x": tuple(lane % width for lane in lanes),
         "tid.y": tuple(lane // width % height for lane in lanes),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ptxjit.compiler import Compiled
 from ptxjit.errors import SetupError
 from ptxjit.inspection import toolkit
-from ptxjit.inspection.probe import WARP
+from ptxjit.lowering.warps import WARP_SIZE
 from ptxjit.runtime.specialisation import Launched
 
 
@@ -27,13 +27,13 @@ def resources_of(launched: Launched, compiled: Compiled) -> Resources:
     if program.device.target.name != "cuda":
         return _estimated(compiled, compiled.effects.static_shared_bytes + shape.shared_bytes)
     blocks = program.active_blocks(shape.threads, shape.shared_bytes)
-    capacity = launched.device.attribute("MAX_THREADS_PER_MULTIPROCESSOR") // WARP
+    capacity = launched.device.attribute("MAX_THREADS_PER_MULTIPROCESSOR") // WARP_SIZE
     return Resources(
         shared_bytes=program.attribute("SHARED_SIZE_BYTES") + shape.shared_bytes,
         registers=program.attribute("NUM_REGS"),
         local_bytes=program.attribute("LOCAL_SIZE_BYTES"),
         resident_blocks=blocks,
-        occupancy=blocks * -(-shape.threads // WARP) / capacity,
+        occupancy=blocks * -(-shape.threads // WARP_SIZE) / capacity,
     )
 
 

@@ -11,7 +11,8 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.passes.effects import pointer_roots
 from ptxjit.inspection.advice import Advice, places_of
-from ptxjit.inspection.probe import WARP, Probe
+from ptxjit.inspection.probe import Probe
+from ptxjit.lowering.warps import WARP_SIZE
 from ptxjit.types import Space
 
 _LINE_BYTES = 128  # Of the cache. It is also what the 32 banks of shared memory give at once.
@@ -24,7 +25,7 @@ def scattered_accesses(probe: Probe) -> Iterator[Advice]:
     found = {}
     for node, addresses, fewest in _accesses(probe, Space.GLOBAL):
         lines = len({address // _LINE_BYTES for address in addresses})
-        if lines >= max(_TOLERATED * fewest, WARP // 2):
+        if lines >= max(_TOLERATED * fewest, WARP_SIZE // 2):
             found[node] = lines
     if found:
         arrays = (root.attr for node in found for root in roots.get(node.args[0], ()))

@@ -17,7 +17,7 @@ from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, Op
 from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value, scalar
-from ptxjit.intrinsics.declare import intrinsic
+from ptxjit.intrinsics.declare import bounds_level, intrinsic
 from ptxjit.lowering.code import Code, Operand
 from ptxjit.lowering.ptx_check import check_instructions
 from ptxjit.lowering.target import lowers
@@ -103,11 +103,6 @@ def check_alignment(emit: Emitter, address: Node, alignment: int, what: str) -> 
         ),
         level=bounds_level(emit),
     )
-
-
-def bounds_level(emit: Emitter) -> ops.Level:
-    levels = {True: ops.Level.ALWAYS, None: ops.Level.BOUNDS, False: ops.Level.DEBUG}
-    return levels[emit.options.boundscheck]
 
 
 @functools.cache

@@ -16,6 +16,12 @@ from ptxjit.intrinsics.declare import AnyArray, AnyNumber, Real, intrinsic
 from ptxjit.lowering.atomics import ATOMIC, ATOMIC_LOAD, ATOMIC_STORE, COMPARE_AND_SWAP
 from ptxjit.types import Number, Space, boolean, int64, integer_type
 
+__all__ = [
+    "add", "and_", "cas", "compare_and_swap", "dec", "exch", "inc", "load", "max", "min", "nanmax",
+    "nanmin", "or_", "store", "sub", "xor",
+]  # fmt: skip
+__dir__ = __all__.copy
+
 
 @intrinsic
 def add(ary: Any, idx: Any, val: Any) -> Any:

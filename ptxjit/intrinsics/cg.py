@@ -6,6 +6,9 @@ from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.values import Value, static
 from ptxjit.intrinsics.declare import intrinsic
 
+__all__ = ["GridGroup", "this_grid"]
+__dir__ = __all__.copy
+
 
 class GridGroup:
     """All the threads of a launch. `this_grid()` gives it."""

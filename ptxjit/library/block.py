@@ -11,6 +11,7 @@ from ptxjit.library import collectives
 from ptxjit.library.words import converted, widened
 
 __all__ = ["reduce", "scan"]
+__dir__ = __all__.copy
 
 
 def reduce(value: Any, op: Any, *, init: Any = None, count: Any = None) -> Any:

@@ -16,9 +16,9 @@ from ptxjit.intrinsics.grid import blockDim, threadIdx
 from ptxjit.intrinsics.memory import shared
 from ptxjit.intrinsics.warps import ballot_sync, shfl_down_sync, shfl_sync, shfl_up_sync
 from ptxjit.library.words import converted, from_words, to_words
+from ptxjit.lowering.warps import WARP_SIZE
 from ptxjit.types import uint32
 
-WARP = 32
 _DISTANCES = 1, 2, 4, 8, 16
 
 
@@ -32,7 +32,9 @@ def block_size() -> int:
 
 def lanes_beside(rank: int, threads: int) -> int:
     """How many of the first `threads` threads are in the warp of thread `rank`."""
-    return WARP if threads % WARP == 0 else min(WARP, threads - rank // WARP * WARP)
+    if threads % WARP_SIZE == 0:
+        return WARP_SIZE
+    return min(WARP_SIZE, threads - rank // WARP_SIZE * WARP_SIZE)
 
 
 def combined(op: Any, left: Any, right: Any) -> Any:
@@ -82,42 +84,42 @@ def scan_warp(value: Any, op: Any, lane: int, lanes: int, count: int) -> Any:
 
 def reduce_block(value: Any, op: Any, rank: int, threads: int, count: int) -> Any:
     # The result has a slot of its own, so the next call cannot overwrite it before it is read.
-    slots = shared.array((len(to_words(value)), WARP + 1), uint32)
-    warp, lane, lanes = rank // WARP, rank % WARP, lanes_beside(rank, threads)
-    value = reduce_to_first_lane(value, op, lane, lanes, min(lanes, count - warp * WARP))
+    slots = shared.array((len(to_words(value)), WARP_SIZE + 1), uint32)
+    warp, lane, lanes = rank // WARP_SIZE, rank % WARP_SIZE, lanes_beside(rank, threads)
+    value = reduce_to_first_lane(value, op, lane, lanes, min(lanes, count - warp * WARP_SIZE))
     if lane == 0:
         put(slots, warp, value)
     syncthreads()
     if warp == 0:
-        warps = (count + WARP - 1) // WARP
+        warps = (count + WARP_SIZE - 1) // WARP_SIZE
         if lane < warps:
             value = get(slots, lane, value)
         value = reduce_to_first_lane(value, op, lane, lanes, warps)
         if lane == 0:
-            put(slots, WARP, value)
+            put(slots, WARP_SIZE, value)
     syncthreads()
-    return get(slots, WARP, value)
+    return get(slots, WARP_SIZE, value)
 
 
 def scan_block(value: Any, op: Any, rank: int, threads: int, count: int) -> tuple[Any, Any, Any]:
     """The scan up to this thread, that up to the one before (if any), and the block's total."""
-    slots = shared.array((len(to_words(value)), 2 * WARP), uint32)
-    warp, lane, lanes = rank // WARP, rank % WARP, lanes_beside(rank, threads)
-    warps, valid = (count + WARP - 1) // WARP, min(lanes, count - warp * WARP)
+    slots = shared.array((len(to_words(value)), 2 * WARP_SIZE), uint32)
+    warp, lane, lanes = rank // WARP_SIZE, rank % WARP_SIZE, lanes_beside(rank, threads)
+    warps, valid = (count + WARP_SIZE - 1) // WARP_SIZE, min(lanes, count - warp * WARP_SIZE)
     value = scan_warp(value, op, lane, lanes, valid)
     if lane == valid - 1:
         put(slots, warp, value)
     syncthreads()
     if warp == 0:
         total = get(slots, lane, value) if lane < warps else value
-        put(slots, WARP + lane, scan_warp(total, op, lane, lanes, warps))
+        put(slots, WARP_SIZE + lane, scan_warp(total, op, lane, lanes, warps))
     syncthreads()
     earlier = value
     if 0 < warp and lane < valid:
-        earlier = get(slots, WARP + warp - 1, value)
+        earlier = get(slots, WARP_SIZE + warp - 1, value)
         value = combined(op, earlier, value)
     before = shuffled(shfl_up_sync, value, 1, lanes)
-    return value, before if lane else earlier, get(slots, WARP + warps - 1, value)
+    return value, before if lane else earlier, get(slots, WARP_SIZE + warps - 1, value)
 
 
 def finish_scan(through: Any, before: Any, op: Any, rank: int, init: Any, inclusive: bool) -> Any:

@@ -24,10 +24,10 @@ from ptxjit.intrinsics.arrays.elements import load as load_element, store as sto
 from ptxjit.intrinsics.assembly import (
     Instructions,
     assemble,
-    bounds_level,
     by_architecture,
     check_alignment,
 )
+from ptxjit.intrinsics.declare import bounds_level
 from ptxjit.intrinsics.memory import vectors
 from ptxjit.intrinsics.warps import laneid
 from ptxjit.library import words

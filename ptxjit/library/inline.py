@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from ptxjit import types
 from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError, TypingError
+from ptxjit.frontend.calls import as_declared
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.functions import python_function
 from ptxjit.frontend.ir.nodes import Node
@@ -170,7 +171,7 @@ def _(
             f"{callee.describe('this inline PTX')} takes {len(ptx.takes)} "
             f"operand{'s' * (len(ptx.takes) != 1)}, but was given {len(args)}"
         )
-    operands = [_operand(emit, arg, type) for arg, type in zip(args, ptx.takes, strict=True)]
+    operands = [as_declared(emit, arg, type) for arg, type in zip(args, ptx.takes, strict=True)]
     if ptx.cpu is None:
         return _native(emit, ptx, operands)
     return by_architecture(
@@ -179,12 +180,6 @@ def _(
         lambda: emit.convert(emit.call(ptx.cpu, *operands), ptx.returns),
         since=max(ptx.instructions.since, 1),
     )
-
-
-def _operand(emit: Emitter, value: Value, type: Type) -> Value:
-    if isinstance(type, Array) and isinstance(value.type, Array):
-        type = dataclasses.replace(type, space=value.type.space)
-    return emit.convert(value, type)
 
 
 def _native(emit: Emitter, ptx: InlinePtx, operands: Sequence[Value]) -> Value:

@@ -25,6 +25,7 @@ from ptxjit.intrinsics.memory.vectors import run_address
 from ptxjit.types import Array, Space, int32, int64, uint8
 
 __all__ = ["commit", "memcpy_async", "wait_prior"]
+__dir__ = __all__.copy
 
 _SINCE = 80
 

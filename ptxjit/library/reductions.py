@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from ptxjit.errors import ArgumentError, InvalidValueError
-from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS
+from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.intrinsics.memory.vectors import can_be_in_vector
 from ptxjit.library import operands, tiles
 from ptxjit.library.operands import AnyArray

@@ -17,7 +17,6 @@ from ptxjit.intrinsics.iterators import unroll
 from ptxjit.intrinsics.memory import shared
 from ptxjit.intrinsics.memory.vectors import load_vector, store_vector
 from ptxjit.library.collectives import (
-    WARP,
     combined,
     get,
     put,
@@ -26,6 +25,7 @@ from ptxjit.library.collectives import (
     scan_block,
 )
 from ptxjit.library.words import converted, from_words, to_words
+from ptxjit.lowering.warps import WARP_SIZE
 from ptxjit.types import uint32, uint64
 
 THREADS = 256
@@ -54,7 +54,7 @@ class Plan(NamedTuple):
 
 def _slot(run: int) -> int:
     """Padding puts the slots that a warp reads together in different banks."""
-    return run + run // WARP
+    return run + run // WARP_SIZE
 
 
 def _start(tile: int, run: int, plan: Plan) -> int:
@@ -142,12 +142,12 @@ def _awaited(board: Any, column: int, model: Any) -> Any:
 
 
 def _column(level: int, tile: int) -> int:
-    """Of the board, for the group of `WARP**level` tiles that `tile` is in."""
+    """Of the board, for the group of `WARP_SIZE**level` tiles that `tile` is in."""
     return 1 + 2 * gridDim.x - (2 * gridDim.x >> level) + (tile >> _DIGIT_BITS * level)
 
 
 def _digit(tile: int, level: int) -> int:
-    return (tile >> _DIGIT_BITS * level) % WARP
+    return (tile >> _DIGIT_BITS * level) % WARP_SIZE
 
 
 def _look_back(board: Any, tile: int, total: Any, op: Any) -> Any:
@@ -159,19 +159,19 @@ def _look_back(board: Any, tile: int, total: Any, op: Any) -> Any:
     every 1024 posts theirs, and so on. A warp reads a level for each base-32 digit of `tile`.
     """
     parts = shared.array((len(to_words(total)), _LEVELS), uint32)
-    lane = threadIdx.x % WARP
+    lane = threadIdx.x % WARP_SIZE
     if threadIdx.x == 0:
         _post(board, _column(0, tile), total)
-    for level in range(threadIdx.x // WARP, _LEVELS, THREADS // WARP):
+    for level in range(threadIdx.x // WARP_SIZE, _LEVELS, THREADS // WARP_SIZE):
         if digit := _digit(tile, level):
             part = total
             if lane < digit:
                 part = _awaited(board, _column(level, tile) - digit + lane, total)
-            part = reduce_to_first_lane(part, op, lane, WARP, digit)
+            part = reduce_to_first_lane(part, op, lane, WARP_SIZE, digit)
             if lane == 0:
                 put(parts, level, part)
                 # At once, or each group of 32 would wait for the one before it.
-                if level == 0 and digit == WARP - 1:
+                if level == 0 and digit == WARP_SIZE - 1:
                     _post(board, _column(1, tile), combined(op, part, total))
     syncthreads()
     earlier, has_earlier, is_last, level = total, False, True, 0
@@ -180,7 +180,7 @@ def _look_back(board: Any, tile: int, total: Any, op: Any) -> Any:
             part = get(parts, level, total)
             earlier = combined(op, part, earlier) if has_earlier else part
             has_earlier = True
-        is_last, level = is_last and digit == WARP - 1, level + 1
+        is_last, level = is_last and digit == WARP_SIZE - 1, level + 1
         if is_last and level > 1 and threadIdx.x == 0:
             _post(board, _column(level, tile), combined(op, earlier, total))
     return earlier

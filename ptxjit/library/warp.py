@@ -6,10 +6,11 @@ from typing import Any
 
 from ptxjit.intrinsics.warps import shfl_up_sync
 from ptxjit.library import collectives
-from ptxjit.library.collectives import WARP
 from ptxjit.library.words import converted, widened
+from ptxjit.lowering.warps import WARP_SIZE
 
 __all__ = ["reduce", "scan"]
+__dir__ = __all__.copy
 
 
 def reduce(value: Any, op: Any, *, init: Any = None, count: Any = None) -> Any:
@@ -22,7 +23,7 @@ def reduce(value: Any, op: Any, *, init: Any = None, count: Any = None) -> Any:
     lanes = collectives.lanes_beside(rank, collectives.block_size())
     collectives.check_whole_warp(lanes)
     count = collectives.checked_count(count, lanes)
-    total = collectives.reduce_warp(widened(value, op, init), op, rank % WARP, lanes, count)
+    total = collectives.reduce_warp(widened(value, op, init), op, rank % WARP_SIZE, lanes, count)
     return total if init is None else collectives.combined(op, converted(init, total), total)
 
 
@@ -34,7 +35,7 @@ def scan(
     Unless it is `inclusive`, a thread's own value is left out, and the first gets `init`.
     """
     rank = collectives.thread_rank()
-    lane, lanes = rank % WARP, collectives.lanes_beside(rank, collectives.block_size())
+    lane, lanes = rank % WARP_SIZE, collectives.lanes_beside(rank, collectives.block_size())
     collectives.check_whole_warp(lanes)
     count = collectives.checked_count(count, lanes)
     through = collectives.scan_warp(widened(value, op, init), op, lane, lanes, count)

@@ -45,6 +45,7 @@ __all__ = [
     "store",
     "to_a",
 ]
+__dir__ = __all__.copy
 
 _MOST_ELEMENTS = 128 * 128  # Twice what a warp's registers hold.
 

@@ -7,11 +7,10 @@ import operator
 from typing import Any, NamedTuple
 
 from ptxjit.errors import LaunchError
+from ptxjit.frontend.facts import Dims
 from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
 
 MAX_THREADS_PER_BLOCK = 1024
-
-Dims = tuple[int, int, int]
 
 
 class LaunchShape(NamedTuple):

@@ -15,7 +15,7 @@ from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.passes.coarsening.interior import WIDEST_BORDER
 from ptxjit.frontend.passes.narrowing import SMALL
 from ptxjit.frontend.passes.relevance import Relevance
-from ptxjit.intrinsics.grid import MAX_GRID
+from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.runtime.cache.outlines import Outline
@@ -29,7 +29,6 @@ SPECIALISED_TARGETS = {"cuda"}
 
 _EXACT_SHAPES = 2  # Of one class; programs often alternate between two.
 _SMALL_AXIS = 32
-_MAX_BLOCK = 1024, 1024, 64
 _RANGES = (1, WIDEST_BORDER), (1, SMALL), (0, SMALL), (-SMALL, SMALL)  # The tightest first.
 
 
@@ -149,7 +148,7 @@ def _span_limits(relevance: Relevance, launch: Launch) -> tuple[tuple[int, int],
 def _grid_limit(launch: Launch, block: Dims | None) -> Dims:
     """Keeps each index in the grid within 32 bits, and the unused axes unused."""
     limits = []
-    for axis, (used, size) in enumerate(zip(launch.grid, block or _MAX_BLOCK, strict=True)):
+    for axis, (used, size) in enumerate(zip(launch.grid, block or MAX_BLOCK, strict=True)):
         limit = min(SMALL // size, MAX_GRID[axis])
         is_unused = block is not None and axis > 0 and used == size == 1
         limits.append(1 if is_unused else limit if used <= limit else MAX_GRID[axis])

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.values import Value
 from ptxjit.types import Element
 
-WIDEST_ACCESS = 16
 _MAX_ALIGNMENT = 4096
 
 

@@ -13,6 +13,9 @@ from ptxjit.intrinsics.declare import AnyArray, intrinsic
 from ptxjit.intrinsics.memory.tables import TABLE, Table
 from ptxjit.types import Pointer, Space
 
+__all__ = ["array_like"]
+__dir__ = __all__.copy
+
 BANK_BYTES = 64 * 1024
 
 _banks: weakref.WeakKeyDictionary[Emitter, set[Table]] = weakref.WeakKeyDictionary()

@@ -7,11 +7,12 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, Op
 from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.values import Value
 from ptxjit.intrinsics.arrays.reshaping import extent_node
 from ptxjit.intrinsics.arrays.shapes import require
 from ptxjit.intrinsics.declare import AnyArray, DType, element_type, intrinsic
-from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS, Site, site_here
+from ptxjit.intrinsics.memory.allocations import Site, site_here
 from ptxjit.lowering.code import Code, Operand, literal
 from ptxjit.lowering.target import lowers
 from ptxjit.types import Pointer, Space, int64, uint64

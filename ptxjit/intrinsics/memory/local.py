@@ -11,12 +11,16 @@ from ptxjit.frontend.functions import is_internal
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node, Op, const
 from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.values import Value
 from ptxjit.intrinsics.declare import DType, constant_shape, element_type, intrinsic
-from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS, chosen_alignment, site_here
+from ptxjit.intrinsics.memory.allocations import chosen_alignment, site_here
 from ptxjit.lowering.code import Code, Operand, literal
 from ptxjit.lowering.target import lowers
 from ptxjit.types import Element, Pointer, Space, int64
+
+__all__ = ["array"]
+__dir__ = __all__.copy
 
 # attr: an Allocation. Each node is memory of its own, and `writes` keeps two from being merged.
 LOCAL = Op("local", writes=True)

@@ -14,6 +14,9 @@ from ptxjit.intrinsics.grid import Register, read
 from ptxjit.intrinsics.memory.allocations import chosen_alignment, site_here
 from ptxjit.types import Pointer, Space, int64
 
+__all__ = ["array"]
+__dir__ = __all__.copy
+
 _DYNAMIC_BYTES = Register("dynamic_smem_size", (0, 2**24))
 
 

@@ -17,9 +17,9 @@ from ptxjit.frontend import arrays
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir.nodes import Node, Op, const
 from ptxjit.frontend.overloads import constant_of
+from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.snapshot import Snapshot
 from ptxjit.frontend.values import Value
-from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS
 from ptxjit.lowering.code import Code, Operand, quote
 from ptxjit.lowering.target import lowers
 from ptxjit.records import Record

@@ -18,11 +18,18 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import CONST, Node
 from ptxjit.frontend.overloads import Accepts, Attribute, overload
+from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
 from ptxjit.frontend.values import Value, scalar, tuple_of
 from ptxjit.intrinsics.arrays import elements, indexing
-from ptxjit.intrinsics.assembly import bounds_level, check_alignment
-from ptxjit.intrinsics.declare import AnyArray, ConstantInt, intrinsic, static_instance, typed
-from ptxjit.intrinsics.memory.allocations import WIDEST_ACCESS
+from ptxjit.intrinsics.assembly import check_alignment
+from ptxjit.intrinsics.declare import (
+    AnyArray,
+    ConstantInt,
+    bounds_level,
+    intrinsic,
+    static_instance,
+    typed,
+)
 from ptxjit.type_names import TYPE_NAMES
 from ptxjit.types import Element, Number, Struct, Tuple, int64
 

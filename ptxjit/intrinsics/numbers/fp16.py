@@ -82,3 +82,4 @@ htrunc = _declare("htrunc", 1, np.trunc, "The whole float next to `x` towards ze
 hrint = _declare("hrint", 1, np.rint, "The nearest whole float, with ties to even")
 
 __all__ = [name for name in dir() if name.startswith("h")]
+__dir__ = __all__.copy

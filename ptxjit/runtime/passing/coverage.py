@@ -15,8 +15,8 @@ from ptxjit.frontend.facts import Dims
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import BRANCH, CONST, JUMP, RETURN, Block, Function, Interval, Node
 from ptxjit.frontend.passes import intervals
+from ptxjit.frontend.passes.ranges import is_integral
 from ptxjit.runtime.data.layouts import Shape
-from ptxjit.types import Number
 
 _AXES = "xyz"
 
@@ -38,7 +38,7 @@ def overwrites(
     `geometry` is its shape, its strides and its item size.
     """
     pairs = zip(kernel.entry.params, words, strict=False)
-    integers = {param: param.type.wrap(word) for param, word in pairs if _is_integral(param)}
+    integers = {param: param.type.wrap(word) for param, word in pairs if is_integral(param)}
     question, latest = (
         (list(integers.values()), grid, block, geometry),
         _answers.setdefault(kernel, {}),
@@ -145,9 +145,9 @@ class _Proof:
         known: dict[Node, Interval] = {}
         for block in self._blocks:
             for node in (*block.params, *block.nodes):
-                constants = (arg for arg in node.args if arg.op is CONST and _is_integral(arg))
+                constants = (arg for arg in node.args if arg.op is CONST and is_integral(arg))
                 known.update((arg, (arg.attr, arg.attr)) for arg in constants)
-                if _is_integral(node):
+                if is_integral(node):
                     found = assumed.get(node) or self._interval(node, known)
                     whole = intervals.whole(node.type)
                     known[node] = found if found and intervals.contains(whole, found) else whole
@@ -159,10 +159,6 @@ class _Proof:
         if not node.args:
             return self._parameters.get(node)
         return intervals.unwrapped(node, [known.get(arg) for arg in node.args])
-
-
-def _is_integral(node: Node) -> bool:
-    return isinstance(node.type, Number) and node.type.is_integral
 
 
 def _may_end_the_thread(block: Block) -> bool:

@@ -19,7 +19,7 @@ THREAD_SHIFT, SITE_SHIFT = 1, 11
 THREAD_BITS, WARP_BITS = 1023 << THREAD_SHIFT, 992 << THREAD_SHIFT
 
 # Kinds of access, of which the last two are atomic, and the kinds that each can race with.
-READ, WRITE, PEEK, UPDATE = KINDS = range(4)
+READ, WRITE, PEEK, UPDATE = range(4)
 CONFLICTS = {
     READ: (WRITE, UPDATE),
     WRITE: (WRITE, READ, UPDATE, PEEK),
