@@ -22,7 +22,6 @@ _REGISTERS = {
     "float": "b32",
     "double": "b64",
 }
-_ESCAPE = re.compile(r"\$(\$|\{:uid\}|\d+)")
 _COMPLAINT = re.compile(r"line (\d+); (?:error|fatal) *: (.*)")
 
 
