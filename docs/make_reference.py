@@ -4,6 +4,7 @@ import functools
 import inspect
 import pkgutil
 import re
+import sys
 import textwrap
 import typing
 from pathlib import Path
@@ -192,4 +193,4 @@ def markdown(docstring):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    Path(*sys.argv[1:] or [PAGE]).write_text(page(), "utf-8")

@@ -6,7 +6,6 @@ before a block leaves it out where there is no GPU, or no such module.
 
 import importlib.util
 import re
-import runpy
 import textwrap
 
 import pytest
@@ -91,7 +90,9 @@ def test_the_index_has_every_page_and_example():
     assert not {path.resolve() for path in wanted} - {target for target, _ in links_of(index)}
 
 
-def test_the_reference_is_current():
-    maker = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
-    is_current = maker["page"]() == maker["PAGE"].read_text("utf-8")
+def test_the_reference_is_current(tmp_path):
+    # In a child, since a launch puts native methods in the place of documented ones.
+    made = tmp_path / "reference.md"
+    run_python(ROOT / "docs" / "make_reference.py", made)
+    is_current = made.read_bytes() == (ROOT / "docs" / "reference.md").read_bytes()
     assert is_current, "run `python docs/make_reference.py`"

@@ -85,6 +85,25 @@ def test_the_default_stream_is_ordered_with_the_others(number):
     assert number.copy_to_host()[0] == 123
 
 
+@pytest.mark.parametrize("on_default", [False, True])
+@pytest.mark.parametrize("action", ["read", "overwrite"])
+def test_a_copy_on_an_idle_stream_keeps_the_default_streams_order(number, on_default, action):
+    streams = [ptxjit.stream(), ptxjit.default_stream()]
+    busy, idle = streams[::-1] if on_default else streams
+    number.copy_to_host(stream=idle)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with held_up(busy):
+            append_digit[1, 1, busy](number, 7)
+            if action == "read":
+                copy = pool.submit(number.copy_to_host, stream=idle)
+            else:
+                copy = pool.submit(number.copy_to_device, np.full(1, 5), stream=idle)
+            concurrent.futures.wait([copy], 0.05)  # A copy that is out of order ends in this time.
+        copied = copy.result()
+    ptxjit.synchronize()
+    assert copied[0] == 7 if action == "read" else number.copy_to_host()[0] == 5
+
+
 @pytest.mark.cpu  # A GPU may put two streams in one hardware queue.
 def test_streams_do_not_wait_for_each_other(number):
     slow, quick = ptxjit.stream(), ptxjit.stream()

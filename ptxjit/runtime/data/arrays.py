@@ -255,6 +255,7 @@ class DeviceArray(View):
         with self._ordering(stream) as queue:
             if wait and not idle:
                 queue.refuse_capture("a copy from the host")
+                queue.stand_in()
                 queue.device.wait(queue.handle)  # Spares a second copy on the device.
             if copies.upload(self, source, queue, idle or wait) and wait:
                 queue.device.wait(queue.handle)

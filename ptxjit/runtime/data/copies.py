@@ -100,6 +100,7 @@ def upload(destination: DeviceArray, host: NDArray[Any], stream: Stream, idle: b
 def settle(host: NDArray[Any], stream: Stream) -> None:
     """Make `host` safe to read now. If it is pinned, the stream may have a copy into it queued."""
     if host_arrays.region_of(host):
+        stream.stand_in()
         stream.device.wait(stream.handle)
 
 
@@ -108,6 +109,7 @@ def download(source: DeviceArray, host: NDArray[Any], stream: Stream, wait: bool
     source, ordered = _prepare_download(source, host, stream, frozen=False)
     if not wait and host_arrays.is_direct(ordered, stream.device):
         return _queue_download(source, ordered, stream)
+    stream.stand_in()
     stream.synchronize()  # Raises before the results of a kernel that failed reach `host`.
     staging.download(stream.device, source.address, [(0, ordered)])
 

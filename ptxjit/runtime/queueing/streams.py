@@ -48,6 +48,7 @@ class Stream:
         self.owner: object = None  # The other library's object, without which the handle dies.
         self.graph: Graph | None = None  # What we are capturing from it.
         self.direct = True  # A launch needs no more than the call of the driver.
+        self._marker: int | None = None
         self.failures = failures.failures_of(device, handle)
         self.host_tasks = host_tasks.HostTasks(device, handle, blocking, self.failures.post)
 
@@ -122,6 +123,16 @@ class Stream:
         return self.when_done(lambda: self)
 
     # The rest is for the runtime.
+
+    def stand_in(self) -> None:
+        """Queue an empty step, for a copy that the host makes itself after waiting for the stream.
+
+        Only queued work is ordered with the default stream; a wait for an idle one ends at once.
+        """
+        if self._marker is None:
+            self._marker = self.device.create_event()
+            weakref.finalize(self, self.device.destroy_event, self._marker).atexit = False
+        self.device.record_event(self._marker, self.handle)
 
     def when_done(
         self,
