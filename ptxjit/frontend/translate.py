@@ -28,18 +28,18 @@ def translate(
     entry = Block()
     emit = Emitter(entry, options, snapshot)
     names = parameter_names(function, len(signature.args))
-    arguments = [_parameter(emit, *pair) for pair in zip(signature.args, names, strict=True)]
     keyword_only = [
         name
         for name, parameter in parameters_of(function).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY and name in names
     ]
-    positional = len(arguments) - len(keyword_only)
-    keywords = dict(zip(keyword_only, arguments[positional:], strict=True))
+    positional = len(names) - len(keyword_only)
     return_type = signature.return_type
     code = function.__code__
     definition = Span(code.co_filename, code.co_name, code.co_firstlineno, code.co_firstlineno)
     try:
+        arguments = [_parameter(emit, *pair) for pair in zip(signature.args, names, strict=True)]
+        keywords = dict(zip(keyword_only, arguments[positional:], strict=True))
         result = inline(emit, function, arguments[:positional], keywords)
         if is_kernel and result.type != void:
             raise TypingError(

@@ -1,9 +1,9 @@
 """Where a thread is in its block and its grid."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
-from ptxjit.errors import TypingError
+from ptxjit.errors import PtxjitError, TypingError
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.builder import Builder
@@ -24,6 +24,12 @@ class Register:
 
     name: str
     range: Interval
+
+    def _on_host(self, other: object) -> NoReturn:
+        raise PtxjitError("`threadIdx`, `blockDim` and their kin can only be used inside a kernel")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _on_host
+    __floordiv__ = __mod__ = __and__ = __lt__ = __le__ = __gt__ = __ge__ = _on_host
 
 
 @constant_of(Register)

@@ -13,7 +13,7 @@ from ptxjit.intrinsics.iterators import unroll
 from ptxjit.library import operands
 from ptxjit.library.broadcasting import Shape, common_shape
 from ptxjit.library.operands import AnyArray
-from ptxjit.library.ufuncs import vectorize
+from ptxjit.library.ufuncs import applying, vectorize
 from ptxjit.library.universal import (
     Universal,
     as_operand,
@@ -74,7 +74,14 @@ class Gufunc(Universal):
         else:
             outputs = self._allocate(signature, shape, extents, queue)
         on_device = any(isinstance(each, DeviceArray) for each in inputs)
-        self._run(inputs, outputs, signature, shape, queue)
+        written = outputs
+        if signature is not None:  # The function may read back what it writes.
+            types = map(dtype_of, signature.args[self.nin :])
+            written = [_stand_in(*pair, queue) for pair in zip(outputs, types, strict=True)]
+        self._run(inputs, written, signature, shape, queue)
+        for result, output in zip(written, outputs, strict=True):
+            if result is not output:
+                _same(result, out=output, stream=queue)
         results: list[Any] = given or outputs
         if not given and not on_device:
             results = [operands.on_host(each, queue)[()] for each in results]
@@ -181,6 +188,21 @@ def _as_type(value: Any, dtype: np.dtype[Any], queue: Stream) -> Any:
     if isinstance(value, np.ndarray):
         return value.astype(dtype)
     return _same(value, out=device_array(value.shape, dtype, stream=queue), stream=queue)
+
+
+@vectorize
+def _real(value: Any) -> Any:
+    return value.real
+
+
+def _stand_in(output: AnyArray, dtype: np.dtype[Any], queue: Stream) -> AnyArray:
+    """`output` if it holds `dtype`, and else a copy on the device that does."""
+    if output.dtype.newbyteorder("=") == dtype:
+        return output
+    copy = device_array(output.shape, dtype, stream=queue)
+    cast = _real if output.dtype.kind == "c" != dtype.kind else _same
+    cast._map(applying, (cast, (True,), False), [output, copy], [0, 0], output.shape, queue)
+    return copy
 
 
 def _calling(function: Callable[..., Any], are_arrays: tuple[bool, ...]) -> Any:

@@ -10,6 +10,9 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
+from ptxjit.errors import ArgumentError
 from ptxjit.types import float32, float64, uint32, uint64
 
 _MULTIPLIERS = uint64(0xD2511F53), uint64(0xCD9E8D57)
@@ -66,10 +69,9 @@ def _halves(value: Any) -> Any:
 
 
 def _is_double(dtype: Any) -> bool:
-    is_double = bool(dtype(1 + 2.0**-52) != 1)
-    if not is_double and dtype(1 + 2.0**-23) == 1:
-        raise TypeError("the `dtype` of a random number is float32 or float64")
-    return is_double
+    if np.dtype(dtype) != np.float32 and np.dtype(dtype) != np.float64:
+        raise ArgumentError("the `dtype` of a random number is float32 or float64")
+    return bool(np.dtype(dtype) == np.float64)
 
 
 def _fraction(high: Any, low: Any, dtype: Any) -> Any:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 
-from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.errors import ArgumentError, InvalidValueError, TypingError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import overload
 from ptxjit.frontend.passes.alignment import WIDEST_ACCESS
+from ptxjit.frontend.values import Value
+from ptxjit.intrinsics.declare import static_instance
 from ptxjit.intrinsics.memory.vectors import can_be_in_vector
 from ptxjit.library import operands, tiles
 from ptxjit.library.operands import AnyArray
@@ -76,6 +80,21 @@ class _Fold:
             plan = Plan(self._op, np.zeros((), dtype)[()], run, 8, wide)
             self._kernels[key] = make(plan, *settings)
         return self._kernels[key]
+
+
+@overload(operator.call)
+def _(
+    emit: Emitter,
+    fold: Annotated[Value, static_instance("a reduction", _Fold)],
+    /,
+    *args: Value,
+    **kwargs: Value,
+) -> Value:
+    name = type(fold.constant).__name__.lower()
+    raise TypingError(
+        f"what `{name}` makes takes whole arrays on the host, and cannot be called in a kernel",
+        hint=f"use `block.{name}(value, function)` or `warp.{name}`, or call the function itself",
+    )
 
 
 def _reducer(plan: Plan) -> tuple[Kernel, Plan]:
@@ -243,7 +262,8 @@ def _initial(init: Any, dtype: np.dtype[Any]) -> Any:
     try:
         with np.errstate(all="ignore"):
             value = np.array(init, dtype)
-        if value.ndim == 0 and (dtype.kind not in "biu" or value == init):
+        may_round = dtype.kind in "fVc" and not isinstance(init, str | bytes)
+        if value.ndim == 0 and (may_round or value == init or value != value):
             return value[()]
     except (TypeError, ValueError, OverflowError):
         pass

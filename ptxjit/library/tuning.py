@@ -25,6 +25,7 @@ from ptxjit.runtime.data.arrays import DeviceArray, to_device
 from ptxjit.runtime.device import Device
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.passing.arguments import typeof
 from ptxjit.runtime.queueing.events import event
 from ptxjit.runtime.queueing.streams import Stream
@@ -103,14 +104,14 @@ class Tuned:
     def forall(self, ntasks: Any, stream: Any = 0, sharedmem: Any = 0) -> Callable[..., None]:
         """A launch with a thread for each of `ntasks`, or for each position of a tuple, x first."""
         extents = ntasks if isinstance(ntasks, tuple) else (ntasks,)
-        if not all(hasattr(extent, "__index__") and extent >= 0 for extent in extents):
-            raise LaunchError(f"`forall` takes a count or a tuple of them, not {ntasks!r}")
+        if len(extents) > 3 or not all(hasattr(n, "__index__") and n >= 0 for n in extents):
+            raise LaunchError(f"`forall` takes a count or a tuple of up to 3, not {ntasks!r}")
         if not all(extents):
             return lambda *args, **kwargs: None
 
         def grid(config: Config) -> tuple[int, ...]:
-            block = config.block if isinstance(config.block, tuple) else (config.block,)
-            return tuple(-(-n // each) for n, each in zip(extents, (*block, 1, 1), strict=False))
+            block = LaunchShape.checked(1, config.block).block
+            return tuple(-(-n // each) for n, each in zip(extents, block, strict=False))
 
         return self.configure(grid, stream, sharedmem)
 
@@ -280,6 +281,8 @@ def autotune(
             raise ArgumentError(f"`{name}` must be a list of candidates, but it is {values!r}")
     if not (key is None or callable(key) or isinstance(key, str | tuple | list)):
         raise ArgumentError(f"`key` must be names of parameters or a function, but it is {key!r}")
+    if not (where is None or callable(where)):
+        raise ArgumentError(f"`where` must be a function of a candidate, but it is {where!r}")
     configs = []
     for values in itertools.product(*constants.values()):
         chosen = dict(zip(constants, values, strict=True))

@@ -41,7 +41,8 @@ class Ufunc(Universal):
         for signature in self.signatures:
             if any(isinstance(each, Array) for each in signature.args):
                 raise ArgumentError(f"{signature} must be of scalars; for arrays use `guvectorize`")
-        self.identity = identity
+        self.declared = self.signatures  # Kernels that call it cast as for a device function.
+        self.identity = None if str(identity) == "reorderable" else identity  # As in Numba.
         self.nin = self.py_func.__code__.co_argcount
         self._functions: dict[Signature | None, Kernel] = {}
         self._reducers: dict[Kernel, Reduce] = {}
@@ -77,7 +78,7 @@ class Ufunc(Universal):
             outputs = [device_array(shape, dtype, order=order, stream=queue) for dtype in dtypes]
         values = [*inputs, *outputs]
         key = function, tuple(map(is_array, inputs)), is_tuple
-        self._map(_applying, key, values, [0] * len(values), shape, queue)
+        self._map(applying, key, values, [0] * len(values), shape, queue)
         results: list[Any] = given or outputs
         if not given and not any(isinstance(each, DeviceArray) for each in inputs):
             results = [operands.on_host(each, queue)[()] for each in results]
@@ -175,7 +176,7 @@ def _order_of(inputs: Sequence[Any], shape: Shape) -> str:
     return "F" if whole and all(0 < x.strides[0] < x.strides[-1] for x in whole) else "C"
 
 
-def _applying(function: Kernel, are_arrays: tuple[bool, ...], is_tuple: bool) -> Any:
+def applying(function: Kernel, are_arrays: tuple[bool, ...], is_tuple: bool) -> Any:
     def visit(index: Any, values: Any) -> None:
         items: Any = ()
         for at in unroll(range(len(are_arrays))):

@@ -47,6 +47,7 @@ class Universal:
             raise ArgumentError(f"`{found.__name__}` must name each parameter, and have no `*`")
         functools.update_wrapper(cast(Any, self), found, updated=())
         self.py_func = found
+        self.overrides = jit(found, **self._options).overrides  # For kernels that call it.
         written = signatures if _are_several(signatures) else [signatures]
         self.signatures = [parse_signature(each) for each in written if each is not None]
         for signature in self.signatures:

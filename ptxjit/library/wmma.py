@@ -16,7 +16,7 @@ from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.ir import ops
 from ptxjit.frontend.ir.nodes import Node
 from ptxjit.frontend.overloads import Accepts, Attribute, overload
-from ptxjit.frontend.values import Value, scalar, tuple_of
+from ptxjit.frontend.values import NONE, Value, scalar, tuple_of
 from ptxjit.intrinsics.assembly import Instructions, architecture, assemble, by_architecture
 from ptxjit.intrinsics.declare import (
     AnyArray,
@@ -120,6 +120,7 @@ def _(
     emit: Emitter, array: AnyArray, index: Value, fragment: AnyFragment, masked: Flag | None = None
 ) -> None:
     tile = Tile(emit, array, index, fragment.type, bool(masked and masked.constant))
+    by_architecture(emit, lambda: NONE, lambda: emit.call(_check_whole_warp, "store"))
     fragments.store(tile, fragment)
 
 
@@ -237,7 +238,7 @@ def _(emit: Emitter, a: AnyFragment, b: AnyFragment, c: AnyFragment) -> Value:
         )
 
     def portable() -> Value:
-        emit.call(_check_whole_warp)
+        emit.call(_check_whole_warp, "mma")
         registers = [tuple_of(map(scalar, each.parts)) for each in (a, b, c)]
         blocks = rows // 8, inner // 8, columns // 8
         pair = tuple_of([emit.convert(emit.constant(0), element)] * 2)
@@ -281,9 +282,9 @@ def _instruction(element: Number, depth: int) -> Instructions:
     )
 
 
-def _check_whole_warp() -> None:
+def _check_whole_warp(name: str) -> None:
     if ballot_sync(-1, True) != 0xFFFFFFFF:
-        raise RuntimeError("`wmma.mma()` needs all 32 lanes of a warp")
+        raise RuntimeError(f"`wmma.{name}()` needs all 32 lanes of a warp")
 
 
 def _multiply_by_shuffles(

@@ -12,7 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ptxjit.errors import ArgumentError, InvalidValueError
+from ptxjit.errors import ArgumentError, InvalidValueError, TypingError
+from ptxjit.frontend.emitter import Emitter
+from ptxjit.frontend.overloads import overload
+from ptxjit.frontend.values import Value
 from ptxjit.intrinsics.grid import grid
 from ptxjit.runtime.data.arrays import DeviceArray, device_array, to_device
 from ptxjit.runtime.jit import jit
@@ -157,6 +160,14 @@ def create_xoroshiro128p_states(
     states = device_array(_integer("n", n), xoroshiro128p_dtype, stream=stream)
     init_xoroshiro128p_states(states, seed, subsequence_start, stream)
     return states
+
+
+@overload(create_xoroshiro128p_states, init_xoroshiro128p_states)
+def _(emit: Emitter, /, *args: Value, **kwargs: Value) -> Value:
+    raise TypingError(
+        "an array of states cannot be set up in a kernel",
+        hint="do so on the host, and pass it as an argument",
+    )
 
 
 def _integer(name: str, value: Any) -> int:

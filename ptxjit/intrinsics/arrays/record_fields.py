@@ -17,7 +17,7 @@ from ptxjit.intrinsics.arrays.indexing import item
 from ptxjit.intrinsics.arrays.reshaping import field_view
 from ptxjit.intrinsics.declare import static_instance, typed
 from ptxjit.records import Record
-from ptxjit.types import Array, Number, Tuple
+from ptxjit.types import Array, Element, Number, Struct, Tuple
 
 
 def _is_record_array(value: Value) -> bool:
@@ -46,6 +46,8 @@ def _(emit: Emitter, record: Record, address: Node, value: Value) -> None:
         parts = _field_values(emit, value)
     elif isinstance(value.type, Number):
         parts = [value] * len(record.fields)
+    elif isinstance(value.type, Struct) and isinstance(value.type, Element):
+        parts = value.members  # A vector, which NumPy holds as a record.
     else:
         parts = value.members if isinstance(value.type, Tuple) else []
     if len(parts) != len(record.fields):

@@ -30,6 +30,7 @@ from ptxjit.intrinsics.declare import (
     static_instance,
     typed,
 )
+from ptxjit.records import Record
 from ptxjit.type_names import TYPE_NAMES
 from ptxjit.types import Element, Number, Struct, Tuple, int64
 
@@ -89,13 +90,17 @@ def _gathered(emit: Emitter, type: Vector, items: Sequence[Value]) -> Value:
     return Value(type, [emit.convert(item, type.members[0]).node for item in items])
 
 
+def _numbers_in(emit: Emitter, value: Value) -> list[Value]:
+    if isinstance(value.type, Record):
+        return [emit.call(operator.getitem, value, name) for name in value.type.fields]
+    return value.members if isinstance(value.type, Struct) else [value]
+
+
 @overload(operator.call)
 def _(
     emit: Emitter, type: Annotated[Value, static_instance("a vector type", Vector)], *args: Value
 ) -> Value:
-    items = [
-        item for arg in args for item in (arg.members if isinstance(arg.type, Struct) else [arg])
-    ]
+    items = [item for arg in args for item in _numbers_in(emit, arg)]
     count = len(type.constant.members)
     if len(items) != count:
         raise TypingError(f"`{type.constant}()` needs {count} numbers, but was given {len(items)}")
