@@ -52,6 +52,7 @@ def builtin(name: str, doc: str | None, address: int, owner: object) -> Callable
     kept_for_ever(definition)
     make = _api("PyCFunction_NewEx", c_void_p, py_object, c_void_p)
     function: Callable[..., Any] = make(ctypes.addressof(definition), owner, None)
+    function.__module__ = type(owner).__module__
     return function
 
 
