@@ -1,12 +1,10 @@
-"""Nested loops written as one: `itertools.product` and `np.ndindex`."""
+"""Nested loops written as one: `itertools.product`."""
 
 import itertools
 import operator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Annotated
-
-import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.emitter import Emitter
@@ -46,16 +44,6 @@ def _(emit: Emitter, *iterables: Factor, repeat: ConstantInt | None = None) -> V
     more = reduce(lambda a, b: emit.binary(ops.AND, a, b), filled, const(boolean, True))
     start = [scalar(const(int64, 0))] * len(sequences.members)
     return struct(Odometer, [scalar(more), sequences, *start], False)
-
-
-@overload(np.ndindex)
-def _(emit: Emitter, *shape: Value) -> Value:
-    is_packed = len(shape) == 1 and isinstance(shape[0].type, Tuple)
-    axes = [emit.call(range, extent) for extent in (shape[0].members if is_packed else shape)]
-    for axis in axes:
-        is_valid = emit.compare(axis.parts[1], ">=", 0)
-        emit.check(is_valid, ValueError, "negative dimensions are not allowed")
-    return emit.call(itertools.product, *axes)
 
 
 @overload(has_next)

@@ -1,4 +1,4 @@
-"""Loops over arrays, `.flat`, and unpacking an array into variables."""
+"""Loops over arrays, `.flat`, `np.ndindex`, and unpacking an array into variables."""
 
 import operator
 from dataclasses import dataclass
@@ -78,11 +78,6 @@ def _(emit: Emitter, array: AnyArray) -> Value:
 def _(emit: Emitter, array: AnyArray) -> Value:
     _first_extent(array, "reverse")
     return _iterator(emit.call(operator.getitem, array, slice(None, None, -1)), 1)
-
-
-@overload(iter)
-def _(emit: Emitter, iterator: Walker) -> Value:
-    return iterator
 
 
 @overload(protocols.has_next)

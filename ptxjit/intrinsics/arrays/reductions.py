@@ -147,7 +147,7 @@ def _(emit: Emitter, array: Line, /, start: Value | None = None) -> Value:
     return emit.call(_sum, array, zero if start is None else emit.call(operator.add, start, zero))
 
 
-@overload(operator.matmul, np.dot, Method("dot"))
+@overload(operator.matmul, np.dot, Method("dot"), precedence=1)  # Above the refusal of `@`.
 def _(emit: Emitter, left: Line, right: Line, /) -> Value:
     [length], [other] = arrays.extents(left), arrays.extents(right)
     message = "a dot product needs equal lengths, but these are ", length, " and ", other

@@ -176,7 +176,7 @@ def _combine(emit: Emitter, op: Op, left: Value, right: Value) -> Node:
 
 
 def _register_bitwise(op: Op, *callees: object) -> None:
-    @overload(*callees)
+    @overload(*callees, precedence=-1)  # An `IntFlag` goes as an integer.
     def _(emit: Emitter, left: Flag, right: Flag) -> Value:
         return Value(left.type, [_combine(emit, op, left, right)])
 
@@ -186,7 +186,7 @@ _register_bitwise(ops.OR, operator.or_, operator.ior)
 _register_bitwise(ops.XOR, operator.xor, operator.ixor)
 
 
-@overload(operator.invert, operator.inv)
+@overload(operator.invert, operator.inv, precedence=-1)
 def _(emit: Emitter, flags: Flag) -> Value:
     return invert_flag(emit, flags)
 
