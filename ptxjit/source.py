@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 from typing import NamedTuple
 
 _CALLERS_AT_EACH_END = 6
@@ -47,6 +48,13 @@ class Span(NamedTuple):
         if self.column is None or self.end_line != self.line:
             return ""
         return self.source_line().encode()[self.column : self.end_column].decode(errors="replace")
+
+    def of_neighbour(self, name: str) -> Span:
+        """Where `name` next stands on this line, or else where it first does, or else this span."""
+        line = self.source_line().encode()
+        pattern = re.compile(rb"(?<![\w.])" + re.escape(name.encode()) + rb"(?!\w)")
+        found = self.end_column and (pattern.search(line, self.end_column) or pattern.search(line))
+        return self._replace(column=found.start(), end_column=found.end()) if found else self
 
     def render(self) -> str:
         """The place, its source line with carets, and then each caller likewise."""

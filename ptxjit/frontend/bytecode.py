@@ -148,6 +148,9 @@ def decode(code: CodeType) -> Instruction:
     for original, span in zip(originals, spans, strict=True):
         steps = _steps(original, code, keywords) or [_NOP]
         chain = [Instruction(*step, span) for step in steps]
+        if original.opname.count("_FAST") == 2:
+            # From 3.13 two variables may share an instruction, which has the first one's position.
+            chain[1].span = span.of_neighbour(chain[1].arg)
         for instruction, following in zip(chain, chain[1:], strict=False):
             instruction.successors = [following]
         chains.append(chain)

@@ -15,6 +15,7 @@ MISTAKES = [
     ("for i in range(n / 2): pass", "n / 2", "needs an integer", "use `//`"),
     ("for i in n: pass", "n", "cannot loop over `n`", "range(...)"),
     ("a[np.sqrt(n)] = 1", "np.sqrt(n)", "must be an integer", "int"),
+    ("x = 0.5; n = a[x]", "x", "must be an integer", "int"),
     ("a[0] = a(1)", "a(1)", "cannot be called", "`[...]`"),
     ("a[0] = n[0]", "n[0]", "`n` is int64, which cannot be indexed", None),
     ("a[0] = a.shap[0]", "a.shap", "no attribute `shap`", "`shape`"),
