@@ -223,10 +223,11 @@ class Kernel:
     ) -> Launched:
         values = self._bind(args, kwargs)
         arguments = self._arguments(values)
+        is_repeat = self._last is not None
         self._last = launched = launch(self._choose(arguments), *launcher._unpacked(), arguments)
         waits = arguments.host_arrays or self.options.debug or self.options.sanitize
         if not waits and not kwargs:
-            self._plan(launched, values, len(args))
+            self._plan(launched, values, len(args), is_repeat)
         return launched
 
     def _spawn(
@@ -236,12 +237,12 @@ class Kernel:
         self._last, future = spawn(self._choose(arguments), *launcher._unpacked(), arguments)
         return future
 
-    def _plan(self, launched: Launched, values: Sequence[Any], given: int) -> None:
+    def _plan(self, launched: Launched, values: Sequence[Any], given: int, is_repeat: bool) -> None:
         """Let the fast path make launches like this one."""
         from ptxjit.runtime.fast.install import install
         from ptxjit.runtime.fast.plans import with_plan
 
-        if (installed := install(Kernel, Launcher)) is None:
+        if (installed := install(Kernel, Launcher, is_repeat)) is None:
             return
         self._attempt = installed.attempt
         if local.graph is None:

@@ -452,6 +452,7 @@ def test_many_threads_compile_and_launch_one_kernel():
 def test_a_first_launch_loads_the_stub_but_does_not_compile_it_and_it_can_be_turned_off(tmp_path):
     script = """
 import ptxjit
+ptxjit.jit(lambda: None)[1, 1]()
 kernel = ptxjit.jit(lambda: None)
 for _ in range(2):
     kernel[1, 1]()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import sys
 import threading
 import warnings
@@ -33,7 +32,6 @@ from ptxjit.types import Signature, int64
 _lock = threading.RLock()
 _tables = Tables()
 cpython.kept_for_ever(_tables)
-_asked = itertools.count()
 
 
 class Installed(NamedTuple):
@@ -42,14 +40,14 @@ class Installed(NamedTuple):
     attempt: Callable[..., Any]
 
 
-def install(kernel_class: type, launcher_class: type) -> Installed | None:
+def install(kernel_class: type, launcher_class: type, is_repeat: bool) -> Installed | None:
     """None where launches must stay in Python.
 
-    A process's first launch, which is slow anyway, loads the stub if it is on disk. Compiling it
-    waits for a second launch, so that a script which makes only one does not pay for that.
+    A kernel's first launch, which is slow anyway, loads the stub if it is on disk. Compiling it
+    waits for a repeat, so that a script which launches each kernel once does not pay for that.
     """
     with _lock:
-        if not next(_asked) and store.read(_key(stub.call)) is None:
+        if not (is_repeat or _install.cache_info().currsize or store.read(_key(stub.call))):
             return None
         return _install(kernel_class, launcher_class)
 
