@@ -190,9 +190,9 @@ def _as_type(value: Any, dtype: np.dtype[Any], queue: Stream) -> Any:
     return _same(value, out=device_array(value.shape, dtype, stream=queue), stream=queue)
 
 
-@vectorize
-def _real(value: Any) -> Any:
-    return value.real
+# These read outputs, which nothing need have written yet.
+_old_value = vectorize(lambda value: value, sanitize=False)
+_old_real_part = vectorize(lambda value: value.real, sanitize=False)
 
 
 def _stand_in(output: AnyArray, dtype: np.dtype[Any], queue: Stream) -> AnyArray:
@@ -200,7 +200,7 @@ def _stand_in(output: AnyArray, dtype: np.dtype[Any], queue: Stream) -> AnyArray
     if output.dtype.newbyteorder("=") == dtype:
         return output
     copy = device_array(output.shape, dtype, stream=queue)
-    cast = _real if output.dtype.kind == "c" != dtype.kind else _same
+    cast = _old_real_part if output.dtype.kind == "c" != dtype.kind else _old_value
     cast._map(applying, (cast, (True,), False), [output, copy], [0, 0], output.shape, queue)
     return copy
 

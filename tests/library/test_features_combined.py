@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 import pytest
-from support import assert_marked_error, call
+from support import assert_marked_error, call, run_python
 
 import ptxjit
 from ptxjit import Const, random, wmma
@@ -30,6 +30,16 @@ def test_a_gufunc_works_in_the_declared_type_of_its_output(place, dtype):
     out = place(np.full(2, 7, dtype))
     assert mean(np.array([[100, 101], [0, 0]]), out=out) is out
     assert (out[0], out[1]) == (100, 7)
+
+
+@pytest.mark.cpu
+def test_the_sanitizer_lets_a_gufunc_convert_a_new_output():
+    program = """
+import ptxjit
+ones = ptxjit.guvectorize(["void(f8, f8[:])"], "()->()")(lambda x, out: out.fill(x))
+print(ones(1.0, out=ptxjit.device_array(2, "f4"))[1])
+"""
+    assert run_python("-c", program, PTXJIT_SANITIZE="1").stdout == "1.0\n"
 
 
 def test_random_numbers_take_a_dtype_object_on_the_host_too():
