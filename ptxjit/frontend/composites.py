@@ -6,10 +6,13 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from functools import cached_property
+from types import FunctionType
 from typing import Any
 
 from ptxjit.errors import ArgumentError
 from ptxjit.types import Struct, Tuple, Type
+
+_TUPLE_METHODS = "getitem len iter reversed contains bool add radd mul rmul eq ne lt le gt ge"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -30,6 +33,13 @@ class NamedTuple(Instance, Tuple):
 
 def is_composite(cls: type) -> bool:
     return _is_named_tuple(cls) or dataclasses.is_dataclass(cls)
+
+
+def tuple_override(cls: type) -> str | None:
+    """A method by which a plain subclass of `tuple` differs from it, which a kernel would miss."""
+    names = (f"__{name}__" for name in _TUPLE_METHODS.split())
+    own = (name for name in names if isinstance(getattr(cls, name, None), FunctionType))
+    return None if cls is tuple or is_composite(cls) else next(own, None)
 
 
 def field_names(cls: Any) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from ptxjit.frontend.passes.narrowing import narrow_integers
 from ptxjit.frontend.passes.selection import select_instead_of_branching
 from ptxjit.frontend.passes.simplify import simplify
 from ptxjit.frontend.passes.strength import reduce_strength
-from ptxjit.frontend.passes.unrolling import unroll_loops
+from ptxjit.frontend.passes.unrolling import leave_many_loops_rolled, unroll_loops
 
 Pass = Callable[[Function], None]
 
@@ -25,7 +25,8 @@ _lower_divisions = partial(reduce_strength, lower_divisions=True)
 
 def basic_passes() -> list[Pass]:
     # The first round finds the sign of each loop's step, which the second needs.
-    return [join_back_edges, reduce_strength, simplify, _lower_divisions, simplify]
+    rounds = reduce_strength, simplify, _lower_divisions, simplify
+    return [join_back_edges, *rounds, leave_many_loops_rolled]
 
 
 def specialising_passes(facts: Facts) -> list[Pass]:
@@ -34,7 +35,7 @@ def specialising_passes(facts: Facts) -> list[Pass]:
         join_back_edges,
         *(simplify, hoist_invariants, reduce_strength, simplify, reduce_strength, simplify),
         # Loops are unrolled with all their lanes, and addresses split once counters are constant.
-        *(coarsen, simplify, unroll_loops, _lower_divisions, simplify),
+        *(coarsen, simplify, unroll_loops, leave_many_loops_rolled, _lower_divisions, simplify),
         *(split_addresses, simplify, describe_accesses),
         # Late, since narrowing hides from the others that an index is a sum.
         *(narrow_integers, simplify, select_instead_of_branching),

@@ -48,6 +48,12 @@ def instance(cls: type, members: list[Value]) -> Value:
 
 @constant_of(tuple)
 def _(emit: Emitter, value: tuple[Any, ...]) -> Value:
+    if name := composites.tuple_override(type(value)):
+        raise UnsupportedError(
+            f"`{type(value).__name__}` is a tuple with its own `{name}`, which a kernel cannot use",
+            at=emit.span,
+            hint="make it a named tuple or a dataclass",
+        )
     check_length(len(value))
     members = [emit.constant(each) for each in value]
     made = instance(type(value), members) if is_composite(type(value)) else tuple_of(members)

@@ -217,3 +217,25 @@ def test_an_instance_that_a_kernel_would_misread_is_refused():
     for link, words in (circular, "nested"), (shadowed, "its own `scale`"):
         with pytest.raises(ptxjit.ArgumentError, match=words):
             kernel[1, 1](link)
+
+
+def test_a_tuple_that_indexes_in_its_own_way_is_refused():
+    class FromOne(tuple):
+        def __getitem__(self, index):
+            return super().__getitem__(index - 1)
+
+    class Labelled(tuple):
+        def __repr__(self):
+            return "labelled"
+
+    def first(items, out):
+        out[0] = items[1]
+
+    kernel, out, captured = ptxjit.jit(first), ptxjit.to_device(np.zeros(1)), FromOne((7, 8))
+    for items in (7, 8), (7, 8), (7, 8), Labelled((7, 8)):
+        kernel[1, 1](items, out)
+    assert out[0] == 8
+    with pytest.raises(ptxjit.ArgumentError, match="its own `__getitem__`"):
+        kernel[1, 1](captured, out)
+    with pytest.raises(ptxjit.UnsupportedError, match="its own `__getitem__`"):
+        ptxjit.jit(lambda out: first(captured, out))[1, 1](out)

@@ -25,6 +25,7 @@ _MAX_TINY_SIZE = 150
 _MAX_PARTIAL_SIZE = 600
 _MAX_GROWTH = 4000  # For the whole function, so that compiling stays quick.
 _FACTOR = 4
+_MANY_LOOPS = 100
 
 
 def unroll_tiny_loops(function: Function) -> None:
@@ -71,6 +72,13 @@ def unroll_loops(function: Function) -> None:
     parents = immediate_dominators(function.blocks())
     for header in headers:
         _load_first(header, parents, early)
+
+
+def leave_many_loops_rolled(function: Function) -> None:
+    """LLVM would make three loops of each, and its time grows with the square of their number."""
+    loops = [each for each in counted_loops(function) if each.turns is None]
+    for each in loops if len(loops) > _MANY_LOOPS else ():
+        each.header.cold = True
 
 
 def _is_simple(loop: Counted) -> bool:
