@@ -162,7 +162,7 @@ class CpuDevice(QueuedDevice):
 
     def memset(self, address: int, value: int, itemsize: int, count: int, stream: int) -> None:
         memory = (ctypes.c_char * (itemsize * count)).from_address(address)
-        items = np.frombuffer(memory, f"u{itemsize}")
+        items = np.frombuffer(memoryview(memory), f"u{itemsize}")
         self._write(address, items.nbytes, partial(items.fill, value), stream)
 
     def _write(self, address: int, nbytes: int, work: Work, stream: int) -> None:

@@ -20,7 +20,7 @@ from ptxjit.runtime.queueing import host_tasks
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-_OVERLAP_EFFORT = 1000  # The exact question is NP-hard, and "perhaps" is a safe answer.
+_OVERLAP_EFFORT: Any = 1000  # The exact question is NP-hard, and "perhaps" is a safe answer.
 _WRITABLE, _WARNS_ON_WRITE = 1 << 10, 1 << 31  # Among NumPy's flags.
 
 
