@@ -28,7 +28,7 @@ from ptxjit.runtime.launch import launch, spawn
 from ptxjit.runtime.launch_shape import LaunchShape
 from ptxjit.runtime.launcher import ForAll, Launcher
 from ptxjit.runtime.passing.arguments import Arguments
-from ptxjit.runtime.passing.packing import launch_packed
+from ptxjit.runtime.passing.packing import is_plain, launch_packed
 from ptxjit.runtime.passing.transfers import Transfer
 from ptxjit.runtime.queueing.streams import default_stream
 from ptxjit.runtime.specialisation import Launched, Specialisation, Trace
@@ -64,6 +64,12 @@ class Kernel:
         self.overrides = overrides  # The options that it keeps when another function calls it.
         self.declared = list(signatures)
         self._parameters = parameters_of(function)
+        # Packing sees only what a launch gives, which may overlap an array among the defaults.
+        self._may_pack = not options.sanitize and all(
+            is_plain(each.default) or isinstance(each.default, str | type | FunctionType | Kernel)
+            for each in self._parameters.parameters.values()
+            if each.default is not each.empty
+        )
         self._names = functools.cache(functools.partial(parameter_names, function))
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
@@ -213,7 +219,7 @@ class Kernel:
             traces.append(trace or self._launch_plainly(launcher, stand_ins, {}))
             return traces[0].specialisation.written_arguments
 
-        transfers = None if self.options.sanitize else launch_packed(run, args)
+        transfers = launch_packed(run, args) if self._may_pack else None
         if transfers is not None:
             self._last = _Packed(traces[0], transfers, self._names)
         return transfers is not None

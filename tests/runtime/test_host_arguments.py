@@ -447,3 +447,15 @@ def test_more_than_2_to_the_31_elements():
     device = ptxjit.to_device(a)
     assert device[-1] == a[-1]
     assert_array_equal(device[:: -(2**20)], a[:: -(2**20)])
+
+
+def test_an_argument_overlaps_a_default():
+    both = np.zeros(2)
+
+    @ptxjit.jit
+    def kernel(given, default=both):
+        given[0] = 1
+        default[1] = default[0] + 1
+
+    kernel[1, 1](both)
+    assert both.tolist() == [1, 2]

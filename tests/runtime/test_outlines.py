@@ -181,3 +181,14 @@ def test_an_overload_of_the_user_s_turns_it_off(typings):
         ptxjit.jit(kernel)[1, 1](out := np.zeros(1))
         assert out[0] == value
         overloads.overload(helper, precedence=value)(lambda emit, v=value: emit.constant(v + 1))
+
+
+def test_an_integer_too_long_to_print_does_not_break_the_key():
+    huge = 10**5000
+
+    @ptxjit.jit
+    def kernel(out):
+        out[0] = huge
+
+    with pytest.raises(ptxjit.TypingError, match="does not fit"):
+        kernel[1, 1](np.zeros(1))

@@ -104,6 +104,91 @@ def test_a_copy_on_an_idle_stream_keeps_the_default_streams_order(number, on_def
     assert copied[0] == 7 if action == "read" else number.copy_to_host()[0] == 5
 
 
+@pytest.mark.cpu
+def test_a_wait_for_an_idle_stream_leaves_out_the_default_one_as_on_a_gpu():
+    idle, default = ptxjit.stream(), ptxjit.default_stream()
+    with held_up(default):
+        assert idle.query()
+        idle.synchronize()
+        assert not default.query()
+
+
+def while_held_up(stream, action):
+    """The result of `action`, which has had time to end if it does not wait for `stream`."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, held_up(stream):
+        future = pool.submit(action)
+        concurrent.futures.wait([future], 0.1)
+    return future.result()
+
+
+def side_stream():
+    return ptxjit.external_stream(ptxjit.get_current_device().create_stream(blocking=False))
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("made_by", ["to_device", "copy"])
+@pytest.mark.parametrize("copied", [lambda array: array, ptxjit.to_device])
+def test_a_copy_follows_the_stream_that_its_source_was_made_on(number, made_by, copied):
+    side = side_stream()
+    array = number.copy(stream=side) if made_by == "copy" else ptxjit.to_device([0], side)
+
+    def write_and_read():
+        append_digit[1, 1, side](array, 7)
+        return copied(array).tolist()
+
+    assert while_held_up(side, write_and_read) == [7]
+
+
+@pytest.mark.cpu
+def test_a_pinned_value_may_be_changed_once_it_has_been_broadcast():
+    rows, row = ptxjit.device_array((2, 2)), ptxjit.pinned_array(2)
+    rows[:] = row
+
+    def assign():
+        row[:] = 1
+        rows[:] = row
+        row[:] = 2
+
+    while_held_up(ptxjit.default_stream(), assign)
+    assert rows.tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize(("dtype", "index"), [(np.float32, slice(None)), (np.int64, (0, ...))])
+def test_an_assignment_reads_pinned_memory_in_the_streams_order(dtype, index):
+    stream, pinned = ptxjit.stream(), ptxjit.pinned_array(1, np.int64)
+    seven, out = ptxjit.to_device([7]), ptxjit.device_array(1, dtype)
+    pinned[:] = 0
+
+    def assign():
+        seven.copy_to_host(pinned, stream)
+        out.setitem(..., pinned[index], stream)
+
+    while_held_up(stream, assign)
+    assert out.tolist() == [7]
+
+
+@pytest.mark.cpu
+def test_a_replay_is_ordered_with_the_owner_of_its_array(number):
+    side = side_stream()
+
+    class Theirs:
+        __cuda_array_interface__ = number.__cuda_array_interface__ | {"stream": side.handle}
+
+    with ptxjit.capture() as graph:
+        append_digit[1, 1](Theirs(), 2)
+
+    def replay():
+        append_digit[1, 1, side](number, 1)
+        graph.launch()
+        append_digit[1, 1, side](number, 3)
+
+    for busy in side, ptxjit.default_stream():
+        while_held_up(busy, replay)
+        ptxjit.synchronize()
+    assert number[0] == 123123
+
+
 @pytest.mark.cpu  # A GPU may put two streams in one hardware queue.
 def test_streams_do_not_wait_for_each_other(number):
     slow, quick = ptxjit.stream(), ptxjit.stream()

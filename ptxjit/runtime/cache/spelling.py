@@ -37,7 +37,10 @@ class Speller:
 
     def text(self, value: Any) -> str:
         if type(value) in _LITERALS:
-            return ascii(value)
+            try:
+                return ascii(value)
+            except ValueError:  # An integer with more digits than Python will print.
+                raise NoStableText(type(value)) from None
         known = self._texts.get(id(value))
         if known is None:
             known = self._texts[id(value)] = self._spell(value), value

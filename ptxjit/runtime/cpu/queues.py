@@ -154,6 +154,13 @@ class QueuedDevice(Device):
             task for queue in self._followed(stream) if (task := queue.last) and not task.done()
         ]
 
+    def _awaited(self, stream: int | None) -> list[Task]:
+        """As under CUDA, a wait for a stream leaves out the default one's work since its own."""
+        if not stream:
+            return self.unfinished(stream)
+        last = self._queue(stream).last
+        return [last] if last and not last.done() else []
+
     def _followed(self, stream: int | None) -> list[_Queue]:
         if stream is None:
             return list(self._queues.values())
@@ -193,7 +200,7 @@ class QueuedDevice(Device):
         if stream is None and self.may_be_capturing():
             raise wait_in_capture()
         queues = self._followed(stream)
-        _wait(self.unfinished(stream), queues)
+        _wait(self._awaited(stream), queues)
         for queue in queues:
             is_own = stream is None or queue is self._queues[stream]
             if is_own or queue.culprit == threading.get_ident():
@@ -203,7 +210,7 @@ class QueuedDevice(Device):
         return None if self.may_be_capturing() else _Fence(self.unfinished(None))
 
     def stream_done(self, stream: int) -> bool:
-        return not self.unfinished(stream)
+        return not self._awaited(stream)
 
     def create_event(self, timing: bool = False, sleeping: bool = False) -> int:
         forking.check()

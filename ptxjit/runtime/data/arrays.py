@@ -128,15 +128,15 @@ class DeviceArray(View):
         source = adopt(value)
         if source is not None:
             return view.copy_to_device(_broadcast(source, view.shape), stream)
-        host = view._converted(value)
+        host = view._converted(value, stream)
         if not host.shape:
             return view.fill(host, stream)
         if host.shape == view.shape:
             return view.copy_to_device(host, stream)
-        with view._ordering(stream) as queue:
-            uploaded = view.blank("C", host.shape)
-            source = _broadcast(uploaded, view.shape)
-            copies.upload(uploaded, host, queue, idle=True)
+        uploaded = view.blank("C", host.shape)
+        uploaded.follows, uploaded.home = view.follows, view.home
+        source = _broadcast(uploaded, view.shape)
+        uploaded._overwrite(host, stream, wait=not names_a_stream(stream), idle=True)
         view.copy_to_device(source, stream)
 
     def item(self) -> Any:
@@ -152,7 +152,7 @@ class DeviceArray(View):
     def fill(self, value: Any, stream: Any = 0) -> None:
         """Queue the setting of every element to `value`."""
         self._check_writable()
-        element = self._converted(value)
+        element = self._converted(value, stream)
         if element.shape:
             raise InvalidValueError(f"fill takes one value, but this has shape {element.shape}")
         with self._ordering(stream) as queue:
@@ -161,8 +161,8 @@ class DeviceArray(View):
     def copy(self, order: str = "K", stream: Any = 0) -> DeviceArray:
         """A contiguous copy on the same device. Order "K" keeps a Fortran order."""
         result = self.blank(order)
-        result.home = self.home
-        result.copy_to_device(self, stream)
+        queue = result._overwrite(self, stream, wait=False, idle=True)
+        result.home = queue if queue.external and names_a_stream(stream) else self.home
         return result
 
     def reshape(
@@ -263,7 +263,7 @@ class DeviceArray(View):
 
     def _ordering(self, given: Any, *sources: DeviceArray) -> Ordering:
         arrays = [each for each in (self, *sources) if each.device is self.device]
-        return Ordering(arrays, stream_on(self.device, given), names_a_stream(given), self.home)
+        return Ordering(arrays, stream_on(self.device, given), names_a_stream(given), is_copy=True)
 
     def _selected(self, index: Any) -> DeviceArray:
         if isinstance(index, str):
@@ -271,11 +271,16 @@ class DeviceArray(View):
         items = index if isinstance(index, tuple) else (index,)
         return self._viewed(layouts.indexed(self.shape, self.strides, items))
 
-    def _converted(self, value: Any) -> NDArray[Any]:
+    def _converted(self, value: Any, stream: Any) -> NDArray[Any]:
         is_array = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
         if is_array and (host := importing.host_array(value)) is not None:
             value = host
-            host_arrays.await_results(value)
+            host_arrays.await_results(host)
+            is_read_now = host.dtype != self.dtype or not host.shape
+            if is_read_now and host_arrays.region_of(host):
+                with self._ordering(stream) as queue:
+                    queue.refuse_capture("a copy from the host")
+                    copies.settle(host, queue)
         try:
             return np.asarray(value, self.dtype)
         except PtxjitError:

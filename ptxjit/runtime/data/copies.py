@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.runtime.data import host_arrays, layouts, staging, strided_copy
+from ptxjit.runtime.queueing.ordering import Ordering
 from ptxjit.runtime.queueing.streams import Stream, wrap_stream
 
 if TYPE_CHECKING:
@@ -22,7 +23,9 @@ def copy(destination: DeviceArray, source: DeviceArray, stream: Stream) -> None:
     if not destination.size:
         return
     if source.device is not destination.device:
-        return _copy_from_peer(destination, source, stream)
+        stream.refuse_capture("a copy between devices")
+        with Ordering([source], wrap_stream(source.device, 0), named=False, is_copy=True) as peer:
+            return _copy_from_peer(destination, source, stream, peer)
     if max(source.span[0], destination.span[0]) < min(source.span[1], destination.span[1]):
         source = snapshot(source, stream)
     stream.keep(destination, source)
@@ -39,9 +42,9 @@ def snapshot(source: DeviceArray, stream: Stream, order: str = "K") -> DeviceArr
     return result
 
 
-def _copy_from_peer(destination: DeviceArray, source: DeviceArray, stream: Stream) -> None:
-    stream.refuse_capture("a copy between devices")
-    peer = source.follows() if source.follows else wrap_stream(source.device, 0)
+def _copy_from_peer(
+    destination: DeviceArray, source: DeviceArray, stream: Stream, peer: Stream
+) -> None:
     order = "F" if destination.layout == "F" else "C"
     if source.layout != order:
         source = snapshot(source, peer, order)

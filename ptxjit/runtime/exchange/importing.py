@@ -229,7 +229,7 @@ def read_interface(interface: Mapping[str, Any], owner: object) -> Foreign:
     found = Foreign(device, owner, address, element, shape, strides, not read_only)
     if interface.get("stream") is None:
         return found
-    stream = wrap_stream(device, interface["stream"])
+    stream = wrap_stream(device, *layouts.integers([interface["stream"]], "a stream's handle"))
     return found._replace(follows=lambda: stream)
 
 

@@ -194,7 +194,7 @@ def _describe(args: Sequence[Any]) -> tuple[Any, ...] | None:
             views = views or not flags.owndata
             nbytes += arg.nbytes
             arrays.append(arg)
-        elif type(arg) in _SCALARS or _is_plain(arg):
+        elif type(arg) in _SCALARS or is_plain(arg):
             description.append(None)
         else:
             return None
@@ -207,10 +207,10 @@ def _describe(args: Sequence[Any]) -> tuple[Any, ...] | None:
     return tuple(description)
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     """Whether it needs no transfer, and leaves the launch on the default stream."""
     if type(value) is DeviceArray:
         return value.follows is None
     if isinstance(value, tuple):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     return type(value) in _SCALARS or isinstance(value, np.number | np.bool_)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from ptxjit.errors import ArgumentError, CaptureError, InvalidValueError, PtxjitError
 from ptxjit.runtime.data.memory import Borrowed
+from ptxjit.runtime.data.views import View
 from ptxjit.runtime.device import Device, local
 from ptxjit.runtime.queueing.failures import Failures
+from ptxjit.runtime.queueing.ordering import names_a_stream
 from ptxjit.runtime.queueing.streams import Stream, as_stream, find_stream, new_stream
 
 
@@ -27,6 +29,7 @@ class Graph:
         self.failures = Failures(self.device)  # Its kernels report here, on whichever stream.
         self._streams: list[Stream] = []
         self._kept: dict[int, object] = {}
+        self._libraries: dict[object, Callable[[], Stream]] = {}  # Each gives its current stream.
         # When the graph goes, this holds them until its queued replays are done.
         self._holder = Borrowed(self.device, self._kept, 0)
 
@@ -44,10 +47,17 @@ class Graph:
         queue.refuse_capture("the launch of a graph")
         if queue.device is not self.device:
             raise InvalidValueError(f"the graph is for {self.device}, not for {queue.device}")
+        others = self._unordered_with(queue) if self._libraries else ()
+        for other in others:
+            other.refuse_capture("the launch of a graph")
+            queue.wait_for(other)
         queue.failures.watch(self, queue.handle)
         if queue.blocking:
             queue.failures.note_launch()
         self.device.launch_graph(self.handle, queue.handle)
+        if others and not names_a_stream(stream):
+            for other in others:
+                other.wait_for(queue)
 
     # The rest is for the runtime.
 
@@ -64,6 +74,16 @@ class Graph:
 
     def keep(self, objects: Iterable[object]) -> None:
         self._kept.update((id(each), each) for each in objects)
+
+    def order_with(self, arrays: Iterable[View]) -> None:
+        """A replay is ordered with the libraries that own these, as a launch on them is."""
+        for array in arrays:
+            if array.follows:
+                self._libraries[type(array.memory.owner), array.follows()] = array.follows
+
+    def _unordered_with(self, queue: Stream) -> set[Stream]:
+        streams = {current() for current in self._libraries.values()} - {queue}
+        return {each for each in streams if each.handle or not queue.blocking}
 
     def _end(self) -> int:
         try:

@@ -33,12 +33,12 @@ class Ordering:
     """Work on `arrays` goes to `stream`, between `begin` and `end`, or in a `with` block.
 
     The work follows what each array's library has queued on its current stream. With no stream
-    `named`, it also comes before what they queue later, and is itself on such a stream, or
-    on `home`, if there is one.
+    `named`, it also comes before what they queue later, and is itself on such a stream. For a
+    copy with none named, the stream that each array was made on counts as one of those.
     """
 
     def __init__(
-        self, arrays: Iterable[DeviceArray], stream: Stream, named: bool, home: Stream | None = None
+        self, arrays: Iterable[DeviceArray], stream: Stream, named: bool, is_copy: bool = False
     ) -> None:
         self.stream = stream
         self.named = named
@@ -47,9 +47,13 @@ class Ordering:
         for array in arrays:
             if array.memory.closed:
                 raise InvalidValueError("this device array views a `mapped` block that has ended")
-        others = [] if named or home is None else [home]
-        others += [array.follows() for array in arrays if array.follows]
-        if stream.graph is not None or not others:
+        others = [array.follows() for array in arrays if array.follows]
+        if is_copy and not named:
+            others += [array.home for array in arrays if array.home]
+        if not others:
+            return
+        if stream.graph is not None:
+            stream.graph.order_with(arrays)
             return
         if not named:
             self.stream = stream = others[0]
