@@ -8,9 +8,10 @@ calls and kernel parameters all work leaf by leaf, so a new type needs no new IR
 from __future__ import annotations
 
 import enum
+import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -283,9 +284,27 @@ class IntegerEnumeration(Number):
 _enum_types: dict[type[enum.Enum], Enumeration | IntegerEnumeration] = {}
 
 
+def _refuse_own_operators(members: type[enum.Enum]) -> None:
+    """A kernel applies these to the code of a member, and would never call the class's."""
+    binary = "and or xor"
+    names = "eq ne invert contains"
+    if issubclass(members, int):
+        binary += " add sub mul truediv floordiv mod divmod pow lshift rshift"
+        names += " lt le gt ge neg pos abs bool int float index"
+    elif not issubclass(members, enum.Flag):
+        binary, names = "", "" if is_dataclass(members) else "eq ne"
+    for name in (*names.split(), *(side + each for each in binary.split() for side in ("", "r"))):
+        method = inspect.getattr_static(members, f"__{name}__", None)
+        if inspect.isfunction(method) and method.__module__ != "enum":
+            raise ArgumentError(
+                f"the enum `{members.__name__}` has its own `__{name}__`, which a kernel cannot use"
+            )
+
+
 def enum_type(members: type[enum.Enum]) -> Enumeration | IntegerEnumeration:
     """The type of the members of an enum class."""
     if members not in _enum_types:
+        _refuse_own_operators(members)
         kind = IntegerEnumeration if issubclass(members, int) else Enumeration
         _enum_types.setdefault(members, kind(members))
     return _enum_types[members]
@@ -444,6 +463,8 @@ def from_dtype(dtype: Any) -> Element:
     if not isinstance(dtype, np.dtype):
         if isinstance(found := recognised(dtype), Element):
             return found.strong if isinstance(found, Number) else found
+        if found is not None:  # NumPy might take an array's type for that of its elements.
+            raise ArgumentError(f"{dtype!r} is not a dtype")
         if isinstance(dtype, str) and dtype == bfloat16.name:
             return bfloat16
         try:

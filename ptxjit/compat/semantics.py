@@ -25,14 +25,7 @@ def _applies(emit: Emitter) -> bool:
 
 def _as_in_python(emit: Emitter, callee: object, *args: Value) -> Any:
     others = (each for each in overloads.overloads_of(callee) if each.precedence < _FIRST)
-    return next(each for each in others if _fits(each, args)).body(emit, *args)
-
-
-def _fits(candidate: overloads.Overload, args: tuple[Value, ...]) -> bool:
-    try:
-        return candidate.misfit(args, {}) is None
-    except TypeError:
-        return False
+    return next(each for each in others if each.fits(args, {})).body(emit, *args)
 
 
 def _register_rounding(function: Callable[..., Any], ufunc: np.ufunc) -> None:

@@ -13,6 +13,7 @@ from ptxjit.errors import ArgumentError
 from ptxjit.types import Struct, Tuple, Type
 
 _TUPLE_METHODS = "getitem len iter reversed contains bool add radd mul rmul eq ne lt le gt ge"
+_ORDER_METHODS = "iter reversed"  # A named tuple's other methods are called.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -36,10 +37,13 @@ def is_composite(cls: type) -> bool:
 
 
 def tuple_override(cls: type) -> str | None:
-    """A method by which a plain subclass of `tuple` differs from it, which a kernel would miss."""
-    names = (f"__{name}__" for name in _TUPLE_METHODS.split())
+    """A method by which a subclass of `tuple` differs from it, and which a kernel would miss."""
+    if cls is tuple or not issubclass(cls, tuple):
+        return None
+    missed = _ORDER_METHODS if is_composite(cls) else _TUPLE_METHODS
+    names = (f"__{name}__" for name in missed.split())
     own = (name for name in names if isinstance(getattr(cls, name, None), FunctionType))
-    return None if cls is tuple or is_composite(cls) else next(own, None)
+    return next(own, None)
 
 
 def field_names(cls: Any) -> tuple[str, ...]:

@@ -89,16 +89,20 @@ class Emitter(Builder):
         found = overloads.find(callee, args, kwargs)
         if found is not None:
             return found.body(self, *args, **kwargs) or NONE
-        if any(isinstance(value.type, Optional) for value in (*args, *kwargs.values())):
-            present = {name: self.unwrap(value) for name, value in kwargs.items()}
-            return self.try_call(callee, [self.unwrap(value) for value in args], present)
+        # One at a time, since once a callee is settled it may take None for the arguments after it.
         for at, value in enumerate(args):
+            if isinstance(value.type, Optional):
+                settled = [*args[:at], self.unwrap(value), *args[at + 1 :]]
+                return self.try_call(callee, settled, kwargs)
             if isinstance(value.type, Choice):
                 calls = [
                     partial(self.call, callee, *args[:at], Value(option), *args[at + 1 :], **kwargs)
                     for option in value.type.options
                 ]
                 return self.switch(value.node, calls)
+        if any(isinstance(value.type, Optional) for value in kwargs.values()):
+            present = {name: self.unwrap(value) for name, value in kwargs.items()}
+            return self.try_call(callee, args, present)
         return None
 
     def unwrap(self, value: Value) -> Value:

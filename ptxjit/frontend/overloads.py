@@ -21,6 +21,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend import hints
 from ptxjit.frontend.bytecode import SYMBOLS
 from ptxjit.frontend.values import Value
+from ptxjit.options import environment_flag
 from ptxjit.types import Number, Tuple
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,6 +87,12 @@ class Overload:
                         return name, value
         return None
 
+    def fits(self, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:
+        try:
+            return self.misfit(args, kwargs) is None
+        except TypeError:
+            return False
+
 
 def _rule(annotation: Any) -> Accepts | None:
     """Looks inside `Annotated[...] | None`, the annotation of a parameter that may be left out."""
@@ -149,12 +156,23 @@ def member_names() -> list[str]:
 
 def find(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Overload | None:
     for candidate in overloads_of(callee):
-        try:
-            if candidate.misfit(args, kwargs) is None:
-                return candidate
-        except TypeError:
-            continue
+        if candidate.fits(args, kwargs):
+            if environment_flag("PTXJIT_VERIFY", False):
+                _verify_no_tie(candidate, overloads_of(callee), args, kwargs)
+            return candidate
     return None
+
+
+def _verify_no_tie(
+    chosen: Overload, candidates: list[Overload], args: Sequence[Value], kwargs: dict[str, Value]
+) -> None:
+    """Between two modules of ours, the order of imports would decide it."""
+    for other in candidates:
+        if other.precedence != chosen.precedence or chosen in extensions or other in extensions:
+            continue
+        homes = chosen.body.__module__, other.body.__module__
+        if homes[0] != homes[1]:
+            assert not other.fits(args, kwargs), f"overloads in {homes} tie for {args}"
 
 
 def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> TypingError:

@@ -14,13 +14,15 @@ import numpy as np
 from ptxjit.errors import CompileError, TypingError
 from ptxjit.frontend import hints, overloads
 from ptxjit.frontend.calls import function_of, inline
+from ptxjit.frontend.composites import Instance
 from ptxjit.frontend.emitter import Emitter
 from ptxjit.frontend.functions import Closure, Keywords, by_name, is_internal, keywords_of
 from ptxjit.frontend.overloads import Accepts, Method, constant_of, overload
 from ptxjit.frontend.protocols import BoundMethod, Generator
 from ptxjit.frontend.values import NONE, Value, static, struct, tuple_of
 from ptxjit.intrinsics.declare import String, static_instance, typed
-from ptxjit.types import Static, Struct, Type
+from ptxjit.intrinsics.objects import Definite, present
+from ptxjit.types import Optional, Static, Struct, Type
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,7 +150,15 @@ def _(
 
 
 @overload(callable)
-def _(emit: Emitter, value: Value, /) -> Value:
+def _(emit: Emitter, value: Definite, /) -> Value:
+    if isinstance(value.type, Optional):
+        return emit.either(
+            value.parts[0],
+            lambda: emit.call(callable, present(value)),
+            lambda: emit.constant(False),
+        )
+    if isinstance(value.type, Instance):
+        return emit.call(hasattr, value, "__call__")
     is_function = isinstance(value.type, Closure | Partial | BoundMethod)
     return emit.constant(is_function or callable(value.constant))
 

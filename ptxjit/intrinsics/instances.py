@@ -16,10 +16,13 @@ from ptxjit.frontend.functions import is_generated, python_function
 from ptxjit.frontend.limits import check_size
 from ptxjit.frontend.overloads import Accepts, Method, constant_of, overload
 from ptxjit.frontend.snapshot import MISSING
-from ptxjit.frontend.values import UNASSIGNED, Value, scalar, static, struct, tuple_of
+from ptxjit.frontend.values import UNASSIGNED, Choice, Value, scalar, static, struct, tuple_of
 from ptxjit.intrinsics.callables import partial
 from ptxjit.intrinsics.declare import AnyTuple, String, typed
+from ptxjit.intrinsics.objects import present
 from ptxjit.intrinsics.tuples import check_length
+from ptxjit.source import Span
+from ptxjit.types import Optional, Static
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -42,18 +45,23 @@ Class = Annotated[Value, Accepts("a class", lambda value: _is_users(value.consta
 
 
 def instance(cls: type, members: list[Value]) -> Value:
+    _refuse_override(cls)
     type = composites.composite_type(cls, [member.type for member in members])
     return Value(type, [part for member in members for part in member.parts])
 
 
+def _refuse_override(cls: type, at: Span | None = None) -> None:
+    if name := composites.tuple_override(cls):
+        raise UnsupportedError(
+            f"`{cls.__name__}` is a tuple with its own `{name}`, which a kernel cannot use",
+            at=at,
+            hint="make it a dataclass",
+        )
+
+
 @constant_of(tuple)
 def _(emit: Emitter, value: tuple[Any, ...]) -> Value:
-    if name := composites.tuple_override(type(value)):
-        raise UnsupportedError(
-            f"`{type(value).__name__}` is a tuple with its own `{name}`, which a kernel cannot use",
-            at=emit.span,
-            hint="make it a named tuple or a dataclass",
-        )
+    _refuse_override(type(value), emit.span)
     check_length(len(value))
     members = [emit.constant(each) for each in value]
     made = instance(type(value), members) if is_composite(type(value)) else tuple_of(members)
@@ -85,7 +93,7 @@ def _(emit: Emitter, cls: Class, /, *args: Value, **kwargs: Value) -> Value:
     if issubclass(made, tuple):
         return emit.call(made.__new__, cls, *args, **kwargs)
     names = field_names(made)
-    defaults = (inspect.getattr_static(made, name, MISSING) for name in names)
+    defaults = (_inherited(made, name) for name in names)
     cells = [
         variables.make_cell(emit, UNASSIGNED if _is_no_value(each) else emit.constant(each))
         for each in defaults
@@ -95,6 +103,11 @@ def _(emit: Emitter, cls: Class, /, *args: Value, **kwargs: Value) -> Value:
     for cell in cells:
         del emit.cells[cell.type.cell]
     return instance(made, fields)
+
+
+def _inherited(cls: type, name: str) -> Any:
+    """What an instance finds in its class. The attributes of the metaclass are not among them."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
 
 
 def _is_no_value(default: object) -> bool:
@@ -139,7 +152,7 @@ def _(emit: Emitter, holder: AnyInstance, name: String) -> Value:
         return _contents(emit, member, wanted) if isinstance(holder.type, Unfinished) else member
     if wanted == "__class__":
         return static(cls)
-    found = inspect.getattr_static(cls, wanted, MISSING)
+    found = _inherited(cls, wanted)
     if isinstance(holder.type, NamedTuple) and wanted in ("_replace", "count", "index"):
         return struct(protocols.BoundMethod, [holder], wanted)
     if found is MISSING:
@@ -173,7 +186,7 @@ def _special(value: Value, name: str) -> FunctionType | None:
     """The method of that name, if it is written in Python."""
     if not isinstance(value.type, Instance):
         return None
-    return python_function(inspect.getattr_static(value.type.cls, name, None))
+    return python_function(_inherited(value.type.cls, name))
 
 
 def _having(*names: str) -> Accepts:
@@ -185,22 +198,52 @@ def _call_special(emit: Emitter, name: str, receiver: Value, *args: Value) -> Va
     if method is None:
         return static(NotImplemented)
     if name == "__eq__" and is_generated(method):
-        [other] = args
-        if getattr(other.type, "cls", None) is not receiver.type.cls:
-            return emit.constant(False)
-        return emit.call(operator.eq, _compared(receiver), _compared(other))
+        return _equal_fields(emit, receiver, *args)
     emit.snapshot.read_attribute(receiver.type.cls, name)
     return emit.call(method, receiver, *args)
 
 
-def _compared(value: Value) -> Value:
-    pairs = zip(dataclasses.fields(value.type.cls), value.members, strict=True)
-    return tuple_of(member for field, member in pairs if field.compare)
+def _equal_fields(emit: Emitter, one: Value, other: Value) -> Value:
+    """The `__eq__` that `dataclass` writes."""
+
+    def equals(value: Value) -> Callable[[], Value]:
+        return lambda: emit.call(operator.eq, one, value)
+
+    if isinstance(other.type, Optional):
+        return emit.either(other.parts[0], equals(present(other)), lambda: emit.constant(False))
+    if isinstance(other.type, Choice):
+        return emit.switch(other.node, [equals(Value(each)) for each in other.type.options])
+    cls, is_object = one.type.cls, isinstance(other.type, Static)
+    if cls is not (type(other.constant) if is_object else getattr(other.type, "cls", None)):
+        return static(NotImplemented)
+    names = [field.name for field in dataclasses.fields(one.type.cls) if field.compare]
+    left, right = (
+        tuple_of(protocols.attribute(emit, value, name) for name in names) for value in (one, other)
+    )
+    return emit.call(operator.eq, left, right)
+
+
+def _goes_first(left: Value, right: Value, reflected: str) -> bool:
+    """Whether `right` is of a subclass of `left`'s class, with a reflected method of its own."""
+    if not (isinstance(left.type, Instance) and isinstance(right.type, Instance)):
+        return False
+    is_own = _special(right, reflected) is not _special(left, reflected)
+    return is_own and issubclass(right.type.cls, left.type.cls)
 
 
 def _register_binary(function: Callable[..., Any], names: list[str], reflected: str) -> None:
     def apply(emit: Emitter, left: Value, right: Value) -> Value:
-        for name, *operands in (*((name, left, right) for name in names), (reflected, right, left)):
+        if isinstance(left.type, Optional) and _having(*names).test(present(left)):
+            if function is not operator.eq:
+                return apply(emit, emit.unwrap(left), right)
+            there = present(left)
+            return emit.either(
+                left.parts[0], lambda: apply(emit, there, right), lambda: emit.constant(False)
+            )
+        attempts = [(name, left, right) for name in names]
+        at = -1 if _goes_first(left, right, reflected) else len(attempts)
+        attempts.insert(at, (reflected, right, left))
+        for name, *operands in attempts:
             result = _call_special(emit, name, *operands)
             if result.constant is not NotImplemented:
                 return result
@@ -249,11 +292,17 @@ def _is_dataclass(value: Value) -> bool:
     return isinstance(value.type, Instance) and not isinstance(value.type, NamedTuple)
 
 
-@overload(operator.ne, precedence=1)
-def _(
-    emit: Emitter, left: Annotated[Value, Accepts("a dataclass", _is_dataclass)], right: Value
-) -> Value:
+Dataclass = Annotated[Value, Accepts("a dataclass", _is_dataclass)]
+
+
+@overload(operator.ne, precedence=-1)
+def _(emit: Emitter, left: Dataclass, right: Value) -> Value:
     return emit.call(operator.not_, emit.call(operator.eq, left, right))
+
+
+@overload(operator.ne, precedence=-1)
+def _(emit: Emitter, left: Value, right: Dataclass) -> Value:
+    return emit.call(operator.ne, right, left)
 
 
 @overload(operator.truth, precedence=1)
@@ -262,5 +311,5 @@ def _(emit: Emitter, value: Annotated[Value, _having("__len__")]) -> Value:
 
 
 @overload(operator.truth)
-def _(emit: Emitter, value: Annotated[Value, Accepts("a dataclass", _is_dataclass)]) -> Value:
+def _(emit: Emitter, value: Dataclass) -> Value:
     return emit.constant(True)

@@ -116,10 +116,11 @@ def _is_there(value: Value) -> Node:
 def _compare_optional(emit: Emitter, test: Callable[..., Any], left: Value, right: Value) -> Value:
     """None is and equals None alone. `test` compares two values that are there."""
     one, other = _is_there(left), _is_there(right)
+    differ = emit.binary(ops.OR, one, other)  # Given that one is None.
     return emit.either(
         emit.binary(ops.AND, one, other),
         lambda: emit.call(test, present(left), present(right)),
-        lambda: scalar(emit.invert(emit.binary(ops.OR, one, other))),
+        lambda: scalar(differ if test is operator.ne else emit.invert(differ)),
     )
 
 
@@ -155,11 +156,11 @@ def _register_equality(test: Callable[..., Any]) -> None:
 
     @overload(test, precedence=1)
     def _(emit: Emitter, left: MaybeNone, right: Value) -> Value:
-        return outcome(emit, _compare_optional(emit, operator.eq, left, right))
+        return _compare_optional(emit, test, left, right)
 
     @overload(test, precedence=1)
     def _(emit: Emitter, left: Value, right: MaybeNone) -> Value:
-        return outcome(emit, _compare_optional(emit, operator.eq, left, right))
+        return _compare_optional(emit, test, left, right)
 
     @overload(test, precedence=-1)
     def _(emit: Emitter, left: NoneOrString, right: Data) -> Value:

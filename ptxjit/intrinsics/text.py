@@ -84,7 +84,7 @@ def _(emit: Emitter, left: AnyText, right: AnyText) -> Value:
     return text(_concatenated, left, right)
 
 
-@overload(operator.mod, operator.imod)
+@overload(operator.mod, operator.imod, precedence=1)
 def _(emit: Emitter, template: AnyText, values: Value) -> Value:
     return text(operator.mod, template, values)
 

@@ -178,7 +178,9 @@ def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
 
 @overload(operator.ne)
 def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
-    return emit.call(operator.not_, emit.call(operator.eq, left, right))
+    """As in Python, a named tuple's own `__eq__` has no say."""
+    equal = emit.call(operator.eq, tuple_of(left.members), tuple_of(right.members))
+    return emit.call(operator.not_, equal)
 
 
 def _register_ordering(test: Callable[[Any, Any], Any]) -> None:

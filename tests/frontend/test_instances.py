@@ -239,3 +239,92 @@ def test_a_tuple_that_indexes_in_its_own_way_is_refused():
         kernel[1, 1](captured, out)
     with pytest.raises(ptxjit.UnsupportedError, match="its own `__getitem__`"):
         ptxjit.jit(lambda out: first(captured, out))[1, 1](out)
+
+
+@like_python
+def test_an_instance_that_may_be_none_is_compared_by_its_fields(n):
+    maybe, one = Vector(n) if n > 0 else None, Vector(1)
+    return maybe == one, one == maybe, maybe != one, one != maybe, maybe in (Vector(2), one)
+
+
+@like_python
+def test_an_instance_differs_from_what_is_on_its_left(n):
+    return n != Vector(n), (n, 0.0) != Vector(n)
+
+
+@dataclasses.dataclass
+class Weight:
+    value: int
+
+    def __mul__(self, other):
+        return self.value * other.value
+
+    def __rmul__(self, other):
+        return -1
+
+    def __call__(self, extra):
+        return self.value if extra is None else extra
+
+
+class Heavier(Weight):
+    def __rmul__(self, other):
+        return -2
+
+
+LABELLED = Weight(3)
+LABELLED.label = "which is not a field, so that this stays an object"
+
+
+@like_python
+def test_an_instance_equals_a_constant_object_of_its_class(n):
+    return Weight(n) == LABELLED, Weight(n) != LABELLED
+
+
+@like_python
+def test_reflected_methods_are_tried_in_pythons_order(n):
+    maybe = Weight(n) if n > -100 else None
+    return maybe * Weight(2), Weight(n) * Heavier(2), Heavier(n) * Heavier(2), n * Weight(2)
+
+
+@like_python
+def test_a_callee_that_is_chosen_at_run_time_can_be_passed_none(n):
+    extra = n if n > 2 else None
+    maybe = Weight(7) if n > -100 else None
+    chosen = LABELLED if n % 2 else is_none
+    return maybe(extra), chosen(extra)
+
+
+def is_none(value):
+    return value is None
+
+
+@like_python
+def test_callable_of_what_is_known_only_at_run_time(n):
+    maybe, chosen = abs if n > 0 else None, abs if n % 2 else "abs"
+    return callable(maybe), callable(chosen), callable(Weight(n)), callable(Vector(n))
+
+
+def test_a_named_tuple_with_an_order_of_its_own_is_refused():
+    class Swapped(Point):
+        def __iter__(self):
+            return iter((self.y, self.x))
+
+    with pytest.raises(ptxjit.ArgumentError, match="its own `__iter__`"):
+        ptxjit.jit(lambda pair: None)[1, 1](Swapped(1, 2))
+    with pytest.raises(ptxjit.UnsupportedError, match="its own `__iter__`"):
+        call(lambda n: (*Swapped(n, 2),), 1)
+
+
+class Column(Point):
+    def __eq__(self, other):
+        return self.x == other.x
+
+
+@like_python
+def test_a_named_tuples_own_equality_does_not_decide_inequality(n):
+    return Column(n, 1) == Column(2, 2), Column(n, 1) != Column(2, 2)
+
+
+@like_python
+def test_an_instance_lacks_the_attributes_of_its_metaclass(n):
+    return hasattr(Vector(n), "mro"), getattr(Point(n), "__name__", n)

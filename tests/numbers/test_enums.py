@@ -117,3 +117,23 @@ def test_what_is_not_known_until_run_time_is_refused():
     assert_marked_error(value, Mixed.PAIR)
     assert_marked_error(arithmetic, Mixed.PAIR)
     assert call(lambda: Mixed.PAIR.value) == (1, 2)
+
+
+def test_an_operator_of_the_enums_own_is_never_passed_over():
+    class Quarter(enum.IntEnum):
+        FIRST = 0
+        LAST = 3
+
+        def __add__(self, turns):
+            return (self.value + turns) % 4
+
+    class Loose(enum.Enum):
+        ONE = 1
+
+        def __eq__(self, other):
+            return self.value == other
+
+    with pytest.raises(ptxjit.TypingError, match="its own `__add__`"):
+        call(lambda turns: Quarter.LAST + turns, 1)
+    with pytest.raises(ptxjit.ArgumentError, match="its own `__eq__`"):
+        ptxjit.jit(lambda member: None)[1, 1](Loose.ONE)

@@ -147,7 +147,7 @@ def _into(emit: Emitter, ufunc: np.ufunc, inputs: list[Value], outputs: list[Val
 
 
 def _register_whole(ufunc: np.ufunc, name: str) -> None:
-    @_meaning(ufunc)
+    @overload(_OWN[ufunc], precedence=1)
     def _(emit: Emitter, x: Integer) -> Value:
         return x
 

@@ -96,13 +96,13 @@ def _host_array(array: NDArray[Any], why_read_only: str = "") -> Passed:
 
 @passed_as.register(tuple)
 def _(value: tuple[Any, ...], weak_floats: bool) -> Passed:
-    if composites.is_composite(type(value)):
-        return _composite(value)
     if name := composites.tuple_override(type(value)):
         raise ArgumentError(
             f"a kernel cannot take a {type(value).__name__}, a tuple with its own `{name}`; "
-            "make it a named tuple or a dataclass"
+            "make it a dataclass"
         )
+    if composites.is_composite(type(value)):
+        return _composite(value)
     return Group(Tuple, {f"[{index}]": member for index, member in enumerate(value)})
 
 
