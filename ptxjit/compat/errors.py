@@ -32,5 +32,9 @@ class NumbaPendingDeprecationWarning(NumbaWarning, PendingDeprecationWarning):
     pass
 
 
+class NumbaTypeSafetyWarning(NumbaWarning):
+    pass
+
+
 class NumbaExperimentalFeatureWarning(NumbaWarning):
     pass

@@ -17,7 +17,7 @@ from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.passing.arguments import typeof
 from ptxjit.runtime.queueing.streams import as_stream
 from ptxjit.signatures import parse_signature
-from ptxjit.types import Number, Signature
+from ptxjit.types import Array, Number, Signature
 
 if TYPE_CHECKING:
     from ptxjit.compat.overloads import Overload
@@ -130,6 +130,9 @@ class _Name(str):
 class _DeviceMembers:
     supports_float16 = supports_bfloat16 = True
     supports_fp8 = False
+    # Numba spells these two otherwise than the driver.
+    MAX_THREADS_PER_MULTI_PROCESSOR = property(lambda self: self.MAX_THREADS_PER_MULTIPROCESSOR)
+    IS_MULTI_GPU_BOARD = property(lambda self: self.MULTI_GPU_BOARD)
 
     @property
     def name(self) -> str:
@@ -184,6 +187,13 @@ class _ArrayMembers:
         from ptxjit.compat.ipc import export
 
         return export(self)
+
+
+@_added_to(Array)
+class _ArrayTypeMembers:
+    @property
+    def dtype(self: Any) -> Any:
+        return self.element
 
 
 @_added_to(Number)

@@ -14,7 +14,9 @@ globals().update(type_names.TYPE_NAMES)
 Tuple = type_names.tuple_type
 
 
-def Array(dtype: Any, ndim: int, layout: str, readonly: Any = False) -> types.Array:
+def Array(
+    dtype: Any, ndim: int, layout: str, readonly: Any = False, name: Any = None, aligned: Any = True
+) -> types.Array:
     """Any array may be read-only, so long as the kernel does not write to it."""
     return array_type(dtype, ndim, layout)
 

@@ -215,3 +215,15 @@ def test_another_process_changes_a_shared_array(tmp_path):
     )
     run_python("-c", script, file)
     assert array.copy_to_host().tolist() == [0, -1, 2, -3, 4, -5]
+
+
+def test_device_attributes_that_numba_spells_its_own_way():
+    device = cuda.get_current_device()
+    assert device.MAX_THREADS_PER_MULTI_PROCESSOR == device.MAX_THREADS_PER_MULTIPROCESSOR
+    assert device.IS_MULTI_GPU_BOARD in (0, 1)
+
+
+def test_an_array_type_has_a_dtype_but_is_not_one():
+    assert cuda.typeof(np.zeros(2, np.float32)).dtype is float32
+    with pytest.raises(cuda.ArgumentError, match="not a dtype"):
+        cuda.from_dtype(float32[:])

@@ -49,6 +49,7 @@ _ATTRIBUTES = {
     **dict.fromkeys(["MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"], 1),
     **dict.fromkeys(["CONCURRENT_KERNELS", "COOPERATIVE_LAUNCH"], 1),
     **dict.fromkeys(["INTEGRATED", "KERNEL_EXEC_TIMEOUT", "COMPUTE_MODE", "ECC_ENABLED"], 0),
+    "MULTI_GPU_BOARD": 0,
     **dict.fromkeys(["PCI_BUS_ID", "PCI_DEVICE_ID", "PCI_DOMAIN_ID"], 0),
 }
 
