@@ -55,8 +55,10 @@ def test_a_view_keeps_its_memory(pool):
 
 def test_rounds_of_allocate_launch_and_drop_hold_no_more_and_more(pool):
     before = pool.held_bytes
-    for _ in range(1000):
+    for turn in range(1000):
         bump[1, 1](ptxjit.device_array(8192))
+        if turn % 50 == 0:  # Keeps the device abreast, and leaves the pool to its fences.
+            ptxjit.default_stream().synchronize()
     assert pool.held_bytes - before < 400 * 8192 * 8
     ptxjit.release_unused_memory()
     assert pool.held_bytes <= before
