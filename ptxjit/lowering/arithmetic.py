@@ -123,17 +123,15 @@ def _(code: Code, node: Node, value: Operand, count: Operand) -> Operand:
             "ashr", value, code.call(f"llvm.umin.{count.type}", count.type, count, limit)
         )
     shifted = code.binary("shl" if node.op is ops.SHL else "lshr", value, count)
-    guarded = code.select(code.binary("icmp ult", count, bits), shifted, literal(value.type, 0))
-    if code.target.name == "cpu" or bits < 64 or node.args[1].op is CONST:
-        return guarded
-    # LLVM's NVPTX back end drops such a guard, or a user's own, since PTX clamps the count. But it
-    # also cuts the count to 32 bits, so that 2**32 shifts by 0. It must not see the shift.
-    clamped = code.cast(
-        "trunc", code.call("llvm.umin.i64", "i64", count, literal("i64", 64)), "i32"
-    )
-    text = f"{'shl.b64' if node.op is ops.SHL else 'shr.u64'} $0, $1, $2;"
-    hidden = code.assembly(text, "=l,l,r", "i64", value, clamped, effects=False)
-    return code.select(code.call("llvm.is.constant.i64", "i1", count), guarded, hidden)
+    if code.target.name != "cpu" and bits == 64 and node.args[1].op is not CONST:
+        # LLVM's NVPTX back end drops the guard below, or a user's own, since PTX clamps the count.
+        # But it also cuts the count to 32 bits, so that 2**32 shifts by 0. It must not see the
+        # shift. Nor is the clamp to be trusted: NVIDIA's assembler can fold 64 as 0.
+        low = code.binary("and", code.cast("trunc", count, "i32"), 63)
+        text = f"{'shl.b64' if node.op is ops.SHL else 'shr.u64'} $0, $1, $2;"
+        hidden = code.assembly(text, "=l,l,r", "i64", value, low, effects=False)
+        shifted = code.select(code.call("llvm.is.constant.i64", "i1", count), shifted, hidden)
+    return code.select(code.binary("icmp ult", count, bits), shifted, literal(value.type, 0))
 
 
 @lowers(ops.FROM_END)

@@ -12,9 +12,9 @@ from ptxjit.frontend.ir.nodes import Function
 from ptxjit.frontend.ir.ops import Allocation
 from ptxjit.frontend.passes.aliasing import find_aliasing
 from ptxjit.lowering import body, grid_barrier, libdevice, llvm
+from ptxjit.lowering.assembler_faults import avoid_assembler_faults
 from ptxjit.lowering.code import Code, Module, Operand, join
 from ptxjit.lowering.lineinfo import LineTable
-from ptxjit.lowering.narrow_stores import make_truncations_explicit
 from ptxjit.lowering.target import Target
 from ptxjit.options import Options
 from ptxjit.types import Space
@@ -109,7 +109,7 @@ class GpuTarget(Target):
         return str(module)
 
     def emit(self, machine: Any, optimised: Any) -> bytes:
-        return make_truncations_explicit(str(machine.emit_assembly(optimised))).encode()
+        return avoid_assembler_faults(str(machine.emit_assembly(optimised))).encode()
 
 
 @functools.cache

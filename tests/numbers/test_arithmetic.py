@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 
 import numpy as np
 import pytest
@@ -200,10 +201,12 @@ def test_each_function_of_operator_is_its_operator():
 
 def test_a_shift_looks_at_all_of_its_count():
     def shifts(x, n):
-        return (x << n) ^ (x >> n) ^ (x << n if n < 64 else 1) ^ (x >> n if n < 64 else 0)
+        guarded = (x << n if n < 64 else 1) + 3 * (x >> n if n < 64 else 0)
+        return guarded + 5 * (x << n) + 7 * (x >> n)
 
     counts = np.array([0, 5, 63, 64, 2**32, 2**32 + 1, 2**63], np.uint64)
     expected = [shifts(77, min(n, 64)) % 2**64 for n in counts.tolist()]
     assert elementwise(shifts, np.full(len(counts), 77, np.uint64), counts) == expected
-    # The count must be clamped before it is cut to the 32 bits that PTX takes.
-    assert "min.u64" in ptxjit.compile_ptx(shifts, (uint64, uint64), device=True)[0]
+    # The whole count must be tested, since PTX takes only 32 bits of it.
+    ptx = ptxjit.compile_ptx(shifts, (uint64, uint64), device=True)[0]
+    assert re.search(r"setp\.[lg]t\.u64", ptx) and re.search(r"and\.b32.*, 63;", ptx)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import threading
 import weakref
@@ -48,7 +49,6 @@ class Stream:
         self.owner: object = None  # The other library's object, without which the handle dies.
         self.graph: Graph | None = None  # What we are capturing from it.
         self.direct = True  # A launch needs no more than the call of the driver.
-        self._marker: int | None = None
         self.failures = failures.failures_of(device, handle)
         self.host_tasks = host_tasks.HostTasks(device, handle, blocking, self.failures.post)
 
@@ -125,14 +125,11 @@ class Stream:
     # The rest is for the runtime.
 
     def stand_in(self) -> None:
-        """Queue an empty step, for a copy that the host makes itself after waiting for the stream.
+        """Queue one byte's copy, for a copy that the host makes after waiting for the stream.
 
-        Only queued work is ordered with the default stream; a wait for an idle one ends at once.
+        Only queued work is ordered with the default stream, and an event does not count as work.
         """
-        if self._marker is None:
-            self._marker = self.device.create_event()
-            weakref.finalize(self, self.device.destroy_event, self._marker).atexit = False
-        self.device.record_event(self._marker, self.handle)
+        self.device.copy(*_scratch_bytes(self.device), 1, self.handle)
 
     def when_done(
         self,
@@ -217,6 +214,12 @@ class Stream:
         """Keep what queued work uses alive with the graph that is being captured, if any."""
         if self.graph is not None:
             self.graph.keep(objects)
+
+
+@functools.cache
+def _scratch_bytes(device: Device) -> tuple[int, int]:
+    """One on the device, and one pinned."""
+    return device.allocate(1), device.allocate_host(1)
 
 
 def _fulfil(future: Future[Any], finish: Callable[[], Any] | None) -> BaseException | None:

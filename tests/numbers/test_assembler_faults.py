@@ -1,0 +1,31 @@
+"""Values that NVIDIA's assembler gets wrong from plain PTX. Only a GPU shows the wrong ones."""
+
+import re
+
+import numpy as np
+import pytest
+from support import elementwise
+
+import ptxjit
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
+def test_the_least_integer_is_its_own_negative(dtype):
+    def signs(x):
+        return (dtype(-x) < 0) + 2 * (dtype(abs(x)) < 0)
+
+    least = np.iinfo(dtype).min
+    values = np.array([least, least + 1, -1, 0, 1], dtype)
+    assert elementwise(signs, values) == [3, 0, 0, 0, 1]
+    for change in (lambda x: np.int64(dtype(-x)), lambda x: np.int64(dtype(abs(x)))):
+        assert elementwise(change, values[:2]) == [least, -(least + 1)]
+        ptx = ptxjit.compile_ptx(change, (ptxjit.from_dtype(dtype),), device=True)[0]
+        assert not re.search(r"\b(abs\.s|neg\.s16)", ptx)
+
+
+def test_a_product_shifted_by_a_count_that_is_always_negative_is_0():
+    def shifted(x, count, factor):
+        return (x * -254 << (count | -4)) * factor
+
+    x, count = np.array([6, -7], np.int16), np.array([6, 1], np.uint16)
+    assert elementwise(shifted, x, count, np.array([5, 3])) == [0, 0]
