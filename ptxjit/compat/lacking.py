@@ -26,6 +26,7 @@ _REMEDIES = {
     "intrinsic cgutils nvvm nvvmutils nvrtc cudadecl cudaimpl deferred_type": (
         "Numba's compiler is not used; `ptxjit.extending` declares new intrinsics"
     ),
+    "testing": "run plain pytest or unittest, with PTXJIT_BACKEND=cpu where there is no GPU",
     "DeviceRecord": "use a device array with no axes",
     "typed experimental stencil cfunc objmode overload": "this needs Numba: `pip install numba`",
 }

@@ -7,6 +7,7 @@ import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ptxjit import runtime
 from ptxjit.compat.numba_objects import for_caller
 from ptxjit.runtime.backend import DeviceList, list_devices
 from ptxjit.runtime.contexts import Context
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from ptxjit.compat.overloads import Overload
 
 
-def _added_to(target: type) -> Callable[[type], None]:
+def _added_to(target: object) -> Callable[[type], None]:
     """Give `target` each member of the decorated class."""
 
     def add(members: type) -> None:
@@ -84,6 +85,17 @@ class _KernelMembers:
         self: Any, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0
     ) -> Any:
         return self[griddim, blockdim, stream, sharedmem]
+
+
+@_added_to(runtime)
+class _RuntimeMembers:
+    """`cuda.runtime` is the name of a package of ours too."""
+
+    @staticmethod
+    def get_version() -> tuple[int, int]:
+        from ptxjit.compat.cudadrv.runtime import get_version
+
+        return get_version()
 
 
 class _Deallocations(NamedTuple):

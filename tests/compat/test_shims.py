@@ -82,7 +82,7 @@ def test_devices_and_contexts():
     assert cuda.gpus.lst[device.id] is device and device.supports_float16
     assert device.name.decode("utf-8") == device.name == pickle.loads(pickle.dumps(device.name))
     assert cuda.cudadrv.driver.driver.get_device_count() == len(cuda.gpus)
-    assert cuda.cudadrv.runtime.get_version() >= (12, 0)
+    assert cuda.runtime.get_version() == cuda.cudadrv.runtime.get_version() >= (12, 0)
     assert cuda.is_supported_version() and cuda.is_bfloat16_supported() and not cuda.cuda_error()
     context.push()
     with cuda.defer_cleanup(), cuda.profiling():
