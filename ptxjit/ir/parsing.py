@@ -30,6 +30,7 @@ from ptxjit.ir.nodes import (
     const,
 )
 from ptxjit.ir.printing import BLOCK_FLAGS, SETTINGS, Names, implied_type, variable_of
+from ptxjit.ir.tiles import Tile
 from ptxjit.source import Span
 from ptxjit.types import NUMBERS, Pointer, Signature, Space, Tuple, Type, boolean, void
 
@@ -45,6 +46,7 @@ _DEFINITION = re.compile(r"(@[\w.]+) *= *(.*)")
 _LABEL = re.compile(r"(\w[\w.]*) *(?:\((.*)\))? *(?:\[(.*)\])?:")
 _DECLARATION = re.compile(r"(%[\w.]+)(?:\[(.*?['\"]|None)\])?(?:: *(.*?)(?: +in +\[(.*)\])?)?")
 _OPERATION = re.compile(r"(\w+)((?:\.\w+)*)(?:\[(.*)\])?(?: +([^\[\]]*?))??(?: *-> *([\w., ]+))?")
+_TILE = re.compile(r"tile +(\w+)\[([\d, ]+)\]")
 _NUMBER = re.compile(r"(?:([\w*]+)\()?(-?(?:\d+|(\d[\d.e+-]*|inf|nan)))(?(1)\))")
 
 
@@ -231,6 +233,8 @@ def _op_named(name: str) -> Op:
 def _machine_type(text: str) -> Any:
     if text.startswith("(") and text.endswith(")"):
         return Tuple(tuple(map(_machine_type, _items(text[1:-1].rstrip(",")))))
+    if found := _TILE.fullmatch(text):
+        return Tile(_look_up(NUMBERS, found[1], "type"), tuple(map(int, _items(found[2]))))
     return _look_up(_MACHINE_TYPES, text, "type")
 
 

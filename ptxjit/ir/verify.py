@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ptxjit.ir import ops
+from ptxjit.ir import ops, tiles
 from ptxjit.ir.flow import loop_nest, predecessors, walk_dominator_tree
 from ptxjit.ir.nodes import (
     BRANCH,
@@ -97,6 +97,8 @@ def _has_right_types(node: Node) -> bool:
     op, type, operands = node.op, node.type, [arg.type for arg in node.args]
     if None in operands or not (type is None or isinstance(type, Tuple) or type.leaves == (type,)):
         return False
+    if op in tiles.OPS:
+        return tiles.is_well_formed(node)
     if op in _FIXED:
         return (type, operands) == _FIXED[op]
     if op in _ARITHMETIC:
