@@ -82,6 +82,6 @@ def for_caller(type: Type) -> Any:
         return numba.types.CPointer(for_caller(type.dtype)) if type.dtype else numba.types.voidptr
     if isinstance(type, Tuple):
         return numba.types.Tuple([for_caller(member) for member in type.members])
-    if isinstance(type, Element) and type is not types.bfloat16:
+    if isinstance(type, Element) and type not in types.FROM_ML_DTYPES:
         return getattr(numba.types, type.dtype.name, None) or numba.from_dtype(type.dtype)
     return numba.void if type == types.void else type

@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import cached_property
@@ -127,7 +128,7 @@ class Number(Element):
         if not isinstance(value, int | float):
             raise ArgumentError(f"cannot cast {value!r} to {self}")
         if self.is_float:
-            return _round_to_float(value, *_FLOAT_FORMATS[self.strong])
+            return _round_to_float(value, _FLOAT_FORMATS[self.strong])
         if isinstance(value, float):
             wide = uint64 if self is uint64 else int64
             value = 0 if math.isnan(value) else min(max(value, wide.min), wide.max)
@@ -135,7 +136,7 @@ class Number(Element):
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        if self is bfloat16:
+        if self in FROM_ML_DTYPES:
             import ml_dtypes  # noqa: F401  (Teaches NumPy the name.)
         dtype: np.dtype[Any] = np.dtype(self.strong.name)
         return dtype
@@ -189,6 +190,8 @@ uint8 = _number("uint8", "u", 8)
 uint16 = _number("uint16", "u", 16)
 uint32 = _number("uint32", "u", 32)
 uint64 = _number("uint64", "u", 64)
+float8_e4m3fn = _number("float8_e4m3fn", "f", 8)
+float8_e5m2 = _number("float8_e5m2", "f", 8)
 float16 = _number("float16", "f", 16)
 bfloat16 = _number("bfloat16", "f", 16)
 float32 = _number("float32", "f", 32)
@@ -198,33 +201,56 @@ complex128 = _number("complex128", "c", 128)
 pyfloat = _number("float", "f", 64, weak=True)
 pycomplex = _number("complex", "c", 128, weak=True)
 
-
-# The bits of precision, and the power of two at which each overflows.
-_FLOAT_FORMATS = {float16: (11, 16), bfloat16: (8, 128), float32: (24, 128), float64: (53, 1024)}
+FROM_ML_DTYPES = bfloat16, float8_e4m3fn, float8_e5m2  # NumPy itself lacks these.
 
 
-def _round_to_float(value: float, precision: int, limit: int) -> float:
+class _FloatFormat(NamedTuple):
+    precision: int
+    smallest_normal: float
+    largest: float
+    overflow: float = math.inf
+
+
+_FLOAT_FORMATS = {
+    float8_e4m3fn: _FloatFormat(4, 2.0**-6, 448.0, overflow=math.nan),
+    float8_e5m2: _FloatFormat(3, 2.0**-14, 57344.0),
+    float16: _FloatFormat(11, 2.0**-14, 65504.0),
+    bfloat16: _FloatFormat(8, 2.0**-126, 2.0**128 - 2.0**120),
+    float32: _FloatFormat(24, 2.0**-126, 2.0**128 - 2.0**104),
+    float64: _FloatFormat(53, sys.float_info.min, sys.float_info.max),
+}
+
+
+def _round_to_float(value: float, format: _FloatFormat) -> float:
     """Rounds once, to even. NumPy and ml_dtypes round twice on the way to some types."""
-    if isinstance(value, float) and (precision == 53 or value == 0 or not math.isfinite(value)):
-        return float(value)
+    precision = format.precision
     if isinstance(value, int):
         scale = max(abs(value).bit_length() - precision, 0)
         whole, rest = divmod(abs(value), 1 << scale)
         whole += 2 * rest + (whole & 1) > 1 << scale
+    elif precision == 53 or value == 0 or math.isnan(value):
+        return float(value)
+    elif math.isinf(value):
+        return math.copysign(format.overflow, value)
     else:
-        scale = max(math.frexp(value)[1], 3 - limit) - precision
+        scale = math.frexp(max(abs(value), format.smallest_normal))[1] - precision
         whole = round(math.ldexp(abs(value), -scale))
-    size = math.inf if whole.bit_length() + scale > limit else math.ldexp(whole, scale)
-    return -size if value < 0 else size
+    overflows = scale > 0 and whole << scale > format.largest
+    size = format.overflow if overflows else math.ldexp(whole, scale)
+    return math.copysign(size, -1 if value < 0 else 1)
 
 
 def precision(type: Number) -> int:
     """The bits in the significand of a float type, the leading one included."""
-    return _FLOAT_FORMATS[type.strong][0]
+    return _FLOAT_FORMATS[type.strong].precision
 
 
 def smallest_normal(type: Number) -> float:
-    return 2.0 ** (2 - _FLOAT_FORMATS[type.strong][1])
+    return _FLOAT_FORMATS[type.strong].smallest_normal
+
+
+def largest_finite(type: Number) -> float:
+    return _FLOAT_FORMATS[type.strong].largest
 
 
 def integer_type(bits: int, signed: bool) -> Number:
@@ -538,8 +564,8 @@ def from_dtype(dtype: Any) -> Element:
             return found.strong if isinstance(found, Number) else found
         if found is not None:  # NumPy might take an array's type for that of its elements.
             raise ArgumentError(f"{dtype!r} is not a dtype")
-        if isinstance(dtype, str) and dtype == bfloat16.name:
-            return bfloat16
+        if isinstance(dtype, str) and NUMBERS.get(dtype) in FROM_ML_DTYPES:
+            return NUMBERS[dtype]
         try:
             dtype = np.dtype(dtype)
         except (TypeError, ValueError, SyntaxError):

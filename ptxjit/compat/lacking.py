@@ -17,7 +17,7 @@ _REMEDIES = {
     "compile_all": "there is no LTO-IR; `compile` gives PTX",
     "launchconfig": "kernels are specialised on their launch shape already",
     "simulator": "PTXJIT_BACKEND=cpu runs kernels with no GPU",
-    "fp8": "keep 8-bit floats in uint8 arrays, and convert them with `inline_ptx`",
+    "fp8": "use `ptxjit.float8_e4m3fn` and `ptxjit.float8_e5m2`, whose casts do not saturate",
     "intrinsic cgutils nvvm nvvmutils nvrtc cudadecl cudaimpl deferred_type": (
         "Numba's compiler is not used; `ptxjit.extending` declares new intrinsics"
     ),

@@ -18,11 +18,21 @@ from ptxjit.ir.facts import LaunchValues
 from ptxjit.ir.flow import Loop
 from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node
 from ptxjit.ir.uses import users_across_jumps
-from ptxjit.types import Number, bfloat16, float16, float32, float64, precision, smallest_normal
+from ptxjit.types import (
+    Number,
+    bfloat16,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    precision,
+    smallest_normal,
+)
 
 # A sum of this many similar terms has typically lost two of float32's seven digits, or one of the
 # two or three that a 16-bit float has.
-LONG_SUMS = {float32: 2**16, float16: 512, bfloat16: 64}
+LONG_SUMS = {float32: 2**16, float16: 512, bfloat16: 64, float8_e4m3fn: 8, float8_e5m2: 4}
 _LONG_LOOP = 16
 _LOST_BITS = 10  # A subnormal that has lost this many is as good as gone.
 

@@ -244,8 +244,10 @@ def _square(emit: Emitter, name: str, matrix: Value, *others: Value) -> tuple[Ma
     """The rows of `matrix`, in the type that NumPy would give for these operands."""
     name = f"`np.linalg.{name}()`"
     kinds = [rules.inexact_type(_common_element(name, each)) for each in (matrix, *others)]
-    if any(kind.bits == 16 for kind in kinds):
-        raise TypingError(f"{name} takes no half precision", hint="use `.astype(np.float32)`")
+    if any(kind.bits <= 16 for kind in kinds):
+        raise TypingError(
+            f"{name} takes no half precision or less", hint="use `.astype(np.float32)`"
+        )
     if matrix.type.ndim != 2:
         raise TypingError(
             f"{name} needs one matrix, but {matrix.describe()} is {matrix.type}",

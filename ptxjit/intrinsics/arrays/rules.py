@@ -65,8 +65,8 @@ def inexact_type(element: Number) -> Number:
 
 
 def working_type(element: Number) -> Number:
-    """Half precision is added up in single."""
-    return types.float32 if element.is_float and element.bits == 16 else element
+    """Half precision, or less, is added up in single."""
+    return types.float32 if element.is_float and element.bits <= 16 else element
 
 
 def keeps_kind(result: Number, target: Number) -> bool:

@@ -210,7 +210,7 @@ def _(
 @functools.cache
 def _limits(type: Number) -> Any:
     """One object for each type, since constant objects are compared by identity."""
-    if type is types.bfloat16:
+    if type in types.FROM_ML_DTYPES:
         import ml_dtypes
 
         return ml_dtypes.finfo(type.dtype)  # type: ignore[no-untyped-call]

@@ -44,7 +44,7 @@ def _compare_integers(emit: Emitter, left: Node, predicate: str, right: Node) ->
 def _compare_with_float(emit: Emitter, integer: Node, predicate: str, real: Node) -> Node:
     if real.op is CONST and real.attr.is_integer() and abs(real.attr) <= int64.max:
         return _compare_integers(emit, integer, predicate, const(int64, real.attr))
-    if real.type.bits == 16:
+    if real.type.bits <= 16:
         real = emit.cast(real, types.float32)
     rounded = emit.cast(integer, real.type)
     approximate = emit.compare(rounded, predicate, real)

@@ -41,8 +41,8 @@ def float_type(emit: Emitter, *args: Value) -> Number:
 
 
 def working_type(type: Number) -> Number:
-    """Functions of 16-bit floats are computed in float32."""
-    return float32 if type.bits == 16 else type.strong
+    """Functions of shorter floats are computed in float32."""
+    return float32 if type.bits <= 16 else type.strong
 
 
 def as_result(emit: Emitter, value: Value, type: Number) -> Value:

@@ -26,6 +26,7 @@ from ptxjit.intrinsics.numbers.floats import (
 )
 from ptxjit.intrinsics.numbers.libdevice_calls import call_libdevice
 from ptxjit.ir import ops
+from ptxjit.ir.nodes import const
 from ptxjit.types import float32
 
 # Each function of `math` that C has too, by its name there.
@@ -200,15 +201,17 @@ def _step_towards(start: Any, goal: Any, sign: Any, steps: Any) -> Any:
 @overload(math.ulp)
 def _(emit: Emitter, x: Real, /) -> Value:
     type = float_type(emit, x)
-    return as_result(emit, call_routine(emit, _ulp, emit.convert(x, type.strong)), type)
+    largest = scalar(const(type.strong, types.largest_finite(type)))
+    return as_result(emit, call_routine(emit, _ulp, emit.convert(x, type.strong), largest), type)
 
 
-def _ulp(x: Any) -> Any:
+def _ulp(x: Any, largest: Any) -> Any:
     size = abs(x)
     if not math.isfinite(size):
         return size
-    above = math.nextafter(size, x.dtype.type(math.inf))
-    return size - math.nextafter(size, -size) if math.isinf(above) else above - size
+    if size == largest:
+        return size - math.nextafter(size, -size)
+    return math.nextafter(size, largest) - size
 
 
 @overload(math.isnan)
@@ -219,7 +222,8 @@ def _(emit: Emitter, x: Real, /) -> Value:
 def _compare_size(emit: Emitter, x: Value, predicate: str, bound: float) -> Value:
     if x.type.is_integral:
         return emit.constant(predicate == "<")
-    return scalar(emit.compare(call_c(emit, "fabs", x).node, predicate, bound))
+    size = call_c(emit, "fabs", emit.convert(x, working_type(x.type)))
+    return scalar(emit.compare(size.node, predicate, bound))
 
 
 @overload(math.isinf)

@@ -13,6 +13,7 @@ from ptxjit.intrinsics.declare import AnyNumber, Float, Integer, Real
 from ptxjit.intrinsics.numbers.floats import call_float_routine, call_routine, float_type, select
 from ptxjit.intrinsics.numbers.rounding import round_decimals
 from ptxjit.intrinsics.numbers.ufuncs import strong
+from ptxjit.types import largest_finite
 
 
 @overload(np.where)
@@ -87,7 +88,7 @@ def _(
 ) -> Value:
     result = x = strong(x)
     if x.type.is_float:
-        largest = float(emit.call(np.finfo, x).constant.max)
+        largest = largest_finite(x.type)
         cases = (np.isnan, nan, 0), (np.isposinf, posinf, largest), (np.isneginf, neginf, -largest)
         for test, given, default in cases:
             stand_in = emit.convert(given or emit.constant(default), x.type)

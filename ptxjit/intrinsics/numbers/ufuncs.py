@@ -36,7 +36,17 @@ from ptxjit.intrinsics.numbers.floats import (
 )
 from ptxjit.intrinsics.numbers.maths import register_unary, sign_bit
 from ptxjit.intrinsics.numbers.times import AnyTime, Duration, is_nat
-from ptxjit.types import Array, Number, Tuple, complex128, float64, uint8, uint64, void
+from ptxjit.types import (
+    Array,
+    Number,
+    Tuple,
+    complex128,
+    float64,
+    largest_finite,
+    uint8,
+    uint64,
+    void,
+)
 
 # What a ufunc means is the first of these that takes its arguments.
 _DELEGATES: dict[np.ufunc, list[Any]] = {
@@ -342,14 +352,19 @@ def _(emit: Emitter, x: Real) -> Value:
 @_meaning(np.spacing)
 def _(emit: Emitter, x: Real) -> Value:
     type = float_type(emit, x).strong
-    away = emit.convert(emit.constant(math.inf), type)
+    has_infinity = math.isinf(type.nearest(math.inf))
+    away = emit.convert(emit.constant(math.inf if has_infinity else largest_finite(type)), type)
     gap = call_routine(
         emit,
-        lambda x, away: math.nextafter(x, -away if x < 0 else away) - x,
+        _spacing,
         emit.convert(x, type),
         away,
     )
     return as_result(emit, gap, type)
+
+
+def _spacing(x: Any, away: Any) -> Any:
+    return math.nan if abs(x) == away else math.nextafter(x, -away if x < 0 else away) - x
 
 
 @_meaning(np.square)

@@ -18,7 +18,7 @@ from ptxjit.runtime.data.arrays import DeviceArray, described, device_array
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.memory.layouts import Shape
 from ptxjit.runtime.queueing.ordering import names_a_stream, stream_on
-from ptxjit.types import from_dtype
+from ptxjit.types import FROM_ML_DTYPES, from_dtype
 
 
 def zeros(
@@ -97,7 +97,7 @@ def arange(
     if dtype is None:
         dtype = np.result_type(np.int64, *(np.array(each).dtype for each in bounds))
     dtype = _dtype(dtype)
-    if dtype.kind not in "iufc" and dtype.name != "bfloat16":
+    if dtype.kind not in "iufc" and from_dtype(dtype) not in FROM_ML_DTYPES:
         raise ArgumentError(f"`arange` cannot give {dtype}")
     # The difference of two narrow integers could wrap.
     start, stop, step = (int(x) if isinstance(x, np.integer) else x for x in bounds)
@@ -107,7 +107,7 @@ def arange(
     result = device_array(count, dtype, stream=stream)
     if count:
         leading = np.array([start, start + step if count > 1 else start], dtype)
-        if dtype.kind in "fV" and dtype.itemsize == 2:
+        if dtype.kind in "fV" and dtype.itemsize <= 2:
             leading = leading.astype(np.float32)
         _count_up[-(-count // BLOCK), BLOCK, stream](result, *leading)
     return result

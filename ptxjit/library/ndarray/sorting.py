@@ -111,7 +111,10 @@ def _kernels(dtype: np.dtype[Any], gives_order: bool) -> _Kernels:
     unsigned = np.dtype(f"u{dtype.itemsize}")
     kind = {"V": "f", "M": "m"}.get(dtype.kind, dtype.kind)  # NumPy calls bfloat16 "V".
     sign = unsigned.type(1 << 8 * dtype.itemsize - 1)
-    infinity = np.array(np.inf, dtype).view(unsigned)[()] if kind == "f" else None
+    infinity = None
+    if kind == "f":
+        overflow = np.array(np.inf, dtype)  # A NaN, in a type with no infinity.
+        infinity = overflow.view(unsigned)[()] - unsigned.type(np.isnan(overflow))
     plan = Plan(kind, sign, infinity, _SHARE if dtype.itemsize < 8 else _SHARE // 2)
 
     def sort_short_rows(source: Any, target: Any, length: int) -> None:

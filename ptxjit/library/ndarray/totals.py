@@ -129,8 +129,8 @@ def _product_plan(left: np.dtype[Any], right: np.dtype[Any]) -> tuple[Fold, np.d
 
 
 def _working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Half precision is added up in single."""
-    return np.dtype(np.float32) if dtype.kind in "fV" and dtype.itemsize == 2 else dtype
+    """Half precision, or less, is added up in single."""
+    return np.dtype(np.float32) if dtype.kind in "fV" and dtype.itemsize <= 2 else dtype
 
 
 def _as_scalar(value: Any, dtype: np.dtype[Any]) -> Any:

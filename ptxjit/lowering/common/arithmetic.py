@@ -7,7 +7,7 @@ from ptxjit.ir.nodes import CONST, Node, Op
 from ptxjit.lowering.common import casts
 from ptxjit.lowering.common.code import Code, Operand, literal
 from ptxjit.lowering.common.target import lowers
-from ptxjit.types import uint32
+from ptxjit.types import Number, uint32
 
 _PREDICATES = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
 _FIRST_WITH_FMA = {"half": 53, "bfloat": 80}  # Architectures.
@@ -28,9 +28,9 @@ def _register_arithmetic(op: Op) -> None:
     @lowers(op)
     def _(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
         if node.type.is_float:
-            operands = (casts.computable(code, each) for each in (left, right))
+            operands = (casts.computable(code, each, node.type) for each in (left, right))
             result = code.binary(f"f{op.name} {float_flags(node)}", *operands)
-            return casts.resize_float(code, result, left.type)
+            return casts.rounded_to(code, result, node.type)
         no_wrap = f" n{_sign(node)}w" if node.attr == ops.EXACT else ""
         return code.binary(op.name + no_wrap, left, right)
 
@@ -49,20 +49,22 @@ for _op, _name in ((ops.MIN, "min"), (ops.MAX, "max"), (ops.ADD_SATURATING, "add
 
 @lowers(ops.NEG)
 def _(code: Code, node: Node, value: Operand) -> Operand:
-    operand = casts.computable(code, value)
-    return casts.resize_float(code, code.value(operand.type, f"fneg {operand}"), value.type)
+    if node.type.bits == 8:
+        return code.binary("xor", value, -0x80)
+    operand = casts.computable(code, value, node.type)
+    return casts.rounded_to(code, code.value(operand.type, f"fneg {operand}"), node.type)
 
 
 @lowers(ops.FMA)
 def _(code: Code, node: Node, a: Operand, b: Operand, c: Operand) -> Operand:
-    if code.target.architecture < _FIRST_WITH_FMA.get(a.type, 0):
-        return _emulate_short_fma(code, a, b, c)
+    if node.type.bits == 8 or code.target.architecture < _FIRST_WITH_FMA.get(a.type, 0):
+        return _emulate_short_fma(code, node.type, a, b, c)
     return code.call(f"llvm.fma.{a.suffix}", a.type, a, b, c, flags=float_flags(node))
 
 
-def _emulate_short_fma(code: Code, *operands: Operand) -> Operand:
-    """A 16-bit `fma` that rounds once, unlike LLVM's: an exact product, and a sum to odd."""
-    a, b, c = (casts.resize_float(code, each, "double") for each in operands)
+def _emulate_short_fma(code: Code, type: Number, *operands: Operand) -> Operand:
+    """A short `fma` that rounds once, unlike LLVM's: an exact product, and a sum to odd."""
+    a, b, c = (casts.as_double(code, each, type) for each in operands)
     product = code.binary("fmul", a, b)
     total = code.binary("fadd", product, c)
     # Knuth's two-sum gives what the addition lost.
@@ -71,7 +73,7 @@ def _emulate_short_fma(code: Code, *operands: Operand) -> Operand:
     lost = code.binary(
         "fadd", code.binary("fsub", product, product_kept), code.binary("fsub", c, c_kept)
     )
-    return casts.resize_float(code, casts.round_to_odd(code, total, lost), operands[0].type)
+    return casts.rounded_to(code, casts.round_to_odd(code, total, lost), type)
 
 
 @lowers(ops.FLOORDIV)
@@ -145,7 +147,7 @@ def _(code: Code, node: Node, index: Operand, extent: Operand) -> Operand:
 def _(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
     predicate = _PREDICATES[node.attr]
     if node.args[0].type.is_float:
-        left, right = casts.computable(code, left), casts.computable(code, right)
+        left, right = (casts.computable(code, each, node.args[0].type) for each in (left, right))
         return code.binary(f"fcmp {'u' if predicate == 'ne' else 'o'}{predicate}", left, right)
     sign = "" if predicate in ("eq", "ne") else _sign(node.args[0])
     return code.binary(f"icmp {sign}{predicate}", left, right)

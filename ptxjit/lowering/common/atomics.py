@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
+from ptxjit.lowering.common.casts import computable, rounded_to
 from ptxjit.lowering.common.code import Code, Operand, literal
 from ptxjit.lowering.common.memory import alias_scopes
 from ptxjit.lowering.common.target import lowers
@@ -116,17 +117,19 @@ def _retry(
 
 
 def _float_extremum(code: Code, node: Node, address: Operand, value: Operand) -> Operand:
+    new = computable(code, value, node.type)
+
     def update(old: Operand) -> Operand:
-        better = code.binary(f"fcmp {_REPLACES[node.attr]}", value, old)
+        better = code.binary(f"fcmp {_REPLACES[node.attr]}", new, computable(code, old, node.type))
         return code.select(
-            code.binary("and", better, code.binary("fcmp ord", value, value)), value, old
+            code.binary("and", better, code.binary("fcmp ord", new, new)), value, old
         )
 
     return _retry(code, node, address, update)
 
 
 def _float_sum(code: Code, node: Node, address: Operand, value: Operand) -> Operand:
-    if code.target.name == "cuda":
+    if code.target.name == "cuda" and node.type.bits > 8:
         return _update(code, node, "fadd", address, value)
 
     def flushed(number: Operand) -> Operand:
@@ -138,6 +141,8 @@ def _float_sum(code: Code, node: Node, address: Operand, value: Operand) -> Oper
         sign = code.binary("and", bits, literal("i32", -(2**31)))
         return code.cast("bitcast", code.select(is_tiny, sign, bits), number.type)
 
-    return _retry(
-        code, node, address, lambda old: flushed(code.binary("fadd", flushed(old), flushed(value)))
-    )
+    def update(old: Operand) -> Operand:
+        terms = (computable(code, flushed(each), node.type) for each in (old, value))
+        return flushed(rounded_to(code, code.binary("fadd", *terms), node.type))
+
+    return _retry(code, node, address, update)

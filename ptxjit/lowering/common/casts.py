@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
+from ptxjit.lowering.common import float8
 from ptxjit.lowering.common.code import Code, Operand, literal
 from ptxjit.lowering.common.target import lowers
-from ptxjit.types import Number, Pointer, bfloat16, boolean, uint64
+from ptxjit.types import FROM_ML_DTYPES, Number, Pointer, boolean, uint64
 
 
 @lowers(ops.BITCAST)
@@ -25,22 +26,23 @@ def _(code: Code, node: Node, value: Operand) -> Operand:
     type = code.module.type(target)
     if isinstance(target, Pointer):
         return code.cast("addrspacecast", value, type)
+    if source.is_float:
+        value = computable(code, value, source)
     if target is boolean and source.is_float:
-        value = computable(code, value)
         return code.binary("fcmp une", value, literal(value.type, 0.0))
     if target is boolean:
         return code.binary("icmp ne", value, 0)
     if source.is_integral and target.is_integral:
         widen = "sext" if source.is_signed else "zext"
         return code.cast("trunc" if target.bits < source.bits else widen, value, type)
-    if source.is_integral and target is bfloat16:
-        return resize_float(code, _integer_to_odd_float(code, value, source), type)
+    if source.is_integral and target in FROM_ML_DTYPES:
+        return rounded_to(code, _integer_to_odd_float(code, value, source), target)
     if source.is_integral:
         return code.cast("sitofp" if source.is_signed else "uitofp", value, type)
     if source.bits == 16:
-        value = resize_float(code, value, "float")
+        value = _resize_float(code, value, "float")
     if target.is_float:
-        return resize_float(code, value, type)
+        return rounded_to(code, value, target)
     return code.cast("trunc", _saturate(code, value, signed=target is not uint64), type)
 
 
@@ -52,28 +54,48 @@ def _is_storage_only(code: Code, type: str) -> bool:
     return type == "bfloat" and code.target.name == "cpu"
 
 
-def computable(code: Code, value: Operand) -> Operand:
-    """A float in a type that the target can compute with; `resize_float` takes the result back."""
-    return resize_float(code, value, "float") if _is_storage_only(code, value.type) else value
+def computable(code: Code, value: Operand, type: Number) -> Operand:
+    """A float in a type that the target can compute with; `rounded_to` takes the result back."""
+    if type.bits == 8:
+        return float8.widen(code, value, type)
+    return _resize_float(code, value, "float") if _is_storage_only(code, value.type) else value
 
 
-def resize_float(code: Code, value: Operand, type: str) -> Operand:
+def as_double(code: Code, value: Operand, type: Number) -> Operand:
+    return _resize_float(code, computable(code, value, type), "double")
+
+
+def rounded_to(code: Code, value: Operand, type: Number) -> Operand:
+    if type.bits == 8:
+        return float8.narrow(code, _odd_float(code, value), type)
+    return _resize_float(code, value, code.module.type(type))
+
+
+def _resize_float(code: Code, value: Operand, type: str) -> Operand:
     if value.type == type:
         return value
     if _is_storage_only(code, value.type):
         bits = code.cast("zext", code.cast("bitcast", value, "i16"), "i32")
-        return resize_float(code, code.cast("bitcast", code.binary("shl", bits, 16), "float"), type)
+        return _resize_float(
+            code, code.cast("bitcast", code.binary("shl", bits, 16), "float"), type
+        )
     if _is_storage_only(code, type):
         return _round_to_bfloat(code, value)
     widens = type == "double" or value.type in ("half", "bfloat")
     return code.cast("fpext" if widens else "fptrunc", value, type)
 
 
+def _odd_float(code: Code, value: Operand) -> Operand:
+    """A float or a double as a float32 that can be rounded again; see `round_to_odd`."""
+    if value.type == "float":
+        return value
+    nearest = code.cast("fptrunc", value, "float")
+    lost = code.binary("fsub", value, code.cast("fpext", nearest, "double"))
+    return round_to_odd(code, nearest, lost)
+
+
 def _round_to_bfloat(code: Code, value: Operand) -> Operand:
-    if value.type == "double":
-        nearest = code.cast("fptrunc", value, "float")
-        lost = code.binary("fsub", value, code.cast("fpext", nearest, "double"))
-        value = round_to_odd(code, nearest, lost)
+    value = _odd_float(code, value)
     bits = code.cast("bitcast", value, "i32")
     is_odd = code.binary("and", code.binary("lshr", bits, 16), 1)
     rounded = code.binary("add", code.binary("add", bits, 0x7FFF), is_odd)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from ptxjit.frontend.typing.reports import MAX_RAISED_WORDS
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
+from ptxjit.lowering.common.casts import as_double
 from ptxjit.lowering.common.code import Code, Operand, join, literal
 from ptxjit.lowering.common.target import lowers
 
@@ -42,7 +43,7 @@ def report_number(code: Code, node: Node) -> Operand:
 def as_words(code: Code, nodes: Sequence[Node], values: Sequence[Operand]) -> list[Operand]:
     """Each value in 64 bits for the host: integers are extended, and floats become doubles."""
     return [
-        code.cast("bitcast", code.cast("fpext", value, "double"), "i64")
+        code.cast("bitcast", as_double(code, value, node.type), "i64")
         if node.type.is_float
         else code.cast("sext" if node.type.is_signed else "zext", value, "i64")
         for node, value in zip(nodes, values, strict=True)

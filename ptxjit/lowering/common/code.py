@@ -87,7 +87,7 @@ class Module:
 
     def type(self, type: Any) -> str:
         if isinstance(type, Number):
-            return _FLOATS[type] if type.is_float else f"i{type.bits}"
+            return _FLOATS.get(type) or f"i{type.bits}"
         if isinstance(type, Pointer):
             return self.target.pointer_type(type.space)
         if isinstance(type, Tuple):
@@ -99,6 +99,8 @@ class Module:
         name = self.type(type)
         if isinstance(type, Pointer):
             return Operand(name, f"inttoptr (i64 {value} to {name})" if value else "null")
+        if type.is_float and type.bits == 8:
+            return Operand(name, str(type.dtype.type(value).view("i1")))
         if type.is_float:
             # LLVM reads the bits of a double for every float type, if the value is exact in it.
             return Operand(name, "0x" + struct.pack(">d", value).hex().upper())

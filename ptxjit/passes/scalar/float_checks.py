@@ -15,7 +15,6 @@ so no result changes.
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ from typing import Any, NamedTuple
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node, Op, const
-from ptxjit.types import Number, Tuple, boolean
+from ptxjit.types import Number, Tuple, boolean, largest_finite
 
 BEGIN = Op("begin_call", reports=True)
 END = Op("end_call", reports=True)  # (the operands' leaves, the float results); attr: a Call
@@ -191,7 +190,7 @@ def _is_risky(node: Node) -> bool:
         return False
     if node.op is ops.CAST:
         source = node.args[0].type
-        return bool(node.type.bits == 16 or (source.is_float and source.bits > node.type.bits))
+        return bool(node.type.bits <= 16 or (source.is_float and source.bits > node.type.bits))
     is_safe = node.op in _SAFE_OPS or _name(node) in _SAFE_FUNCTIONS or _name(node) in _FROM_BITS
     on_numbers = bool(node.args) and all(isinstance(arg.type, Number) for arg in node.args)
     return node.op.pure and not node.op.opaque and on_numbers and not is_safe
@@ -212,9 +211,11 @@ def _check(build: Builder, operation: _Operation) -> None:
         return reduce(partial(build.binary, ops.AND), conditions, const(boolean, True))
 
     def are_finite(leaves: Sequence[Node]) -> Node:
-        limits = (">", -math.inf), ("<", math.inf)
-        floats = filter(_is_float, leaves)
-        return every(build.compare(leaf, *limit) for leaf in floats for limit in limits)
+        return every(
+            build.compare(leaf, predicate, sign * largest_finite(leaf.type))
+            for leaf in filter(_is_float, leaves)
+            for predicate, sign in ((">=", -1), ("<=", 1))
+        )
 
     def is_zero(leaves: Sequence[Node]) -> Node:
         return every(build.compare(leaf, "==", 0) for leaf in leaves)

@@ -1,7 +1,7 @@
 """Turns `a * b + c` into `fma`, once and for all, so that every variant rounds alike.
 
 A product fuses when its only use is a sum or a difference. If both operands of a sum are such
-products, the left one fuses.
+products, the left one fuses. No hardware fuses 8-bit floats, so those are left alone.
 """
 
 from __future__ import annotations
@@ -36,4 +36,4 @@ def fuse_multiply_add(function: Function) -> None:
 
 
 def _is_fusable(node: Node) -> bool:
-    return node.attr is not None and bool(node.attr.fusable)
+    return node.attr is not None and bool(node.attr.fusable) and node.type.bits > 8

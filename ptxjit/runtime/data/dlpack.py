@@ -15,11 +15,11 @@ NO_ORDERING = -1
 
 _READ_ONLY, _IS_COPIED = 1, 2
 _KIND_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
-_BFLOAT = 4
+_OWN_CODES = {types.bfloat16: 4, types.float8_e4m3fn: 10, types.float8_e5m2: 12}
 
 # The type code and the bits of each element type that DLPack can name.
 CODES = {
-    number: (_BFLOAT if number is types.bfloat16 else _KIND_CODES[number.kind], max(number.bits, 8))
+    number: (_OWN_CODES.get(number, _KIND_CODES[number.kind]), max(number.bits, 8))
     for number in types.NUMBERS.values()
     if not number.weak
 }

@@ -254,8 +254,18 @@ def _interface_dtype(interface: Mapping[str, Any]) -> np.dtype[Any]:
     if any(name for name, *_ in fields):
         dtype: np.dtype[Any] = np.lib.format.descr_to_dtype(fields)
         return dtype
-    # Plain bytes would be "|V2". This is how ml_dtypes and PyTorch write bfloat16.
-    return types.bfloat16.dtype if interface["typestr"] == "<V2" else np.dtype(interface["typestr"])
+    # Plain bytes would begin with "|". These are how ml_dtypes and PyTorch write their floats.
+    match interface["typestr"]:
+        case "<V2":
+            return types.bfloat16.dtype
+        case "<f1":
+            return types.float8_e5m2.dtype
+        case "<V1":
+            raise ArgumentError(
+                "the CUDA array interface does not say which 8-bit type this array holds; "
+                "pass it by DLPack, or as uint8 and take a `.view()`"
+            )
+    return np.dtype(interface["typestr"])
 
 
 def _native_element(dtype: np.dtype[Any]) -> Element:

@@ -33,6 +33,8 @@ _C_NUMBERS = {
     "unsigned long": "uint64",
     "long long": "int64",
     "unsigned long long": "uint64",
+    "__nv_fp8_e4m3": "float8_e4m3fn",
+    "__nv_fp8_e5m2": "float8_e5m2",
     "__half": "float16",
     "__nv_bfloat16": "bfloat16",
     "float": "float32",
