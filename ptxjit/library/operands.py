@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.errors import ArgumentError, InvalidValueError
-from ptxjit.runtime.data import wrapping
+from ptxjit.runtime.data import versions, wrapping
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.memory.layouts import Window, byte_span
@@ -44,6 +44,8 @@ def as_output(name: str, value: Any) -> AnyArray:
     if 0 in array.strides and array.size:
         if any(n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)):
             raise InvalidValueError(f"`{name}` is broadcast, so its elements share memory")
+    # A launch would not know whose a NumPy array is, and some results arrive by a copy.
+    versions.note_write(value)
     return array
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError
-from ptxjit.runtime.data import copies, exporting, host_arrays, importing, small_copies
+from ptxjit.runtime.data import copies, exporting, host_arrays, importing, small_copies, versions
 from ptxjit.runtime.data.operators import Operators, library
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.memory.layouts import Shape, Window
@@ -150,6 +150,7 @@ class DeviceArray(Operators):
         element = self._converted(value, stream)
         if element.shape:
             raise InvalidValueError(f"fill takes one value, but this has shape {element.shape}")
+        versions.note_write(self.memory.owner)
         with self._ordering(stream) as queue:
             copies.fill(self, element.tobytes(), queue)
 
@@ -238,6 +239,7 @@ class DeviceArray(Operators):
         host = self._matched(host)
         if not host_arrays.is_writable(host):
             raise InvalidValueError("cannot copy into a read-only array")
+        versions.note_write(ary)
         return host
 
     def _overwrite(self, value: Any, stream: Any, wait: bool, idle: bool) -> Stream:
@@ -247,11 +249,13 @@ class DeviceArray(Operators):
         """
         if wait and small_copies.suits_upload(self, value):
             if queue := self._lone_stream(stream):
+                versions.note_write(self.memory.owner)
                 small_copies.upload(self, value, queue, idle)
                 return queue
         source = _as_array(value)
         self._check_writable()
         source = self._matched(source)
+        versions.note_write(self.memory.owner)
         if isinstance(source, DeviceArray):
             with self._ordering(stream, source) as queue:
                 copies.copy(self, source, queue)

@@ -70,6 +70,7 @@ class View:
     # The stream that it was made on, if that is not ordered with the default one.
     home: Stream | None = None
     why_read_only = ""
+    owner: object = None  # Another library's array that this stands for, if not `memory.owner`.
     # The latest rows and slices that were taken, since a loop tends to take the same ones again.
     # A key is a start, a stop and a step, which is 0 for a row.
     _parts: dict[Shape, Self] | None = None

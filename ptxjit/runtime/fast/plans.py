@@ -89,7 +89,7 @@ def with_plan(
     if known == {variants} and not model.variant.meter.used:
         return plans  # It came for a review. If it lacks a plan too, the next one will come again.
     try:
-        steps = Steps(values, kernel.parameters, kernel.options.weak_floats, tables)
+        steps = Steps(values, kernel, tables)
         pattern = kernel, device, given, steps.pattern
         if any(plan.pattern == pattern and plan.variants == variants for plan in plans):
             return plans

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ptxjit.errors import PtxjitError
+from ptxjit.runtime.data import versions
 from ptxjit.runtime.data.arrays import DeviceArray, adopt
 from ptxjit.runtime.data.host_arrays import Region
 from ptxjit.runtime.devices.interface import Device
@@ -28,7 +29,7 @@ def kind_of(array: DeviceArray) -> int:
     """A number, equal for arrays that the plain path treats alike, wherever they lie."""
     ordering = array.follows is not None and library_of(array.memory.owner)
     key = array.element, len(array.shape), array.layout, array.device, array.writable
-    whole = key, ordering, is_on_host(array)
+    whole = key, ordering, is_on_host(array), versions.has_version(array.memory.owner)
     return _kinds.get(whole) or _kinds.setdefault(whole, next(_serials))
 
 
@@ -61,6 +62,12 @@ def note_record(array: DeviceArray) -> bytes:
     return record
 
 
+def record_written_view(array: DeviceArray) -> bytes:
+    """The record of our view of a tensor, which the launch will write."""
+    versions.note_write(array.memory.owner)
+    return getattr(array, "launch_record", None) or note_record(array)
+
+
 class Library:
     """Reads another library's arrays as cheaply as Python can.
 
@@ -86,6 +93,11 @@ class Library:
         if known is None or not address or address % known[2]:
             return None
         return known[0] + pack_address(address) + known[1]
+
+    def record_written(self, tensor: Any) -> bytes | None:
+        """The record of a tensor that the launch will write."""
+        versions.bumper()((tensor,))
+        return self.record(tensor)
 
     def stream(self, device: Device) -> Stream | None:
         """The library's current stream, or None if the plain path has a failure to raise."""

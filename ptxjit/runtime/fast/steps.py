@@ -12,8 +12,10 @@ import numpy as np
 from ptxjit.errors import PtxjitError
 from ptxjit.frontend.values import composites
 from ptxjit.pointers import CPointer
+from ptxjit.runtime.data import versions
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.dispatch.specialisation import Specialisation
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.fast.tables import Action, Step, Tables, packed, row
 from ptxjit.runtime.passing.argument_kinds import Group, Plain, passed_as
@@ -37,16 +39,15 @@ class _Source(NamedTuple):
 class Steps:
     """A `Step` in `rows` for each argument. Launches with an equal `pattern` can share them."""
 
-    def __init__(
-        self, values: Sequence[Any], parameters: Sequence[Type], weak_floats: bool, tables: Tables
-    ) -> None:
+    def __init__(self, values: Sequence[Any], kernel: Specialisation, tables: Tables) -> None:
         self.rows: list[list[int]] = []
         self.pattern: list[object] = []
         self._libraries: set[records.Library | None] = set()  # None stands for ptxjit.
-        self._weak_floats = weak_floats
+        self._weak_floats = kernel.options.weak_floats
+        self._written = kernel.effects.written
         self._tables = tables
         self._sources: list[_Source] = []
-        self._add_sources(values, parameters, 0)
+        self._add_sources(values, kernel.parameters, 0)
         for index, source in enumerate(self._sources):  # A group adds its members to the end.
             fields = self._step(*source)
             self.pattern.append((type(source.value), fields["ACTION"], fields.get("EXPECTED")))
@@ -79,7 +80,7 @@ class Steps:
         if isinstance(passed, Plain) and not isinstance(parameter, CPointer):
             return place | self._plain(value, passed.type, parameter)
         if isinstance(passed, DeviceArray) and isinstance(parameter, Array):
-            return place | self._array(value, passed)
+            return place | self._array(value, passed, position in self._written)
         raise NoPlan
 
     def _group(self, value: Any, parameter: Struct, position: int) -> dict[str, int]:
@@ -111,17 +112,19 @@ class Steps:
         reader = functools.partial(_words, given, parameter, self._weak_floats)
         return {"ACTION": Action.WORDS, "READER": self._tables.id(reader)}
 
-    def _array(self, value: Any, passed: DeviceArray) -> dict[str, int]:
+    def _array(self, value: Any, passed: DeviceArray, is_written: bool) -> dict[str, int]:
         library = records.library_of(passed.memory.owner) if passed.follows else None
         if records.is_on_host(passed) or (library is None and passed.follows):
             raise NoPlan
         self._libraries.add(library)
-        reader: Callable[[Any], bytes | None] = records.note_record
+        bumps_version = is_written and versions.has_version(passed.memory.owner)
+        reader: Callable[[Any], bytes | None]
+        reader = records.record_written_view if bumps_version else records.note_record
         if passed is not value:
             if library is None or library.record(value) is None:
                 raise NoPlan
-            reader = library.record
-        action = Action.OUR_ARRAY if passed is value else Action.OTHER_ARRAY
+            reader = library.record_written if bumps_version else library.record
+        action = Action.OUR_ARRAY if passed is value and not bumps_version else Action.OTHER_ARRAY
         kind = records.kind_of(passed)
         return {"ACTION": action, "READER": self._tables.id(reader), "EXPECTED": kind}
 

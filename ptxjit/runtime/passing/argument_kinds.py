@@ -23,7 +23,7 @@ from ptxjit.runtime.data import host_arrays, importing, pinned
 from ptxjit.runtime.data.arrays import DeviceArray, adopt
 from ptxjit.runtime.passing.transfers import HostArray
 from ptxjit.scalars import scalar_type
-from ptxjit.types import Static, Tuple, Type, from_dtype
+from ptxjit.types import Number, Static, Tuple, Type, from_dtype, recognised
 
 
 class Plain(NamedTuple):
@@ -54,11 +54,13 @@ def passed_as(value: Any, weak_floats: bool) -> Passed:
     if (on_device := adopt(value, hold=False)) is not None:
         return on_device
     if (on_host := importing.host_array(value)) is not None:
-        return _host_array(on_host, importing.why_read_only(value))
+        return _host_array(on_host, value)
     if composites.is_composite(type(value)):
         return _composite(value)
     if callable(value):
         return Plain(Static(value))
+    if isinstance(named := recognised(value), Number):  # Another library's dtype.
+        return Plain(Static(named.dtype))
     if composites.is_plain_class(type(value)):
         return _plain_instance(value)
     if type(value) is list and len(value) <= MAX_TUPLE_LENGTH:
@@ -102,12 +104,12 @@ def _(value: Any, weak_floats: bool) -> Passed:
     return HostArray(np.asarray(value), by_reference=True)
 
 
-def _host_array(array: NDArray[Any], why_read_only: str = "") -> Passed:
+def _host_array(array: NDArray[Any], owner: object = None) -> Passed:
     mapped = pinned.device_view(array)
     if mapped is not None:
         host_arrays.await_results(array)  # The kernel uses it in place, so no upload will.
     passed = HostArray(array) if mapped is None else mapped
-    passed.why_read_only = why_read_only
+    passed.owner, passed.why_read_only = owner, importing.why_read_only(owner)
     return passed
 
 

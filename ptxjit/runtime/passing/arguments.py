@@ -10,7 +10,7 @@ from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.frontend.values.composites import List
 from ptxjit.frontend.values.conversion import accepts_array
 from ptxjit.pointers import CPointer, launches_as
-from ptxjit.runtime.data import host_arrays
+from ptxjit.runtime.data import host_arrays, versions
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.data.host_arrays import Region
 from ptxjit.runtime.memory import layouts
@@ -196,6 +196,9 @@ class Arguments:
         for each in self._device_arrays.values():
             if isinstance(each.memory, Region):
                 each.device.attach_managed(each.address, stream.handle)
+        for position, _, array in self.arrays(parameters):
+            if effects is not None and position in effects.written:
+                note_write(array)
         self._ordering.begin()
 
     @property
@@ -262,6 +265,14 @@ class Arguments:
     def _expect(self, future: Future[None]) -> Future[None]:
         host_arrays.expect([each.array for each in self.host_arrays if each.written], future)
         return future
+
+
+def note_write(array: ArrayArgument) -> None:
+    """Tell the library that owns `array` that it is about to change."""
+    if array.owner is None and isinstance(array, DeviceArray):
+        versions.note_write(array.memory.owner)
+    else:
+        versions.note_write(array.owner)
 
 
 def typeof(value: Any) -> Type:

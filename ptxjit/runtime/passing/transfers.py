@@ -44,6 +44,7 @@ class HostArray:
     """A NumPy argument. `strides`, `layout` and `address` describe its copy on the device."""
 
     name = ""
+    owner: object = None  # Another library's array, which this stands for.
     why_read_only = ""
     address = 0
     written = False

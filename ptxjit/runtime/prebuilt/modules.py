@@ -25,7 +25,7 @@ from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.launcher import read_configuration
 from ptxjit.runtime.memory.pools import Memory
-from ptxjit.runtime.passing.arguments import Arguments, ArrayArgument
+from ptxjit.runtime.passing.arguments import Arguments, ArrayArgument, note_write
 from ptxjit.runtime.passing.transfers import HostArray
 from ptxjit.runtime.prebuilt.entries import (
     Entry,
@@ -185,6 +185,9 @@ class _ModuleLauncher:
         if spawning:
             stream.refuse_capture("a future")
         arrays.upload(arrays.types)
+        for parameter, value in zip(entry.parameters, values, strict=True):
+            if parameter.c_type and not parameter.const and not isinstance(value, bytes):
+                note_write(value)
         stream.keep(function, arrays)
         packed = [each if isinstance(each, bytes) else _pointer(each.address) for each in values]
         memory = ctypes.create_string_buffer(b"".join(packed))

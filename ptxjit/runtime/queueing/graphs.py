@@ -30,6 +30,7 @@ class Graph:
         self.handle = 0
         self.failures = Failures(self.device)  # Its kernels report here, on whichever stream.
         self.streams: list[Stream] = []
+        self.on_replay: dict[int, Callable[[], None]] = {}  # Each tells a library of a write.
         self._kept: dict[int, object] = {}
         self._libraries: dict[object, Callable[[], Stream]] = {}  # Each gives its current stream.
         # When the graph goes, this holds them until its queued replays are done.
@@ -60,6 +61,8 @@ class Graph:
         if queue.blocking:
             queue.failures.note_launch()
         self.device.launch_graph(self.handle, queue.handle)
+        for notify in self.on_replay.values():
+            notify()
         if others and not names_a_stream(stream):
             for other in others:
                 other.wait_for(queue)
