@@ -26,6 +26,10 @@ from ptxjit.errors import (
     TypingError as TypingError,
     UnsupportedError as UnsupportedError,
 )
+from ptxjit.frameworks import (
+    dtypes as _dtypes,  # noqa: F401  (Teaches `from_dtype` those of PyTorch.)
+    dynamo as _dynamo,
+)
 from ptxjit.intrinsics import atomic as atomic, cg as cg
 from ptxjit.intrinsics.assembly import architecture as architecture
 from ptxjit.intrinsics.barriers import (
@@ -282,5 +286,7 @@ if _typing.TYPE_CHECKING:
     from ptxjit.lazy import *  # noqa: F403
 else:
     from ptxjit.lazy import load as __getattr__, names as __dir__  # noqa: F401
+
+_dynamo.keep_out()
 
 __version__ = "0.1.0"

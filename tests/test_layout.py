@@ -14,7 +14,7 @@ ORDERS = {
         source errors memo linkable options store
         types pointers type_names scalars signatures records
         ir analysis passes frontend lowering intrinsics libdevice compiler
-        runtime inspection library random extending
+        runtime inspection library random extending frameworks
         compat lazy __init__ cli __main__
     """.split(),
     "ptxjit.frontend": "bytecode values typing __init__".split(),
@@ -38,7 +38,8 @@ GATEWAYS = {
     "cuda.bindings": ("ptxjit.runtime.cuda.driver", "ptxjit.runtime.cuda.nvrtc"),
     "cuda": ("ptxjit.lowering", "ptxjit.runtime.cuda", "ptxjit.inspection.toolkit"),
     "numba": (),
-    "torch": (),
+    "torch": ("ptxjit.frameworks.pytorch",),
+    "jax": ("ptxjit.frameworks.xla",),
     "cupy": (),
 }
 

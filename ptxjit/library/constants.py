@@ -16,7 +16,7 @@ from ptxjit.frontend.typing.overloads import constant_of
 from ptxjit.frontend.typing.snapshot import constant_key
 from ptxjit.frontend.values.value import Value
 from ptxjit.runtime.passing.argument_kinds import Passed, Plain, passed_as
-from ptxjit.types import Static, Type
+from ptxjit.types import Static, Type, recognised
 
 _CONSTANTS = int, float, complex, str, range, enum.Enum, np.generic, np.dtype, Type
 
@@ -66,6 +66,8 @@ def _check(value: Any) -> None:
         for member in value:
             _check(member)
     elif not (value is None or callable(value) or isinstance(value, (*_CONSTANTS, Const))):
+        if recognised(value) is not None:  # Another library's name for a type.
+            return
         raise ArgumentError(
             "`Const` takes a number, a string, None, an enum member, a type, a function "
             f"or a tuple of those, but this is a {type(value).__name__}"

@@ -104,7 +104,8 @@ class Reader(Serialiser):
             name = getattr(value, "__name__", "")
             if vars(np).get(name) is value:
                 return f"numpy.{name}"
-        if kind.__module__.startswith("numba.") and type(recognised(value)) is Number:
+        is_foreign_type = kind.__module__.startswith("numba.") or kind.__module__ == "torch"
+        if is_foreign_type and type(recognised(value)) is Number:
             return f"{kind.__module__}.{kind.__qualname__}({value})#{self._number(id(value))}"
         if kind in (list, dict) or isinstance(value, np.void):
             raise NoStableText(kind)
