@@ -15,6 +15,7 @@ from ptxjit.errors import (
     CaptureError as CaptureError,
     CompileError as CompileError,
     DriverError as DriverError,
+    GradientError as GradientError,
     InternalError as InternalError,
     InvalidValueError as InvalidValueError,
     KernelError as KernelError,

@@ -24,6 +24,7 @@ from ptxjit.lowering.common.code import Module
 from ptxjit.lowering.common.target import Target
 from ptxjit.memo import cached_property
 from ptxjit.options import Options
+from ptxjit.passes.gradients.marks import drop_gradient_marks
 from ptxjit.passes.loops.spinning import mark_waiting_loops
 from ptxjit.passes.memory.joined_arrays import copy_joined_arrays
 from ptxjit.passes.memory.temporaries import hold_temporaries_in_registers
@@ -121,6 +122,7 @@ def compile_function(
     level = check_level(target, options) if checks is None else checks
     with stage("optimising", typed.name), room_to_compile():
         function = typed.copy()
+        run_passes(function, drop_gradient_marks)
         # Checks go first: ranges learn from those that stay, and must not from those that go.
         architecture = partial(assume_architecture, architecture=target.architecture)
         run_passes(function, architecture, partial(keep_checks, level=level), simplify)

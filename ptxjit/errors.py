@@ -59,6 +59,10 @@ class UnsupportedError(CompileError):
     """A kernel uses a part of Python, or of a GPU, that is not there for it."""
 
 
+class GradientError(CompileError):
+    """A gradient depends on something that has no derivative, or that cannot be repeated."""
+
+
 class InternalError(PtxjitError):
     """A bug in ptxjit itself."""
 

@@ -158,3 +158,10 @@ def _(code: Code, node: Node, value: Operand) -> Operand:
     return code.select(
         code.binary("fcmp oge", size, code.module.constant(node.type, 1)), whole, zero
     )
+
+
+@lowers(ops.WITH_SLOPES)
+@lowers(ops.COMPOSITE)
+def _(code: Code, node: Node, value: Operand, *others: Operand) -> Operand:
+    """These are left only in IR that has yet to go through `drop_gradient_marks`."""
+    return value
