@@ -171,7 +171,7 @@ class Reduce(_Fold):
             ) is not None:
                 kernel, result = known
                 kernel[1, THREADS, queue](arr, result, None)
-                total = result.copy_to_host(None, queue)[0]
+                total = result.getitem(0, queue)
                 if len(self._repeats) >= _MOST_REPEATS:
                     self._repeats.clear()
                 self._repeats[key] = known

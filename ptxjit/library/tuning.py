@@ -24,6 +24,7 @@ from ptxjit.runtime.cache.code import code_digest
 from ptxjit.runtime.data.arrays import DeviceArray, to_device
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.devices.launch_shape import LaunchShape
+from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.passing.arguments import typeof
@@ -124,7 +125,7 @@ class Tuned:
         key = get_current_device(), self._key_for(bound)
         with self._lock:
             if key not in self._winners:
-                with ordered(bound.arguments.values(), request.stream) as queue:
+                with unobserved(), ordered(bound.arguments.values(), request.stream) as queue:
                     tuning = request._replace(stream=queue)
                     self._winners[key] = self._choose(tuning, bound.arguments, key[1])
             self.config = config = self._winners[key]

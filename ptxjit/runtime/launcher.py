@@ -21,6 +21,7 @@ from ptxjit.runtime.devices.launch_shape import (
     checked_extents,
     checked_integer,
 )
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.dispatch import background, submission
 from ptxjit.runtime.dispatch.dispatcher import Dispatcher
 from ptxjit.runtime.dispatch.specialisation import LaunchRecord, Specialisation, Trace
@@ -83,6 +84,8 @@ class Launcher:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Launch. This waits only with `debug=True`, or with NumPy arguments and no stream."""
+        if observers and (observer := current_observer()):
+            return observer.see("launch", _call, self, args, kwargs)
         dispatcher = self._kernel.dispatcher
         if kwargs and not dispatcher.function.__code__.co_kwonlyargcount:
             return self(*dispatcher.parameters.bind(args, kwargs))  # Quick routes take no keywords.
@@ -94,6 +97,8 @@ class Launcher:
 
         When it is done, the results are in the NumPy arguments, or it holds the kernel's error.
         """
+        if observers and (observer := current_observer()):
+            return observer.see("spawn", _spawn, self, args, kwargs)
         dispatcher = self._kernel.dispatcher
         arguments = dispatcher.arguments(dispatcher.parameters.bind(args, kwargs))
         chosen = dispatcher.choose(arguments)
@@ -158,6 +163,15 @@ class Launcher:
 
     def _names_a_stream(self) -> bool:
         return len(self._configuration) > 2 and isinstance(self._configuration[2], Stream)
+
+
+def _call(launcher: Launcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    default_stream()  # An observed thread has none, and the fast path would decline.
+    launcher(*args, **kwargs)
+
+
+def _spawn(launcher: Launcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[None]:
+    return launcher.spawn(*args, **kwargs)
 
 
 class ForAll:

@@ -19,6 +19,7 @@ from ptxjit.library.ndarray.queueing import queue_for
 from ptxjit.runtime.data import host_arrays
 from ptxjit.runtime.data.arrays import DeviceArray, device_array
 from ptxjit.runtime.devices.interface import Device, local
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory.layouts import Shape, as_axes
 from ptxjit.runtime.memory.pools import Memory
 from ptxjit.runtime.queueing.streams import Stream
@@ -56,6 +57,8 @@ _idle: defaultdict[tuple[Device, Fold], list[_Parts]] = defaultdict(list)
 
 def total(name: str, array: DeviceArray, axis: Any, dtype: Any, keepdims: bool) -> Any:
     """What NumPy's method `name` gives: a NumPy scalar if no axis is left, or a device array."""
+    if observers and (observer := current_observer()):
+        return observer.see("total", total, name, array, axis, dtype, keepdims)
     if name in ("any", "all") and array.dtype.kind in "mM":
         array = array.view(np.int64)
     fold, result_type = _plan(name, array.dtype, None if dtype is None else from_dtype(dtype).dtype)
@@ -91,6 +94,8 @@ def total(name: str, array: DeviceArray, axis: Any, dtype: Any, keepdims: bool) 
 def matmul(left: DeviceArray, right: Any) -> Any:
     if not isinstance(right, DeviceArray):
         return NotImplemented
+    if observers and (observer := current_observer()):
+        return observer.see("product", matmul, left, right)
     if len(left.shape) != 1 or left.shape != right.shape:
         advice = "for matrices, use CuPy or PyTorch on the same memory"
         raise InvalidValueError(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError
 from ptxjit.runtime.data import copies, exporting, host_arrays, importing, small_copies, versions
 from ptxjit.runtime.data.operators import Operators, library
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.memory.layouts import Shape, Window
 from ptxjit.runtime.memory.pools import Allocation, Borrowed, Lent
@@ -109,9 +110,9 @@ class DeviceArray(Operators):
         items = index if isinstance(index, tuple) else (index,)
         if view.shape or isinstance(index, str) or Ellipsis in items:
             return view
-        element = view._fetch(None, stream, wait=True)
-        element.flags.writeable = False  # A record is a copy, so a write to it would be lost.
-        return element[()]
+        if observers and (observer := current_observer()):
+            return observer.see("element", DeviceArray._element, view, stream)
+        return view._element(stream)
 
     def setitem(self, index: Any, value: Any, stream: Any = 0) -> None:
         """`self[index] = value`, in the order of `stream`. `value` is broadcast, as in NumPy."""
@@ -222,6 +223,11 @@ class DeviceArray(Operators):
         """Queue `copy_to_device`, and return a future of this array. The future is awaitable."""
         return self._overwrite(ary, stream, wait=False, idle=False).when_done(lambda: self)
 
+    def _element(self, stream: Any) -> Any:
+        element = self._fetch(None, stream, wait=True)
+        element.flags.writeable = False  # A record is a copy, so a write to it would be lost.
+        return element[()]
+
     def _fetch(self, ary: Any, stream: Any, wait: bool) -> NDArray[Any]:
         if ary is None and small_copies.suits(self) and (queue := self._lone_stream(stream)):
             return small_copies.download(self, queue)
@@ -271,7 +277,7 @@ class DeviceArray(Operators):
 
     def _lone_stream(self, given: Any) -> Stream | None:
         """The stream for a copy, if that needs ordering with no other and is not being captured."""
-        if self.follows or self.home or self.memory.closed:
+        if self.follows or self.home or self.memory.closed or (observers and current_observer()):
             return None
         queue = stream_on(self.device, given)
         return None if queue.capturing else queue

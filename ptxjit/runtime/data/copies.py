@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.runtime.data import host_arrays, staging, strided_copy
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.queueing.ordering import Ordering
 from ptxjit.runtime.queueing.streams import Stream, wrap_stream
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 
 def copy(destination: DeviceArray, source: DeviceArray, stream: Stream) -> None:
+    if observers and (observer := current_observer()):
+        return observer.see("copy", copy, destination, source, stream)
     if not destination.size:
         return
     if source.device is not destination.device:
@@ -61,6 +64,8 @@ def _copy_from_peer(
 
 def fill(destination: DeviceArray, pattern: bytes, stream: Stream) -> None:
     """Set each element to the bytes `pattern`."""
+    if observers and (observer := current_observer()):
+        return observer.see("fill", fill, destination, pattern, stream)
     if not destination.size:
         return
     stream.keep(destination)
@@ -81,6 +86,8 @@ def upload(destination: DeviceArray, host: NDArray[Any], stream: Stream, idle: b
 
     `idle` says that nothing queued uses `destination`. Returns whether this left work queued.
     """
+    if observers and (observer := current_observer()):
+        return observer.see("upload", upload, destination, host, stream, idle)
     stream.refuse_capture("a copy from the host")
     if not host.size:
         return False
@@ -110,6 +117,8 @@ def settle(host: NDArray[Any], stream: Stream) -> None:
 
 def download(source: DeviceArray, host: NDArray[Any], stream: Stream, wait: bool) -> None:
     """Copy `source` to `host`. Without `wait`, a copy into pinned memory is only queued."""
+    if observers and (observer := current_observer()):
+        return observer.see("download", download, source, host, stream, wait)
     source, ordered = _prepare_download(source, host, stream, frozen=False)
     if not wait and host_arrays.is_direct(ordered, stream.device):
         return _queue_download(source, ordered, stream)
@@ -120,6 +129,8 @@ def download(source: DeviceArray, host: NDArray[Any], stream: Stream, wait: bool
 
 def start_download(source: DeviceArray, host: NDArray[Any], stream: Stream) -> Callable[[], None]:
     """Queue a copy, and return what completes it once the stream has got that far."""
+    if observers and (observer := current_observer()):
+        return observer.see("start_download", start_download, source, host, stream)
     if host_arrays.is_direct(in_memory_order(host, source), stream.device):
         download(source, host, stream, wait=False)
         return lambda: None

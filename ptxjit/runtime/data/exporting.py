@@ -9,6 +9,7 @@ import numpy as np
 from ptxjit.runtime.data import dlpack as protocol, host_arrays
 from ptxjit.runtime.data.dlpack import ExchangeError
 from ptxjit.runtime.devices.interface import LEGACY_STREAM, Device
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.queueing.streams import Stream, wrap_stream
 from ptxjit.types import from_dtype
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 def cuda_array_interface(array: DeviceArray, stream: Stream) -> dict[str, Any]:
     """Describe `array`, naming `stream`, which must follow the work that is queued on it."""
+    if observers and (observer := current_observer()):
+        return observer.see("export", cuda_array_interface, array, stream)
     array.device.note_exported(array.address)
     interface = {
         "version": 3,
@@ -46,6 +49,9 @@ def dlpack(
     copy: bool | None,
 ) -> Any:
     """A capsule, whose contents are ready for work on the stream `consumer`."""
+    if observers and (observer := current_observer()):
+        terms = consumer, max_version, wanted_device, copy
+        return observer.see("export", dlpack, array, stream, *terms)
     element = from_dtype(array.dtype)
     if element not in protocol.CODES:
         raise ExchangeError(f"DLPack has no type for {array.dtype}")

@@ -10,6 +10,7 @@ Any thread may call any method. Those that give something back (`free*`, `destro
 from __future__ import annotations
 
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -22,6 +23,7 @@ from ptxjit.runtime.devices.launch_shape import LaunchShape
 if TYPE_CHECKING:
     from ptxjit.compiler import Compiled
     from ptxjit.lowering.common.target import Target
+    from ptxjit.runtime.devices.observers import Observer
     from ptxjit.runtime.queueing.graphs import Graph
     from ptxjit.runtime.queueing.streams import Stream
 
@@ -40,6 +42,16 @@ class Fence(Protocol):
     def wait(self) -> None: ...
 
 
+class _Choices:
+    """One thread's attributes of `local`, where other threads can reach them."""
+
+    def __init__(self, attributes: dict[str, Any]) -> None:
+        self.attributes = attributes
+
+
+_threads: set[weakref.ref[_Choices]] = set()
+
+
 class ThreadState(threading.local):
     """What each host thread has chosen."""
 
@@ -49,9 +61,21 @@ class ThreadState(threading.local):
     # What stream 0 stands for. While it is None, every launch takes the slow path.
     stream: Stream | None = None
     mailbox = 0  # The address at which its launches report, in place of their stream's.
+    observer: Observer | None = None
+
+    def __init__(self) -> None:
+        self._choices = _Choices(vars(self))
+        _threads.add(weakref.ref(self._choices, _threads.discard))
 
 
 local = ThreadState()
+
+
+def forget_default_streams() -> None:
+    """Send the next operation of every thread by the slow path."""
+    for reference in _threads.copy():
+        if (choices := reference()) is not None:
+            choices.attributes["stream"] = None
 
 
 def wait_in_capture() -> CaptureError:

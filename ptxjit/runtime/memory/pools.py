@@ -23,6 +23,7 @@ from ptxjit.errors import CaptureError, OutOfMemoryError
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.devices.finalising import HandsOver
 from ptxjit.runtime.devices.interface import Device, Fence, local
+from ptxjit.runtime.devices.observers import observers
 
 _SMALLEST_BLOCK = 512
 _COARSEST_STEP = 2 << 20
@@ -50,10 +51,13 @@ class Allocation(Memory, HandsOver):
 
     address = 0
     owner = None
+    made_under = 0  # The `serial` of its thread's observer at the time.
     _block: _Block | None = None
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.device = device
+        if observers and local.observer:
+            self.made_under = local.observer.serial
         if nbytes:
             pool = _pools.get(device) or pool_of(device)
             size = _block_size(nbytes)

@@ -23,6 +23,7 @@ from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.cuda import images
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.launch_shape import LaunchShape
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.launcher import read_configuration
 from ptxjit.runtime.memory.pools import Memory
 from ptxjit.runtime.passing.arguments import Arguments, ArrayArgument, note_write
@@ -165,10 +166,14 @@ class _ModuleLauncher:
         self._stream = stream
 
     def __call__(self, *args: Any) -> None:
+        if observers and (observer := current_observer()):
+            return observer.see("module_launch", _ModuleLauncher.__call__, self, *args)
         self._queue(args, spawning=False).finish()
 
     def spawn(self, *args: Any) -> Future[None]:
         """Launch, and return the future of the NumPy outputs being in place."""
+        if observers and (observer := current_observer()):
+            return observer.see("module_launch", _ModuleLauncher.spawn, self, *args)
         return self._queue(args, spawning=True).future(None)
 
     def _queue(self, args: Sequence[Any], spawning: bool) -> Arguments:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ptxjit.errors import ArgumentError, CaptureError, InvalidValueError, PtxjitError
 from ptxjit.runtime.devices.interface import Device, local
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory.pools import Borrowed
 from ptxjit.runtime.queueing.failures import Failures, raise_arrived
 from ptxjit.runtime.queueing.ordering import names_a_stream
@@ -44,6 +45,8 @@ class Graph:
 
     def launch(self, stream: Any = 0) -> None:
         """Queue the recorded work, which sees what its arrays hold by then."""
+        if observers and (observer := current_observer()):
+            return observer.see("graph", Graph.launch, self, stream)
         if not self.handle:
             raise CaptureError("a graph can be launched only once its capture has ended well")
         queue = as_stream(stream)

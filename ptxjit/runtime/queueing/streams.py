@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ptxjit.errors import ArgumentError, CaptureError, DriverError, InvalidValueError
 from ptxjit.runtime.backend import get_current_device, gpus
 from ptxjit.runtime.devices.interface import LEGACY_STREAM, PER_THREAD_STREAM, Device, local
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory import pools
 from ptxjit.runtime.queueing import failures, host_tasks
 from ptxjit.runtime.queueing.mailbox import Mailbox
@@ -255,6 +256,8 @@ def default_stream() -> Stream:
     if local.graph is not None:
         return local.graph.stream_for(get_current_device())
     local.stream = found = wrap_stream(get_current_device(), 0)
+    if observers and current_observer():
+        local.stream = None
     return found
 
 
