@@ -30,6 +30,7 @@ SECTIONS = {
     "In kernels: memory": "intrinsics.memory library.cache_hints library.pipeline",
     "In kernels: numbers and loops": "intrinsics libdevice random library.wmma",
     "Library": "library extending compat",
+    "PyTorch and JAX": "frameworks",
     "Types": "types pointers type_names runtime.passing.arguments",
     "Errors": "errors",
     "Other": "",

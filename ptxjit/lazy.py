@@ -11,6 +11,7 @@ from ptxjit.runtime.data import operators
 
 if TYPE_CHECKING:
     from ptxjit import extending, random
+    from ptxjit.frameworks.entries import jax_call
     from ptxjit.library import block, pipeline, warp, wmma
     from ptxjit.library.cache_hints import ldca, ldcg, ldcs, ldcv, ldg, ldlu, stcg, stcs, stwb, stwt
     from ptxjit.library.constants import Const
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
         "ldca", "ldcg", "ldcs", "ldcv", "ldg", "ldlu", "pipeline", "random", "reduce", "scan",
         "stcg", "stcs", "stwb", "stwt", "vectorize", "warp", "wmma", "declare_device",
         "arange", "argsort", "full", "full_like", "ones", "ones_like", "sort", "zeros",
-        "zeros_like",
+        "zeros_like", "jax_call",
     ]  # fmt: skip
 
 _MODULES = {
@@ -44,6 +45,7 @@ _MODULES = {
     "ptxjit.library": "block pipeline warp wmma",
 }
 _MEMBERS = {
+    "ptxjit.frameworks.entries": "jax_call",
     "ptxjit.library.cache_hints": "ldca ldcg ldcs ldcv ldg ldlu stcg stcs stwb stwt",
     "ptxjit.library.constants": "Const",
     "ptxjit.library.declarations": "declare_device",

@@ -159,7 +159,7 @@ def _read_tensor(tensor: Any, device: Device) -> Foreign:
     if not address and tensor.numel():
         raise ArgumentError(
             "this tensor has no memory, as happens under `torch.export`, `vmap` and `torch.func`; "
-            "launch from a `torch.library.custom_op`"
+            "launch from a `ptxjit.torch_op`"
         )
     strides = tuple(step * element.itemsize for step in tensor.stride())
 
@@ -189,7 +189,7 @@ def _read_cupy(array: Any) -> Foreign:
 def _dlpack_place(value: Any) -> tuple[int, int]:
     """The type and the number of its device, or zeros for what does not speak DLPack."""
     if _is_a(value, "jax.core", "Tracer"):
-        raise ArgumentError("a traced JAX array has no memory; launch outside `jax.jit` and `grad`")
+        raise ArgumentError("a traced JAX array has no memory; launch with `ptxjit.jax_call`")
     if _is_a(value, "jax", "Array") and value.is_deleted():
         raise ArgumentError("this JAX array has been deleted or donated")
     if not hasattr(value, "__dlpack_device__"):

@@ -1,0 +1,1 @@
+"""Functions that launch kernels, as registered operators of PyTorch."""

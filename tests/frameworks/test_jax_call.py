@@ -1,0 +1,138 @@
+"""Launches under JAX's transformations."""
+
+import dataclasses
+import math
+import os
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import BACKEND
+
+import ptxjit
+from ptxjit import jax_call
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes most of the GPU.
+if BACKEND == "cpu":
+    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+
+def blank(like):
+    return jax.ShapeDtypeStruct(like.shape, like.dtype)
+
+
+@ptxjit.jit
+def wave(out, x, a):
+    i = ptxjit.grid(1)
+    if i < x.size:
+        out[i] = math.sin(a * x[i])
+
+
+def waved(x, a=2.0):
+    return jax_call(wave.forall(x.size), blank(x), x, a)
+
+
+@ptxjit.jit
+def step(x, v, dt):
+    i = ptxjit.grid(1)
+    if i < x.size:
+        v[i] -= dt * math.sin(x[i])
+        x[i] += dt * v[i]
+
+
+def step_in_jax(x, v, dt):
+    v = v - dt * jnp.sin(x)
+    return x + dt * v, v
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    for one, other in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        assert one.dtype == other.dtype
+        np.testing.assert_allclose(np.float64(one), np.float64(other), tolerance, tolerance)
+
+
+X = np.linspace(-1, 2, 37, dtype=np.float32)
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, lambda function: function], ids=["jit", "eager"])
+def test_a_kernel_runs_between_other_operations(wrap):
+    assert_close(wrap(lambda x: waved(x + 1) * 3)(X), jnp.sin(2 * (X + 1)) * 3)
+
+
+def test_it_is_a_custom_call_with_no_copy():
+    text = jax.jit(waved).lower(X).compile().as_text()
+    assert "ptxjit_launch" in text and " copy(" not in text
+
+
+def test_arrays_that_are_updated_come_back_and_the_arguments_stay():
+    x, v = jnp.asarray(X), jnp.ones(37)
+    assert_close(jax_call(step[2, 32], x, v, dt=0.1), step_in_jax(x, v, 0.1))
+    assert_close(jax_call(step[2, 32], x, x, 0.1), step_in_jax(x, x, 0.1))
+    assert (x == X).all() and (v == 1).all()
+
+
+def test_a_traced_number_reaches_the_kernel_as_a_number():
+    class Rates(NamedTuple):
+        count: int
+        more: tuple
+
+    @dataclasses.dataclass(frozen=True)
+    class Shift:
+        by: float
+
+    @ptxjit.jit
+    def powers(out, rates, *, shift):
+        for i in range(rates.count):
+            out[i] = math.pow(rates.more[0], i) + rates.more[1][i] + shift.by
+
+    @jax.jit
+    def run(count, base, by):
+        rates = Rates(count, (base, jnp.arange(4.0)))
+        return jax_call(powers[1, 1], jnp.zeros(4), rates, shift=Shift(by))
+
+    assert run(3, 2.0, 0.5).tolist() == [1.5, 3.5, 6.5, 0]
+
+
+def test_it_maps_over_a_batch():
+    batch = np.stack([X, -X, 2 * X], axis=1)
+    assert_close(jax.jit(jax.vmap(waved, 1, 1))(batch), jnp.sin(2 * batch))
+
+
+def test_a_launch_of_no_threads_gives_its_arrays():
+    assert jax.jit(waved)(X[:0]).shape == (0,)
+    assert_close(jax_call(step.forall(0), X, -X, 0.1), (X, -X))
+
+
+def test_jax_may_compute_on_the_host_whatever_the_back_end():
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert_close(jax_call(step[2, 32], X, X, 0.1), step_in_jax(X, X, 0.1))
+
+
+def test_a_kernel_s_failure_is_raised():
+    @ptxjit.jit
+    def checked(x):
+        assert x[0] > 0, "the kernel's own words"
+        x[0] = 0
+
+    with pytest.raises(Exception, match="the kernel's own words"):
+        for _ in range(2):  # On a GPU, it is the next launch that raises.
+            jax_call(checked[1, 1], X).block_until_ready()
+    assert_close(waved(X), jnp.sin(2 * X))
+
+
+@pytest.mark.parametrize(
+    "attempt, words",
+    [
+        (lambda: jax_call(wave, blank(X), X, 1.0), r"takes `kernel\[grid, block\]`"),
+        (lambda: jax_call(wave[1, 1], X, blank(X), 1.0), "`x` has no value"),
+        (lambda: jax_call(wave[1, 1], ptxjit.to_device(X), X, 1.0), "`out` must be a JAX array"),
+        (lambda: jax_call(wave[1, 1, ptxjit.stream()], X, X, 1.0), "XLA's stream"),
+        (lambda: jax_call(ptxjit.jit(lambda x: None)[1, 1], X), "writes no argument"),
+        (lambda: jax.jit(lambda x: wave[1, 1](x, x, 1.0))(X), "jax_call"),
+    ],
+)
+def test_misuse_is_refused(attempt, words):
+    with pytest.raises(ptxjit.ArgumentError, match=words):
+        attempt()
