@@ -64,6 +64,18 @@ def test_rounds_of_allocate_launch_and_drop_hold_no_more_and_more(pool):
     assert pool.held_bytes <= before
 
 
+def test_a_loop_over_large_temporaries_comes_to_need_few_fences(pool, monkeypatch):
+    fences, cls = [], type(pool.device)
+    monkeypatch.setattr(cls, "fence", lambda self, real=cls.fence: fences.append(0) or real(self))
+    monkeypatch.setattr(pool, "spare_limit", 64 * 16 * MEGABYTE)
+    before = pool.held_bytes
+    for _ in range(400):
+        ptxjit.device_array(MEGABYTE, np.uint8)
+        ptxjit.default_stream().synchronize()
+    assert len(fences) < 50 and pool.held_bytes - before <= 64 * MEGABYTE
+    ptxjit.release_unused_memory()
+
+
 MANY_ROUNDS = """
 import os, sys
 from concurrent.futures import ThreadPoolExecutor

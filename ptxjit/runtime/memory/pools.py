@@ -31,6 +31,10 @@ _COARSEST_STEP = 2 << 20
 _BYTES_WORTH_A_FENCE = 1 << 20
 _BLOCKS_WORTH_A_FENCE = 128
 _BORROWED_WORTH_A_FENCE = 16  # Their owners may hold more than their bytes show.
+# Each fence adds this share of its bytes to the first of those, so that a loop over large
+# temporaries comes to need few fences. That ends at this share of what the pool may keep idle.
+_GROWTH_SHARE = 4
+_LARGEST_BATCH_SHARE = 64
 # The pool keeps this share of the device's memory idle, and as much again waiting for fences.
 _SPARE_SHARE = 8
 _MOST_FENCES = 256
@@ -59,9 +63,10 @@ class Allocation(Memory, HandsOver):
         if observers and local.observer:
             self.made_under = local.observer.serial
         if nbytes:
-            pool = _pools.get(device) or pool_of(device)
-            size = _block_size(nbytes)
-            block = pool.reuse(size) or pool.take(size, nbytes)
+            try:
+                block = (pool := _pools[device]).idle[_block_size(nbytes)].pop()
+            except LookupError:
+                block = (pool := pool_of(device)).take(nbytes)
             self.address = block.address
             # One in another library's graph is never reused: we cannot know of the last replay.
             if local.graph is not None or not device.library_is_capturing():
@@ -121,17 +126,18 @@ class Pool:
         self.device = device
         self.spare_limit = device.memory_info().total // _SPARE_SHARE
         self.held_bytes = 0  # All that the device has given us.
-        self.idle_bytes = 0
+        # By size, the longest unused size first. A block may be popped without the lock.
+        self.idle: dict[int, list[_Block]] = {}
         self._lock = threading.RLock()
-        self._idle: dict[int, list[_Block]] = {}  # By size, the longest unused size first.
+        self._batch_bytes = _BYTES_WORTH_A_FENCE
         self.dropped: deque[_Block] = deque()  # Finalisers add to it, in any thread.
         self._unfenced: list[_Block] = []
         self._fenced: deque[_Batch] = deque()
 
-    def take(self, size: int, nbytes: int) -> _Block:
-        """A block of `size` for an array of `nbytes`, when none is idle yet."""
+    def take(self, nbytes: int) -> _Block:
+        """A block for an array of `nbytes`, when none is idle yet."""
         self.collect()
-        if block := self.reuse(size):
+        if block := self._reuse(size := _block_size(nbytes)):
             return block
         self._shrink_to(self.spare_limit)
         try:
@@ -145,10 +151,8 @@ class Pool:
     def recycle(self, blocks: list[_Block]) -> None:
         with self._lock:
             for size, run in itertools.groupby(filter(_address_of, blocks), _size_of):
-                alike = list(run)
-                self._idle[size] = idle = self._idle.pop(size, [])
-                idle += alike
-                self.idle_bytes += size * len(alike)
+                self.idle[size] = idle = self.idle.pop(size, [])
+                idle += list(run)
 
     def collect(self) -> None:
         """Fence what was dropped, and recycle what has passed its fence."""
@@ -159,11 +163,13 @@ class Pool:
             nbytes = sum(map(_size_of, blocks))
             borrowed = countOf(map(_address_of, blocks), 0)
             are_many = len(blocks) >= _BLOCKS_WORTH_A_FENCE or borrowed >= _BORROWED_WORTH_A_FENCE
-            worthwhile = nbytes >= _BYTES_WORTH_A_FENCE or are_many
-            if worthwhile and (fence := self.device.fence()):
+            worthwhile = nbytes >= (_BYTES_WORTH_A_FENCE if borrowed else self._batch_bytes)
+            if (worthwhile or are_many) and (fence := self.device.fence()):
                 batch = _Batch(fence, blocks, nbytes)
                 self._unfenced = []  # First, so that Ctrl-C cannot leave a block in both.
                 self._fenced.append(batch)
+                grown = self._batch_bytes + nbytes // _GROWTH_SHARE
+                self._batch_bytes = min(grown, self.spare_limit // _LARGEST_BATCH_SHARE)
         while fence := self._recycle_finished():
             fence.wait()
 
@@ -199,6 +205,7 @@ class Pool:
             with self.settling():
                 self.device.wait(None)
             self._shrink_to(0)
+        self._batch_bytes = _BYTES_WORTH_A_FENCE
 
     def _gather(self) -> list[_Block]:
         while self.dropped:
@@ -207,26 +214,26 @@ class Pool:
             del self.dropped[0]
         return self._unfenced
 
-    def reuse(self, size: int) -> _Block | None:
-        with self._lock:
-            alike = self._idle.get(size)
-            if not alike:
-                return None
-            if len(alike) == 1:
-                del self._idle[size]
-            self.idle_bytes -= size
-            return alike.pop()
+    def _reuse(self, size: int) -> _Block | None:
+        try:
+            return self.idle[size].pop()
+        except LookupError:
+            return None
 
     def _shrink_to(self, limit: int) -> None:
-        if self.idle_bytes <= limit or self.device.may_be_capturing():
+        if self.held_bytes <= limit and limit:  # Ctrl-C may have left that count short.
             return
         with self._lock:
-            # Ctrl-C may have left the count wrong.
-            self.idle_bytes = sum(size * len(each) for size, each in self._idle.items())
-            for size in list(self._idle):
-                while self.idle_bytes > limit and (block := self.reuse(size)):
+            excess = sum(size * len(each) for size, each in self.idle.items()) - limit
+            if excess <= 0 or self.device.may_be_capturing():
+                return
+            for size in list(self.idle):
+                while excess > 0 and (block := self._reuse(size)):
                     self.device.free(block.address)
                     self.held_bytes -= size
+                    excess -= size
+                if not self.idle[size]:
+                    del self.idle[size]
         with suppress(CaptureError):
             self.device.wait(None)  # Only now does the device release them.
 
