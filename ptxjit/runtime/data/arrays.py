@@ -152,6 +152,8 @@ class DeviceArray(Operators):
         if element.shape:
             raise InvalidValueError(f"fill takes one value, but this has shape {element.shape}")
         versions.note_write(self.memory.owner)
+        if queue := self._lone_stream(stream):
+            return copies.fill(self, element.tobytes(), queue)
         with self._ordering(stream) as queue:
             copies.fill(self, element.tobytes(), queue)
 

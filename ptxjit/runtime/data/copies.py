@@ -5,10 +5,10 @@ Shapes and dtypes already match, and the stream is on the device of the array th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.runtime.data import host_arrays, staging, strided_copy
@@ -19,6 +19,8 @@ from ptxjit.runtime.queueing.streams import Stream, wrap_stream
 
 if TYPE_CHECKING:
     from ptxjit.runtime.data.arrays import DeviceArray
+
+_UNSIGNED: dict[int, Literal["B", "H", "I"]] = {1: "B", 2: "H", 4: "I"}  # By their bytes.
 
 
 def copy(destination: DeviceArray, source: DeviceArray, stream: Stream) -> None:
@@ -66,14 +68,14 @@ def fill(destination: DeviceArray, pattern: bytes, stream: Stream) -> None:
     """Set each element to the bytes `pattern`."""
     if observers and (observer := current_observer()):
         return observer.see("fill", fill, destination, pattern, stream)
-    if not destination.size:
+    if not (nbytes := len(pattern) * math.prod(destination.shape)):
         return
     stream.keep(destination)
     device, address = stream.device, destination.address
-    unit = next(size for size in (4, 2, 1) if (len(pattern) | address) % size == 0)
-    units = np.frombuffer(pattern, f"u{unit}").tolist()
+    unit = math.gcd(len(pattern), address, 4)
+    units = memoryview(pattern).cast(_UNSIGNED[unit]).tolist()
     if destination.layout != "A" and len(set(units)) == 1:
-        return device.memset(address, units[0], unit, destination.nbytes // unit, stream.handle)
+        return device.memset(address, units[0], unit, nbytes // unit, stream.handle)
     # Unlike an upload, this way of placing one element can be captured in a graph.
     element = destination.blank(shape=())
     for index, bits in enumerate(units):
