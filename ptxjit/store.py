@@ -56,12 +56,13 @@ def read(key: str) -> bytes | None:
         return None
     try:
         path = _path(key)
-        with open(path, "rb", opener=_open) as file:
-            if not _is_private(os.fstat(file.fileno())):
+        with open(path, "rb", 0, opener=_open) as file:
+            if not _is_private(status := os.fstat(file.fileno())):
                 return None
-            checksum, data = file.read(_CHECKSUM_BYTES), file.read()
+            contents = file.read(status.st_size)
     except OSError:
         return None
+    checksum, data = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]
     if checksum != _checksum(path, data):
         return None
     with suppress(OSError):
@@ -81,7 +82,7 @@ def write(key: str, data: bytes) -> None:
         try:
             _replace(path, _checksum(path, data) + data)
         except FileNotFoundError:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            Path(path).parent.mkdir(0o700, parents=True, exist_ok=True)
             _replace(path, _checksum(path, data) + data)
         # A new tally knows nothing of the entries that may be there already.
         if not blocks < _add_to_tally(blocks) <= limit:
@@ -91,21 +92,25 @@ def write(key: str, data: bytes) -> None:
 def cache_info() -> CacheInfo:
     """The place and the size of the disk cache."""
     sizes = [_BLOCK * _blocks(status.st_size) for _, status in _files()]
-    return CacheInfo(_directory(), enabled(), len(sizes), sum(sizes), _max_bytes())
+    return CacheInfo(Path(_directory()), enabled(), len(sizes), sum(sizes), _max_bytes())
 
 
 def clear_cache() -> None:
     """Empty the disk cache. Other files in its directory stay."""
-    for path in [str(_directory() / _TALLY), *(path for path, _ in _files())]:
+    for path in [_tally_path(), *(path for path, _ in _files())]:
         with suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
 
 
-def _directory() -> Path:
+def _directory() -> str:
     if chosen := os.environ.get("PTXJIT_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
+        return os.path.expanduser(chosen)
     parent = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(parent or os.path.expanduser("~/.cache"), "ptxjit")
+    return os.path.join(parent or os.path.expanduser("~/.cache"), "ptxjit")
+
+
+def _tally_path() -> str:
+    return os.path.join(_directory(), _TALLY)
 
 
 def _max_bytes() -> int:
@@ -115,13 +120,13 @@ def _max_bytes() -> int:
     return int(text) << 20
 
 
-def _path(key: str) -> Path:
+def _path(key: str) -> str:
     digest = hashlib.sha256(_versions() + key.encode(errors="surrogatepass"))
-    return _directory() / f"{digest.hexdigest()}.entry"
+    return os.path.join(_directory(), f"{digest.hexdigest()}.entry")
 
 
-def _replace(path: Path, contents: bytes) -> None:
-    partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
+def _replace(path: str, contents: bytes) -> None:
+    partial = Path(path).with_suffix(f".{os.urandom(8).hex()}.partial")
     try:
         with open(partial, "xb", opener=_open) as file:
             file.write(contents)
@@ -131,8 +136,8 @@ def _replace(path: Path, contents: bytes) -> None:
         raise
 
 
-def _checksum(path: Path, data: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + data).digest()
+def _checksum(path: str, data: bytes) -> bytes:
+    return hashlib.sha256(os.path.basename(path).encode() + data).digest()
 
 
 def _blocks(nbytes: int) -> int:
@@ -167,7 +172,7 @@ def _files() -> Iterator[tuple[str, os.stat_result]]:
 
 def _add_to_tally(blocks: int, restart: bool = False) -> int:
     """Returns the total. Where no tally can be kept it is 0, and so every write looks."""
-    with suppress(OSError), open(_directory() / _TALLY, "ab", 0, opener=_open) as tally:
+    with suppress(OSError), open(_tally_path(), "ab", 0, opener=_open) as tally:
         if restart:
             tally.truncate(0)
         tally.write(bytes(blocks))

@@ -20,7 +20,7 @@ from ptxjit.memo import cached_property
 from ptxjit.options import Options
 from ptxjit.runtime.cache.encoding import NotHeld, decode, encode
 from ptxjit.runtime.cache.outlines import Typed
-from ptxjit.runtime.cache.serialisation import NoStableText, Serialiser
+from ptxjit.runtime.cache.serialisation import NoStableText, settings_text
 
 _GIVEN = ("options", "facts")
 _REMADE = ("function", "module")
@@ -93,7 +93,7 @@ def host_processor() -> str:
 
 def _key(digest: str, target: Target, options: Options, facts: Facts) -> str:
     processor = host_processor() if target.name == "cpu" else ""
-    return f"kernel {digest} {Serialiser().text((target, options, facts))} {processor}"
+    return f"kernel {digest} {settings_text(target, options)} {facts!r} {processor}"
 
 
 def _read(key: str, held: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ from ptxjit.lowering.common.target import Target
 from ptxjit.options import Options
 from ptxjit.runtime.cache.encoding import decode, encode
 from ptxjit.runtime.cache.outlines import Typed
-from ptxjit.runtime.cache.serialisation import NoStableText, Serialiser
+from ptxjit.runtime.cache.serialisation import NoStableText, settings_text
 
 _MOST = 8
 
@@ -23,7 +23,7 @@ class Favourites:
         self.facts: list[Facts] = []
         self._key = None
         if options.cache and store.enabled() and (digest := typed.digest) is not None:
-            self._key = f"favourites {digest} {Serialiser().text((target, hardware, options))}"
+            self._key = f"favourites {digest} {settings_text(target, options)} {hardware!r}"
             self.facts = decode(json.loads(store.read(self._key) or '["list"]'), {})
 
     @property

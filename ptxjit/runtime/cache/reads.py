@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ptxjit.frontend.typing.overloads import FOREIGN, find, overloads_of
+from ptxjit.frontend.typing.overloads import FOREIGN, overloads_of
 from ptxjit.frontend.typing.snapshot import MISSING, Snapshot
 from ptxjit.frontend.values.value import static
 from ptxjit.runtime.cache.serialisation import NoStableText, Serialiser, is_ours
@@ -128,8 +128,8 @@ class Reader(Serialiser):
     def _serialise_users_function(self, function: FunctionType) -> str:
         if set(vars(function)) - {"__wrapped__"}:  # A callee's attributes may give it options.
             raise NoStableText(FunctionType)
-        meaning = find(operator.call, [static(function)], {})
-        if meaning is not None and meaning.precedence >= FOREIGN:
+        foreign = (each for each in overloads_of(operator.call) if each.precedence >= FOREIGN)
+        if any(each.fits([static(function)], {}) for each in foreign):
             raise NoStableText(FunctionType)
         serial = self._number(id(function))
         self._texts[id(function)] = f"function#{serial}", function  # It may be its own default.

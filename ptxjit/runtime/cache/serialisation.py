@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import hashlib
 import sys
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ import numpy as np
 
 from ptxjit.frontend.typing.snapshot import constant_key
 from ptxjit.ir import ops
+from ptxjit.lowering.common.target import Target
+from ptxjit.options import Options
 from ptxjit.source import Span
 from ptxjit.types import Number, Static
 
@@ -108,6 +111,11 @@ class Serialiser:
     def _number(self, value: object) -> int:
         """Stands for an object's identity: 0 for the first that is met, and so on."""
         return self._numbers.setdefault(value, len(self._numbers))
+
+
+@functools.lru_cache(maxsize=32)
+def settings_text(target: Target, options: Options) -> str:
+    return Serialiser().text((target, options))
 
 
 def is_ours(module: str | None) -> bool:
