@@ -150,6 +150,13 @@ def test_many_lengths_cost_no_alignment_and_variants_stay_few(monkeypatch):
     assert len(stage.stalls) == 2
 
 
+def test_long_launches_of_ever_new_lengths_soon_leave_the_general_variant(monkeypatch):
+    stage = Stage(monkeypatch)
+    for n in np.random.default_rng(0).integers(2**12, 2**14, 50).tolist():
+        stage.run(launch_of(4096 * n))
+    assert stage.run(launch_of(4096 * 12_345)).block and len(stage.stalls) == 2
+
+
 def test_no_variant_is_loaded_behind_a_running_kernel(monkeypatch):
     stage = Stage(monkeypatch)
     stage.run(launch_of(100))
@@ -219,14 +226,14 @@ def test_a_later_run_loads_what_would_have_repaid_a_load(monkeypatch):
         while stage.jobs:
             stage.jobs.pop(0)()
         stage.run(launch_of(100))
-        facts = stage.run(launch, 30)
+        facts = stage.run(launch, 300)
         for job in stage.at_exit.values():
             job()
         assert not stage.stalls
         return facts
 
     ptxjit.clear_cache()
-    launch = launch_of(2**26)
+    launch = launch_of(2**23)
     assert run_program() == NO_FACTS
     assert is_exact(run_program(), launch)
 

@@ -35,7 +35,9 @@ MAX_VARIANTS = 16
 # What a variant costs the program, in seconds.
 STALL_SECONDS = 60e-3  # If a launch waits for its compile.
 BACKGROUND_SECONDS = 20e-3  # If none does, since the compiler still takes the GIL.
-LOAD_SECONDS = 1e-3  # If the disk cache has it.
+LOAD_SECONDS = 1e-3  # If the disk cache has it, or the program can spare the GIL.
+# A program whose launches would each gain so much is waiting for the device, and can spare it.
+_SAVING_OF_LONG_LAUNCH = 20e-6
 
 # The share of a launch's time that a variant is taken to save.
 _GAIN_OVER_GENERAL = 0.5
@@ -182,7 +184,7 @@ class Selection:
             self._lost += saving * launches
         elif is_favourite:
             self._request_favourites()
-        elif self._is_repaid(better, saving, launches) or is_large_first:
+        elif self._is_repaid(better, saving, launches, is_general) or is_large_first:
             self._request(better)
         return running
 
@@ -192,7 +194,7 @@ class Selection:
                 return facts
         return None
 
-    def _is_repaid(self, facts: Facts, saving: float, launches: float) -> bool:
+    def _is_repaid(self, facts: Facts, saving: float, launches: float, is_general: bool) -> bool:
         """Credit `facts` with `saving` for each of the launches that this review stands for."""
         with self._lock:
             before = self._savings.pop(facts, None)
@@ -205,7 +207,10 @@ class Selection:
             job = partial(_compile_for_later_runs, weakref.ref(self), facts)
             background.at_exit((id(self), facts), job)
         # Each eviction raises the price, so that more shapes than variants cannot thrash.
-        return total >= BACKGROUND_SECONDS * 2 ** min(self._evictions / MAX_VARIANTS, 64)
+        price = (
+            LOAD_SECONDS if is_general and saving >= _SAVING_OF_LONG_LAUNCH else BACKGROUND_SECONDS
+        )
+        return total >= price * 2 ** min(self._evictions / MAX_VARIANTS, 64)
 
     def _request(self, facts: Facts) -> None:
         def job() -> None:
