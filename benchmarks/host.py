@@ -151,24 +151,21 @@ def foreign():
     ]
 
 
-def timed_first_launches():
-    """A function of a launch, which gives the seconds to its module's load and to its return."""
-    loads = []
-    device = cuda.get_current_device()
-    load = device.load
-    device.load = lambda compiled: (loads.append(time.perf_counter()), load(compiled))[1]
+def timed_launch(kernel, grid, block, args):
+    """The seconds until the launch returns."""
+    cuda.synchronize()
+    start = time.perf_counter()
+    kernel[grid, block](*args)
+    return time.perf_counter() - start
 
-    def launch(function, grid, block, args):
-        cuda.synchronize()
-        start = time.perf_counter()
-        cuda.jit(function)[grid, block](*args)
-        return loads[-1] - start, time.perf_counter() - start
 
-    # A process's first kernels also pay for loading the compiler and the native launch path.
+def start_up():
+    """A process's first kernels also pay for loading the compiler and the native launch path."""
     for dtype in np.float32, np.float64:
-        launch(add, 1, 32, [cuda.device_array(32, dtype) for _ in range(3)])
+        kernel, args = cuda.jit(add), [cuda.device_array(32, dtype) for _ in range(3)]
+        for _ in range(2):
+            kernel[1, 32](*args)
     cuda.wait_for_compiles()
-    return launch
 
 
 def nvrtc_first_launch(source, name, grid, block, args):
@@ -186,45 +183,69 @@ def nvrtc_first_launch(source, name, grid, block, args):
 
 
 def cold_launches():
-    """For each kernel, its times and its twin's; and its launch, with the forms of the arrays."""
+    """For each kernel, its time and its twin's; and its launch, with the forms of the arrays."""
     import cupy
 
-    ours, times, launches = timed_first_launches(), {}, {}
+    start_up()
+    times, launches = {}, {}
     nvrtc_first_launch('extern "C" __global__ void first(int unused) {}', "first", 1, 1, [0])
     for name, case in CASES.items():
         problem = case.problem(cupy)
         shape, twin_args = (problem.grid, problem.block), [*problem.args, *problem.extents]
         args = [cuda.as_cuda_array(a) if isinstance(a, cupy.ndarray) else a for a in problem.args]
-        times[name] = [*ours(case.kernel, *shape, args)]
+        times[name] = [timed_launch(cuda.jit(case.kernel), *shape, args)]
         times[name].append(nvrtc_first_launch(case.twin, name, *shape, twin_args))
         launches[name] = *shape, [(a.shape, a.dtype) if hasattr(a, "shape") else a for a in args]
     return times, launches
 
 
-def cached_launches(launches):
-    def zeros(shape, dtype):
-        array = cuda.device_array(shape, dtype)
-        array.fill(0)
-        return array
-
-    ours, times = timed_first_launches(), {}
+def two_variants(launches):
+    """For each kernel, the times of its first launch and of one that needs another variant."""
+    start_up()
+    times = {}
     for name, (grid, block, forms) in launches.items():
-        args = [zeros(*form) if isinstance(form, tuple) else form for form in forms]
-        times[name] = ours(CASES[name].kernel, grid, block, args)
+        args = [cuda.zeros(*form) if isinstance(form, tuple) else form for form in forms]
+        kernel = cuda.jit(CASES[name].kernel)
+        times[name] = [timed_launch(kernel, each, block, args) for each in (grid, 1)]
     return times
 
 
 def compile_time():
     cold, launches = cold_launches()
-    cached = in_new_process(cached_launches, launches)
-    columns = "cold, to the load", "cold", "NVRTC", "cached, to the load", "cached"
-    table = {name: [*cold[name], *cached[name]] for name in CASES}
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(CUDA_CACHE_DISABLE="0", CUDA_CACHE_PATH=folder)
+        filling, cached = (in_new_process(two_variants, launches) for _ in range(2))
+    columns = "cold", "NVRTC", "second, cold", "cached", "second, cached"
+    table = {name: [*cold[name], filling[name][1], *cached[name]] for name in CASES}
     middle = table["median"] = [statistics.median(c) for c in zip(*table.values(), strict=True)]
-    lines = [f"{'ms':20}" + "".join(f"{column:>20}" for column in columns)]
-    lines += [f"{name:20}" + "".join(f"{1e3 * t:20.1f}" for t in table[name]) for name in table]
+    lines = [f"{'ms':20}" + "".join(f"{column:>16}" for column in columns)]
+    lines += [f"{name:20}" + "".join(f"{1e3 * t:16.2f}" for t in table[name]) for name in table]
+    first, nvrtc, second, first_cached, second_cached = middle
     return [
-        Row("First launch, caches cold", middle[1], "NVRTC", middle[2], "\n".join(lines)),
-        Row("Disk-cache hit, up to the module load", middle[3], "no cache", middle[0]),
+        Row("First launch, caches cold", first, "NVRTC", nvrtc, "\n".join(lines)),
+        Row("A second variant, caches cold", second, "NVRTC", nvrtc),
+        Row("First launch, caches warm", first_cached, "cold", first),
+        Row("A second variant, caches warm", second_cached, "cold", second),
+    ]
+
+
+def stalls():
+    start_up()
+    arrays = [cuda.ones(2**26, np.float16) for _ in range(3)]
+
+    def launch(kernel, n, block, offset=0):
+        return timed_launch(kernel, -(-n // block), block, [a[offset:n] for a in arrays])
+
+    kernel, lengths = cuda.jit(add), np.geomspace(2**26, 2, 40).astype(int).tolist()
+    first, *rest = [launch(kernel, n, 256 >> at % 3, at % 2) for at, n in enumerate(lengths)]
+    slowest = max(launch(kernel, 2**25, 256) for _ in range(2000))
+    assert kernel.dispatcher.latest.variant.facts.block, "no better variant took over"
+    declared = cuda.jit("void(float16[::1], float16[::1], float16[::1])", fastmath=True)(add)
+    time.sleep(0.2)
+    return [
+        Row("39 more shapes in all, caches cold", sum(rest), "the first", first),
+        Row("Slowest launch while a better variant takes over", slowest, "the first", first),
+        Row("First launch, 0.2 s after a signature", launch(declared, 999, 256), "none", first),
     ]
 
 
@@ -300,13 +321,16 @@ def small_calls():
 
         return loop
 
-    rows = []
-    for what, pair in calls.items():
+    def compared(what, pair):
         seconds, reference = medians([loop_of(call) for call in pair], 300, rounds=7)
-        rows.append(Row(what, seconds, "CuPy", reference))
+        return Row(what, seconds, "CuPy", reference)
+
+    rows = [compared(what, pair) for what, pair in calls.items()]
+    maxima = lambda i: cuda.reduce(max)(ours.a), lambda i: theirs.a.max().item()
+    anew = compared("`reduce(max)(a)`, spelled anew each time", maxima)
     assert total(ours.out) == theirs.out.sum().item() == 2048
     ours, theirs = (statistics.geometric_mean(row[at] for row in rows) for at in (1, 3))
-    return [*rows, Row("Those small calls, geometric mean", ours, "CuPy", theirs)]
+    return [*rows, Row("Those small calls, geometric mean", ours, "CuPy", theirs), anew]
 
 
 def decay():
@@ -341,6 +365,7 @@ ROWS = {
     "numpy": numpy_arguments,
     "small": small_calls,
     "decay": decay,
+    "stalls": stalls,
 }
 
 

@@ -7,6 +7,8 @@ cache cold, the driver's too.
 """
 
 import argparse
+import compileall
+import importlib.util
 import math
 import os
 import statistics
@@ -64,6 +66,9 @@ def main():
         parser.error(f"no program named {', '.join(unknown)}")
     os.environ.pop("PTXJIT_VERIFY", None)
     os.environ.update(PTXJIT_BACKEND="cuda", PTXJIT_CACHE="1", CUDA_CACHE_DISABLE="0")
+
+    package = importlib.util.find_spec("ptxjit").submodule_search_locations[0]
+    compileall.compile_dir(package, quiet=2)  # As installing does.
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = (arguments.twins or Path(temporary)).resolve()
