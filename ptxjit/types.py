@@ -204,6 +204,20 @@ pycomplex = _number("complex", "c", 128, weak=True)
 FROM_ML_DTYPES = bfloat16, float8_e4m3fn, float8_e5m2  # NumPy itself lacks these.
 
 
+class _NumpyInteger(Number):
+    """An `np.int64`. A plain `int64` value is a Python `int`, which yields to an array's dtype."""
+
+    def __reduce__(self) -> Any:
+        return "numpy_int64"
+
+    @property
+    def strong(self) -> Number:
+        return int64
+
+
+numpy_int64: Number = _NumpyInteger("int64", "i", 64)
+
+
 class _FloatFormat(NamedTuple):
     precision: int
     smallest_normal: float

@@ -10,6 +10,8 @@ import pytest
 
 os.environ.setdefault("PTXJIT_VERIFY", "1")
 os.environ.setdefault("PTXJIT_BACKGROUND", "0")  # Or the variant that runs would depend on timing.
+# Without bytecode, each of hundreds of children would spend a second on compiling the source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 _cache = tempfile.TemporaryDirectory(prefix="ptxjit-tests-", ignore_cleanup_errors=True)
 atexit.register(_cache.cleanup)
 os.environ["PTXJIT_CACHE_DIR"] = _cache.name

@@ -10,6 +10,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.values import arrays
+from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import NONE, Value, scalar
 from ptxjit.intrinsics.arrays.assignment import common_shape
 from ptxjit.intrinsics.arrays.expressions import (
@@ -154,7 +155,7 @@ def _operand(emit: Emitter, ary: Value, value: Value) -> Node:
 
 
 def _result(emit: Emitter, ary: Value, old: Node) -> Value:
-    return scalar(emit.cast(old, ary.type.element))
+    return as_numpy_scalar(scalar(emit.cast(old, ary.type.element)))
 
 
 def _on_each(emit: Emitter, function: Any, ary: Value, idx: Value, val: Value) -> Value:

@@ -9,6 +9,7 @@ from ptxjit import types
 from ptxjit.errors import ArgumentError, TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import constant_of
+from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import Value, scalar
 from ptxjit.ir.nodes import CONST, Node, const
 from ptxjit.types import Number
@@ -55,4 +56,4 @@ def _(emit: Emitter, value: Any) -> Value:
     if not isinstance(type, Number):
         raise TypingError(f"a constant of type {type} is not supported", hint="pass it in an array")
     parts = (value.real, value.imag) if type.is_complex else (value,)
-    return Value(type, [const(type.leaves[0], part.item()) for part in parts])
+    return as_numpy_scalar(Value(type, [const(type.leaves[0], part.item()) for part in parts]))

@@ -193,6 +193,8 @@ class Function:
     architecture: int | None = None  # The value of `ops.ARCHITECTURE`, once that is known.
     # The parameters that are extents over which array expressions loop.
     looped_extents: tuple[int, ...] = ()
+    # An array meets an `int`, so an argument that is an `np.int64` may give other types.
+    takes_python_ints: bool = False
 
     def blocks(self) -> list[Block]:
         return reverse_postorder(self.entry)

@@ -225,3 +225,14 @@ def test_new_arrays(make):
     result, expected = make(ptxjit), make(np)
     assert result.flags.c_contiguous == expected.flags.c_contiguous
     np.testing.assert_array_equal(result.copy_to_host(), expected, strict=True)
+
+
+@pytest.mark.parametrize("half", [0.5, np.float32(0.5), np.float64(0.5)])
+@pytest.mark.parametrize("power", [operator.pow, operator.ipow])
+def test_a_power_of_a_half_is_a_square_root(power, half):
+    host = np.array([-0.0, -np.inf, 2], np.float32)
+    found = power(ptxjit.to_device(host), half).copy_to_host()
+    with np.errstate(invalid="ignore"):
+        wanted = power(host, half)
+    assert found.dtype == wanted.dtype
+    assert np.signbit(found[0]) and np.isnan(found[1]) and found[2] == wanted[2]

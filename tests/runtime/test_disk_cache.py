@@ -263,7 +263,7 @@ ptxjit.compile_ptx(kernel, "f4[:],", debug=True)
 print("llvmlite.binding" in sys.modules)""")
 
     def compiled():
-        return run_python(script, PYTHONDONTWRITEBYTECODE=None).stdout.strip() == "True"
+        return run_python(script).stdout.strip() == "True"
 
     assert [compiled(), compiled()] == [True, False]
     with Path(tmp_path, "ptxjit/lowering/nvptx/target.py").open("a") as source:

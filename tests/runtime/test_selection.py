@@ -243,6 +243,8 @@ def in_background(eager, monkeypatch):
     monkeypatch.setenv("PTXJIT_BACKGROUND", "1")
     monkeypatch.setattr(selection, "BACKGROUND_SECONDS", 0)
     monkeypatch.setattr(selection, "LOAD_SECONDS", 1e-5)
+    # Or waiting would compile the best variant of every kernel that earlier tests left.
+    monkeypatch.setattr("ptxjit.runtime.dispatch.dispatcher._dispatchers", set())
     yield
     background.kernels.wait()
 

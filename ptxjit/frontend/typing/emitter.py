@@ -10,6 +10,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing import hints, overloads
 from ptxjit.frontend.typing.joins import Edge, State, cells_in, merge
@@ -27,6 +29,14 @@ from ptxjit.options import Options
 from ptxjit.passes.scalar import float_checks
 from ptxjit.source import Span
 from ptxjit.types import Number, Optional, Static, Type, boolean
+
+_OPERATORS = "add sub mul floordiv mod pow and or xor lshift rshift".split()
+# These give one of NumPy's integers if they take one.
+_ARITHMETIC = {
+    *(id(getattr(operator, f"__{form}{name}__")) for name in _OPERATORS for form in ("", "i")),
+    *map(id, (operator.neg, operator.pos, operator.invert, operator.abs)),
+    *map(id, (abs, divmod, pow, min, max)),
+}
 
 
 class DeadEnd(Exception):
@@ -51,6 +61,7 @@ class Emitter(Builder):
         self.open_objects: set[int] = set()  # Those being made values, which may hold themselves.
         self.open_calls: list[Any] = []  # See `recursion`.
         self.stored: set[Span | None] = set()  # See `intrinsics.arrays.deferral`.
+        self.takes_python_ints = False  # See `Function`.
         # These three serve `heap`.
         self.classes = classes or ClassUse()
         self.identities: dict[Hashable, Identity] = {}  # Those that must be the same each time.
@@ -102,14 +113,11 @@ class Emitter(Builder):
         """Apply the overload of `callee` that fits, if there is one."""
         found = overloads.find(callee, args, kwargs)
         if found is not None:
-            operands = [*args, *kwargs.values()] if self.options.check_floats else []
-            if not operands or not all(isinstance(each.type, Number) for each in operands):
-                return found.body(self, *args, **kwargs) or NONE
-            self.op(float_checks.BEGIN, None)
-            result = found.body(self, *args, **kwargs) or NONE
-            name = getattr(callee, "__name__", None) or getattr(callee, "name", "call")
-            float_checks.mark_end(self, name, [each.parts for each in operands], result.parts)
-            return result
+            result = self._apply(found.body, callee, args, kwargs)
+            gives_numpys = isinstance(callee, np.ufunc) or (
+                id(callee) in _ARITHMETIC and any(map(promotion.is_numpy_integer, args))
+            )
+            return promotion.as_numpy_scalar(result) if gives_numpys else result
         # One at a time, since once a callee is settled it may take None for the arguments after it.
         for at, value in enumerate(args):
             if isinstance(value.type, Optional):
@@ -125,6 +133,18 @@ class Emitter(Builder):
             unwrapped = {name: self.unwrap(value) for name, value in kwargs.items()}
             return self.try_call(callee, args, unwrapped)
         return self._try_with_attribute(callee, args, kwargs)
+
+    def _apply(
+        self, body: Callable[..., Any], callee: Any, args: list[Value], kwargs: dict[str, Value]
+    ) -> Value:
+        operands = [*args, *kwargs.values()] if self.options.check_floats else []
+        if not operands or not all(isinstance(each.type, Number) for each in operands):
+            return body(self, *args, **kwargs) or NONE
+        self.op(float_checks.BEGIN, None)
+        result = body(self, *args, **kwargs) or NONE
+        name = getattr(callee, "__name__", None) or getattr(callee, "name", "call")
+        float_checks.mark_end(self, name, [each.parts for each in operands], result.parts)
+        return result
 
     def _try_with_attribute(
         self, callee: Any, args: list[Value], kwargs: dict[str, Value]

@@ -19,7 +19,7 @@ from ptxjit.frontend.values.value import Value, present
 from ptxjit.ir.nodes import RETURN, Block, Function, Node
 from ptxjit.options import Options
 from ptxjit.source import Span
-from ptxjit.types import Array, Optional, Signature, Static, Struct, Type, void
+from ptxjit.types import Array, Optional, Signature, Static, Struct, Type, int64, numpy_int64, void
 
 
 def translate(
@@ -76,9 +76,18 @@ def _attempt(
         raise UnsupportedError(message, at or definition) from None
     except RecursionError:
         raise UnsupportedError("calls, loops or tuples are nested too deeply", definition) from None
+    signature = Signature(_as_declared(return_type or void), signature.args)
     return Function(
-        function.__name__, Signature(return_type or void, signature.args), entry, is_kernel
+        function.__name__, signature, entry, is_kernel, takes_python_ints=emit.takes_python_ints
     )
+
+
+def _as_declared(type: Type) -> Type:
+    if isinstance(type, Struct):
+        return dataclasses.replace(type, members=tuple(map(_as_declared, type.members)))
+    if isinstance(type, Optional):
+        return Optional(_as_declared(type.inner))
+    return int64 if type is numpy_int64 else type
 
 
 def parameter_names(function: FunctionType, count: int) -> list[str]:

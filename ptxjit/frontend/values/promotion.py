@@ -8,8 +8,17 @@ from ptxjit import types
 from ptxjit.frontend.values import strings
 from ptxjit.frontend.values.references import Reference
 from ptxjit.frontend.values.time_units import common_time
-from ptxjit.frontend.values.value import Choice, Conflict, MaybeAssigned, Unassigned, options_of
-from ptxjit.types import Array, Characters, Number, Optional, Space, Struct, Time, Type
+from ptxjit.frontend.values.value import (
+    Choice,
+    Conflict,
+    MaybeAssigned,
+    Unassigned,
+    Value,
+    options_of,
+    tuple_of,
+)
+from ptxjit.ir.ops import REGISTER
+from ptxjit.types import Array, Characters, Number, Optional, Space, Struct, Time, Tuple, Type
 
 _COMPLEX = {
     types.float32: types.complex64,
@@ -48,7 +57,24 @@ def _float_type(left: Number, right: Number, weak_floats: bool) -> Number:
 
 def common_type(left: Number, right: Number, weak_floats: bool) -> Number:
     """As in arithmetic, except that a type which both share is kept."""
-    return left if left is right else arithmetic_type(left, right, weak_floats)
+    common = left if left is right else arithmetic_type(left, right, weak_floats)
+    is_numpys = common is types.int64 and types.numpy_int64 in (left, right)
+    return types.numpy_int64 if is_numpys else common
+
+
+def as_numpy_scalar(value: Value) -> Value:
+    """`value` as NumPy gives it: an `np.int64` for an `int`, in a tuple too."""
+    if value.type is types.int64:
+        return Value(types.numpy_int64, value.parts, value.span, value.name)
+    return tuple_of(map(as_numpy_scalar, value.members)) if type(value.type) is Tuple else value
+
+
+def is_numpy_integer(value: Value) -> bool:
+    """Python's are `int64`, members of enums, and registers such as `threadIdx.x`."""
+    type = value.type
+    if type.__class__ is not Number:
+        return type is types.numpy_int64
+    return type.is_integer and type is not types.int64 and value.node.op is not REGISTER
 
 
 def join(left: Type, right: Type, weak_floats: bool) -> Type:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.values import arrays
+from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.memory.tables import known_content
 from ptxjit.ir import ops
@@ -48,7 +49,7 @@ def load(emit: Emitter, element: Element, address: Node) -> Value:
         known = known_content(place, type_in_memory)
         loaded = known or emit.op(ops.LOAD, type_in_memory, place, attr=alignment)
         parts.append(emit.cast(loaded, leaf))
-    return Value(held_type(element), parts)
+    return as_numpy_scalar(Value(held_type(element), parts))
 
 
 def store(emit: Emitter, element: Element, address: Node, value: Value) -> None:

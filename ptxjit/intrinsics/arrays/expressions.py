@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.values import arrays
+from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.arrays import rules
 from ptxjit.intrinsics.arrays.deferral import DEFERRED, EVALUATED, Expression, Known
 from ptxjit.intrinsics.arrays.extents import ask_for, deciding_extents, fixed_shape, whole_axes
 from ptxjit.intrinsics.arrays.indexing import item
-from ptxjit.intrinsics.arrays.promotion import as_numpy_scalar
 from ptxjit.intrinsics.arrays.shapes import (
     aligned,
     for_each_position,

@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
+from ptxjit.frontend.values.promotion import is_numpy_integer
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.intrinsics.arrays import rules
-from ptxjit.intrinsics.arrays.extents import incoming
 from ptxjit.intrinsics.arrays.temporaries import element_of
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import CONST, PARAM, Node
+from ptxjit.ir.nodes import CONST
 from ptxjit.types import Array, Number, int64
 
 _COMPARISONS = np.less, np.less_equal, np.equal, np.not_equal, np.greater, np.greater_equal
-
-_results: weakref.WeakSet[Node] = weakref.WeakSet()  # See `as_numpy_scalar`.
-
-
-def as_numpy_scalar(value: Value) -> Value:
-    """Note that NumPy made `value`, which may not show in how it was computed, as with `argmax`."""
-    _results.update(part for part in value.parts if part.op is not CONST)
-    return value
 
 
 def kinds_of(emit: Emitter, operands: Sequence[Value]) -> list[rules.Kind] | None:
@@ -38,30 +29,12 @@ def kinds_of(emit: Emitter, operands: Sequence[Value]) -> list[rules.Kind] | Non
             return None
         if type.weak:
             kinds.append(complex if type.is_complex else float)
+        elif is_array or not type.is_integer or is_numpy_integer(operand):
+            kinds.append(type.strong)
         else:
-            kinds.append(int if not is_array and _is_python_int(emit, operand) else type.strong)
+            kinds.append(int)
+            emit.takes_python_ints |= operand.constant is DYNAMIC
     return kinds
-
-
-def _is_python_int(emit: Emitter, value: Value) -> bool:
-    """Kernels have one type for `int` and `np.int64`. What comes out of an array is the latter."""
-    if not value.type.is_integer:
-        return False
-    if value.type.strong is not int64:
-        return value.node.op is ops.REGISTER
-    return not _comes_from_an_array(emit, value.node)
-
-
-def _comes_from_an_array(emit: Emitter, node: Node) -> bool:
-    work, seen = [node], set()
-    while work:
-        node = work.pop()
-        if node.op.reads or node in _results:
-            return True
-        if node not in seen and isinstance(node.type, Number) and node.type.is_integer:
-            seen.add(node)
-            work += incoming(emit.entry, node) if node.op is PARAM else node.args
-    return False
 
 
 def promoted(emit: Emitter, operand: Value, kind: rules.Kind, type: Number) -> Value:

@@ -14,12 +14,12 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Accepts, Method, overload
 from ptxjit.frontend.values import arrays
+from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
 from ptxjit.intrinsics.arrays import rules
 from ptxjit.intrinsics.arrays.creation import MaybeDType, named_element
 from ptxjit.intrinsics.arrays.deferral import Known
 from ptxjit.intrinsics.arrays.expressions import as_operand, define, on_trial, read, start_reading
-from ptxjit.intrinsics.arrays.promotion import as_numpy_scalar
 from ptxjit.intrinsics.arrays.shapes import (
     all_of,
     equal,
@@ -31,7 +31,7 @@ from ptxjit.intrinsics.declare import AnyArray, ConstantBool, Real, is_true, typ
 from ptxjit.intrinsics.numbers.floats import select
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const
-from ptxjit.types import Array, Element, Number, Time, boolean, int64, uint64
+from ptxjit.types import Array, Element, Number, Time, boolean, int64, numpy_int64, uint64
 
 
 def _is_axis(value: Value) -> bool:
@@ -255,7 +255,7 @@ def reduce(
         result = as_numpy_scalar(at([], {}))
         # A number follows the kernel's rules, in which only a uint64 makes arithmetic unsigned.
         is_widened = result.type is uint64 and element is not uint64 and name in _TOTALS
-        return emit.convert(result, int64) if is_widened else result
+        return emit.convert(result, numpy_int64) if is_widened else result
     type = on_trial(emit, lambda: at([const(int64, 0)] * len(shape), {})).type
     if isinstance(element, Number) and element is not type is rules.working_type(element):
         type = element

@@ -18,6 +18,7 @@ from ptxjit.frontend.typing import protocols
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Accepts, Attribute, overload
 from ptxjit.frontend.values import arrays
+from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
 from ptxjit.intrinsics.arrays import elements, indexing
 from ptxjit.intrinsics.assembly import check_alignment, misalignment
@@ -121,7 +122,7 @@ def _define_component(index: int, name: str) -> None:
     def _(emit: Emitter, vector: AnyVector) -> Value:
         if index >= len(vector.parts):
             raise TypingError(f"{vector.describe()} is {vector.type}, which has no `{name}`")
-        return scalar(vector.parts[index])
+        return as_numpy_scalar(scalar(vector.parts[index]))
 
 
 def _define_like_tuple(callee: Any) -> None:

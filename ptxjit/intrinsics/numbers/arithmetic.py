@@ -58,7 +58,11 @@ def _is_unsigned_product(left: Value, right: Value) -> bool:
 
     def is_large_constant(value: Value) -> bool:
         constant = value.constant
-        return value.type is types.int64 and type(constant) is int and 2**31 <= constant <= 2**32
+        return (
+            value.type.strong is types.int64
+            and type(constant) is int
+            and 2**31 <= constant <= 2**32
+        )
 
     factors = left, right
     return any(each.type is types.uint32 for each in factors) and all(

@@ -11,6 +11,7 @@ from ptxjit import types
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overload
+from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import Value, scalar, static
 from ptxjit.intrinsics.constants import number
 from ptxjit.intrinsics.declare import (
@@ -50,7 +51,7 @@ def cast(emit: Emitter, value: Value, target: Element) -> Value:
     """An explicit cast, which unlike a store also turns a time into its count."""
     if isinstance(value.type, Time) and isinstance(target, Number):
         value = Value(int64, value.parts, value.span)
-    return emit.convert(value, target)
+    return as_numpy_scalar(emit.convert(value, target))
 
 
 def parse(emit: Emitter, function: Any, *args: Any) -> Value:

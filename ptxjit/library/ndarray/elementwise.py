@@ -295,6 +295,12 @@ def compare(ufunc: np.ufunc, array: DeviceArray, other: Any) -> Any:
 
 def power(array: DeviceArray, exponent: Any, in_place: bool) -> Any:
     operate = update if in_place else apply
+    is_root = isinstance(exponent, np.floating) and exponent == 0.5
+    if is_root and array.dtype.kind in ("f" if in_place else "biuf"):
+        root = apply(np.sqrt, astype(array, np.result_type(array.dtype, exponent), copy=False))
+        if in_place:
+            array[...] = astype(root, array.dtype, copy=False)
+        return array if in_place else root
     if type(exponent) in (int, float) and exponent in _POWERS:
         is_integer_square = array.dtype.kind in "biu" and type(exponent) is int and exponent == 2
         if array.dtype.kind in "fc" or is_integer_square:

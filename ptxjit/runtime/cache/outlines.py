@@ -46,12 +46,15 @@ class Outline(NamedTuple):
     work: Work
     depends_on_device: bool  # It uses memory besides its arguments; see `data.captures`.
     looped_extents: tuple[int, ...]
+    takes_python_ints: bool
 
     @classmethod
     def of(cls, typed: Function) -> Outline:
         depends = any(node.op in (CAPTURED, TABLE, MALLOC) for node in typed.nodes())
         found = find_effects(typed), find_relevance(typed), find_work(typed)
-        return cls(typed.signature.args, *found, depends, typed.looped_extents)
+        return cls(
+            typed.signature.args, *found, depends, typed.looped_extents, typed.takes_python_ints
+        )
 
 
 class Typed:

@@ -105,10 +105,17 @@ class Dispatcher:
     def choose(self, arguments: Arguments) -> Specialisation:
         if self.declared:
             adapted = self._leniency.signature(arguments) if self._leniency else None
-            signature = adapted or self.closest_declared(arguments)
-        else:
-            arguments.refuse_lists()
-            signature = Signature(None, arguments.types)
+            return self._with_extents(adapted or self.closest_declared(arguments), arguments)
+        arguments.refuse_lists()
+        found = self._with_extents(Signature(None, arguments.types), arguments)
+        if (
+            found.outline.takes_python_ints
+            and (exact := arguments.exact_types()) != arguments.types
+        ):
+            return self._with_extents(Signature(None, exact), arguments)
+        return found
+
+    def _with_extents(self, signature: Signature, arguments: Arguments) -> Specialisation:
         while True:
             found = self._find(signature)
             if isinstance(found, ExtentsNeeded):

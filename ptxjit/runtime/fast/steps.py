@@ -103,7 +103,7 @@ class Steps:
     def _plain(self, value: Any, given: Type, parameter: Type) -> dict[str, int]:
         self.pattern.append(given)
         is_integer = type(value) in (int, bool) or _is_numpy_integer(value)
-        if is_integer and type(parameter) is Number and parameter.is_integral:
+        if is_integer and isinstance(parameter, Number) and parameter.is_integral:
             if int(value) <= int64.max:
                 high = min(parameter.max, int64.max)
                 return {"ACTION": Action.INTEGER, "LOW": parameter.min, "HIGH": high}

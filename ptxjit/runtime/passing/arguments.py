@@ -6,6 +6,8 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ptxjit.errors import ArgumentError, InvalidValueError
 from ptxjit.frontend.values.composites import List
 from ptxjit.frontend.values.conversion import accepts_array
@@ -22,7 +24,19 @@ from ptxjit.runtime.queueing.failures import raise_arrived, return_mailbox
 from ptxjit.runtime.queueing.ordering import Ordering, names_a_stream
 from ptxjit.runtime.queueing.streams import Stream, as_stream
 from ptxjit.scalars import Scalar, scalar_fits, scalar_words
-from ptxjit.types import Array, Optional, Pointer, Space, Struct, Tuple, Type, uint64, void
+from ptxjit.types import (
+    Array,
+    Optional,
+    Pointer,
+    Space,
+    Struct,
+    Tuple,
+    Type,
+    int64,
+    numpy_int64,
+    uint64,
+    void,
+)
 
 if TYPE_CHECKING:
     from ptxjit.analysis.effects import Effects
@@ -45,13 +59,13 @@ class _Argument(NamedTuple):
     passed: Passed
     members: Sequence[_Argument] = ()
 
-    @property
-    def type(self) -> Type:
+    def type(self, numpy_integer: Type = int64) -> Type:
         passed = self.passed
         if isinstance(passed, Group):
-            return passed.type_from(tuple(member.type for member in self.members))
+            return passed.type_from(tuple(member.type(numpy_integer) for member in self.members))
         if isinstance(passed, Plain):
-            return passed.type
+            is_numpys = passed.type is int64 and isinstance(passed.value, np.integer)
+            return numpy_integer if is_numpys else passed.type
         if isinstance(passed, HostArray) and passed.by_reference:
             return passed.element
         return Array(passed.element, len(passed.shape), passed.layout)
@@ -65,7 +79,11 @@ class Arguments:
         self._arguments = [self._prepare(*pair) for pair in zip(names, given, strict=True)]
         # A host array's layout on the device depends on the others that it overlaps.
         self.transfers = Transfers(self.host_arrays)
-        self.types = tuple(argument.type for argument in self._arguments)
+        self.types = tuple(argument.type() for argument in self._arguments)
+
+    def exact_types(self) -> tuple[Type, ...]:
+        """As `types`, but telling an `np.int64` from an `int`, which few kernels need."""
+        return tuple(argument.type(numpy_int64) for argument in self._arguments)
 
     def _prepare(self, name: str, value: Any) -> _Argument:
         try:
@@ -288,7 +306,7 @@ def _flattened(
     for argument, type in zip(arguments, parameters, strict=True):
         name, passed, members = argument
         if isinstance(type, Optional):
-            if argument.type == void:
+            if argument.type() == void:
                 yield name, Plain(void, words=[0] * len(type.leaves)), type
                 continue
             yield name, Plain(void, value=True), type.leaves[0]
