@@ -17,6 +17,7 @@ from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.values.value import Value, scalar
 from ptxjit.intrinsics.declare import bounds_level, intrinsic
 from ptxjit.ir import ops
+from ptxjit.ir.copies import SOURCE_ADDRESS
 from ptxjit.ir.nodes import Node, Op
 from ptxjit.lowering.common.code import Code, Operand
 from ptxjit.lowering.common.target import lowers
@@ -80,15 +81,7 @@ def assemble(
 
 def source_address(emit: Emitter, pointer: Node) -> Node:
     """A pointer as an integer, for instructions that only read through it and write elsewhere."""
-    return emit.op(_SOURCE_ADDRESS, uint64, pointer)
-
-
-_SOURCE_ADDRESS = Op("source_address", reads=True)
-
-
-@lowers(_SOURCE_ADDRESS)
-def _(code: Code, node: Node, pointer: Operand) -> Operand:
-    return code.cast("ptrtoint", pointer, "i64")
+    return emit.op(SOURCE_ADDRESS, uint64, pointer)
 
 
 def misalignment(emit: Emitter, address: Node, alignment: int) -> Node:

@@ -102,8 +102,6 @@ BALLOT = Op("ballot", scope=Scope.WARP, waits=True)  # (mask, predicate)
 MATCH = Op("match", scope=Scope.WARP, waits=True)  # (mask, word)
 # (mask, word, lane operand); attr: PTX's mode, and the width
 SHUFFLE = Op("shuffle", scope=Scope.WARP, waits=True)
-# (two of A, one of B, four of C): a lane's float64 parts of `A @ B + C`, by `mma.m16n8k4` of sm_90.
-MATRIX_FMA = Op("matrix_fma", scope=Scope.WARP, waits=True)
 
 # Loops that wait for another thread; see `passes.loops.spinning`.
 POLL = Op("poll", reads=True, scope=Scope.SYSTEM)  # A volatile `load`.

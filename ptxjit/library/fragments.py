@@ -1,14 +1,12 @@
 """Matrices that are spread over the lanes of a warp, and their moves to and from memory.
 
-The layout is that of PTX's `mma.m16n8k16` and `ldmatrix`, on both back ends. A fragment is a grid
-of 8x8 blocks, row by row, and a lane holds two neighbouring elements of each: lane `4 * g + t` has
-`[g, 2t]` and `[g, 2t + 1]`, except in a right-hand operand, where it has their transposes.
+On both back ends, a fragment is the grid of 8x8 blocks that `ir.matrices` describes.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
@@ -20,8 +18,6 @@ from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
 from ptxjit.intrinsics.arrays import indexing
 from ptxjit.intrinsics.arrays.elements import load as load_element, store as store_element
 from ptxjit.intrinsics.assembly import (
-    Instructions,
-    assemble,
     by_architecture,
     check_alignment,
 )
@@ -29,6 +25,7 @@ from ptxjit.intrinsics.declare import bounds_level
 from ptxjit.intrinsics.memory import vectors
 from ptxjit.intrinsics.warps import laneid
 from ptxjit.ir import ops
+from ptxjit.ir.matrices import load_blocks, load_blocks_by_lane
 from ptxjit.ir.nodes import CONST, Node, const
 from ptxjit.library import words
 from ptxjit.types import Machine, Number, Space, Type, int64, uint32, uint64
@@ -36,10 +33,8 @@ from ptxjit.types import Machine, Number, Space, Type, int64, uint32, uint64
 Role = Literal["left", "right", "accumulator"]
 Block = tuple[int, int]
 
-FIRST_ARCHITECTURE = 75
-FIRST_PTX_VERSION = 65
-# The blocks of a 16x16 tile, in the order of the registers of `ldmatrix` and of `mma`'s operands.
-QUARTERS = (0, 0), (1, 0), (0, 1), (1, 1)
+# The blocks of a 16x16 tile, in the order in which one `ldmatrix` loads them.
+_QUARTERS = (0, 0), (1, 0), (0, 1), (1, 1)
 
 
 @dataclass(frozen=True)
@@ -196,57 +191,28 @@ def _load_lines(tile: Tile, axis: int) -> Value:
     lane = lane_id(emit)
     check_alignment(emit, tile.address(0, 0), 16, "a fragment in this shared array")
 
-    def line_of(lane: Node) -> Node:
+    def line_of(row: int, column: int, lane: Node) -> Node:
         place = [
             emit.binary(ops.AND, lane, 8),
             emit.binary(ops.AND, emit.binary(ops.SHR, lane, 1), 8),
         ]
         place[1 - axis] = emit.binary(ops.ADD, place[1 - axis], emit.binary(ops.AND, lane, 7))
-        return tile.address(place[0], place[1])
+        return tile.address(row, column, tile.address(place[0], place[1]))
 
-    corners = [(i, j) for i, j in type.blocks if i % 2 == j % 2 == 0]
-
-    def in_order(quarters: dict[Block, list[Node]]) -> Value:
-        found = {
-            (i + down, j + across): quarters[i, j][index]
-            for i, j in corners
-            for index, (down, across) in enumerate(QUARTERS)
-        }
+    def gathered(read: Callable[[Callable[[Node], Node]], list[Node]]) -> Value:
+        found: dict[Block, Node] = {}
+        for i, j in type.blocks:
+            if i % 2 == j % 2 == 0:
+                quarters = read(partial(line_of, 8 * i, 8 * j))
+                blocks = [(i + down, j + across) for down, across in _QUARTERS]
+                found.update(zip(blocks, quarters, strict=True))
         return Value(type, [found[block] for block in type.blocks])
 
-    def native() -> Value:
-        line = line_of(lane)
-        quarters = {}
-        for i, j in corners:
-            offset = 8 * (i * tile.strides[0].attr + j * tile.strides[1].attr)
-            text = (
-                f"ldmatrix.sync.aligned.m8n8.{'x4.trans' if transposed else 'x4'}.shared.b16 "
-                f"{{$0, $1, $2, $3}}, [$4+{offset}];"
-            )
-            instructions = Instructions(text, "`wmma`", FIRST_ARCHITECTURE, FIRST_PTX_VERSION)
-            quarters[i, j] = assemble(
-                emit, instructions, [uint32] * 4, line, reads=True, communicates=True
-            )
-        return in_order(quarters)
-
-    def portable() -> Value:
-        """What the PTX ISA says that the instruction does, with the same addresses."""
-        group = emit.binary(ops.SHR, lane, 2)
-        pair = emit.binary(ops.MUL, emit.binary(ops.AND, lane, 3), 2)
-        firsts = []
-        for quarter, element in itertools.product(range(4), range(2)):
-            within = emit.binary(ops.ADD, pair, element)
-            line, along = (within, group) if transposed else (group, within)
-            start = line_of(emit.binary(ops.ADD, line, 8 * quarter))
-            firsts.append(emit.op(ops.ADDRESS, start.type, start, along, const(int64, 1), attr=2))
-        quarters = {}
-        for i, j in corners:
-            addresses = [tile.address(8 * i, 8 * j, first) for first in firsts]
-            halves = [load_element(emit, type.element, address).node for address in addresses]
-            quarters[i, j] = words.pack(emit, halves)
-        return in_order(quarters)
-
-    return by_architecture(emit, native, portable)
+    return by_architecture(
+        emit,
+        lambda: gathered(lambda line: load_blocks(emit, line(lane), 4, transposed)),
+        lambda: gathered(lambda line: load_blocks_by_lane(emit, lane, line, 4, transposed)),
+    )
 
 
 def store(tile: Tile, fragment: Value) -> None:

@@ -13,23 +13,17 @@ from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.values.value import NONE, Value
 from ptxjit.intrinsics.assembly import (
-    Instructions,
-    assemble,
     by_architecture,
     check_alignment,
-    source_address,
 )
 from ptxjit.intrinsics.declare import AnyArray, ConstantInt, Integer, intrinsic
-from ptxjit.intrinsics.memory import copy_marks
 from ptxjit.intrinsics.memory.vectors import run_address
-from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node, Op, const
+from ptxjit.ir import copies, ops
+from ptxjit.ir.nodes import Node, const
 from ptxjit.types import Array, Space, int32, int64, uint8
 
 __all__ = ["commit", "memcpy_async", "wait_prior"]
 __dir__ = __all__.copy
-
-_SINCE = 80
 
 
 @intrinsic
@@ -57,7 +51,7 @@ def _(
 ) -> None:
     _check_arrays(dst, src)
     nbytes = count.constant * src.type.element.itemsize
-    if nbytes not in (4, 8, 16):
+    if nbytes not in copies.SIZES:
         raise TypingError(
             f"`memcpy_async()` moves 4, 8 or 16 bytes, "
             f"but {count.constant} of {src.type.element} are {nbytes}"
@@ -77,25 +71,19 @@ def _(
     pointer = src.parts[0].type
     nowhere = Value(pointer, [const(pointer, 0)])
     source = emit.either(emit.compare(wanted, ">", 0), located, lambda: nowhere).node
+    size = emit.binary(ops.MUL, wanted, src.type.element.itemsize)
 
     def native() -> Value:
-        operands = [target, source_address(emit, source)]
-        if valid is not None:
-            size = emit.binary(ops.MUL, wanted, src.type.element.itemsize)
-            operands.append(emit.cast(size, int32))
-        # Only the widest form can bypass L1, where the data would be of no use.
-        text = f"cp.async.{'cg' if nbytes == 16 else 'ca'}.shared.global [$0], [$1], {nbytes}"
-        text += ";" if valid is None else ", $2;"
-        assemble(emit, Instructions(text), [], *operands, writes=True, communicates=True)
+        read = None if valid is None else emit.cast(size, int32)
+        copies.start_copy(emit, target, source, nbytes, read)
         return NONE
 
     def portable() -> Value:
-        size = emit.binary(ops.MUL, wanted, src.type.element.itemsize)
-        runs = _bytes(target, const(int64, nbytes)), _bytes(source, size)
-        emit.call(_copy_now, *runs)
-        return _mark(emit, copy_marks.COPY_STARTED, target, attr=nbytes)
+        emit.call(_copy_now, _bytes(target, const(int64, nbytes)), _bytes(source, size))
+        emit.op(copies.COPY_STARTED, None, target, attr=nbytes)
+        return NONE
 
-    by_architecture(emit, native, portable, _SINCE)
+    by_architecture(emit, native, portable, copies.FIRST_ARCHITECTURE)
 
 
 def _check_arrays(dst: Value, src: Value) -> None:
@@ -128,7 +116,7 @@ def commit() -> None:
 
 @overload(commit)
 def _(emit: Emitter) -> None:
-    _order_copies(emit, "cp.async.commit_group;", copy_marks.COPIES_COMMITTED)
+    emit.op(copies.COMMIT_COPIES, None)
 
 
 @intrinsic
@@ -144,18 +132,4 @@ def _(emit: Emitter, pending: ConstantInt | None = None) -> None:
     count = 0 if pending is None else pending.constant
     if not 0 <= count < 2**31:
         raise TypingError(f"`wait_prior()` cannot leave {count} groups pending")
-    _order_copies(emit, f"cp.async.wait_group {count};", copy_marks.COPIES_AWAITED, count)
-
-
-def _order_copies(emit: Emitter, text: str, mark: Op, pending: int | None = None) -> None:
-    def native() -> Value:
-        assemble(emit, Instructions(text), [], reads=True, writes=True, communicates=True)
-        return NONE
-
-    by_architecture(emit, native, lambda: _mark(emit, mark, attr=pending), _SINCE)
-
-
-def _mark(emit: Emitter, op: Op, *args: Node, attr: int | None) -> Value:
-    if emit.options.sanitize:
-        emit.op(op, None, *args, attr=attr)
-    return NONE
+    emit.op(copies.AWAIT_COPIES, None, attr=count)

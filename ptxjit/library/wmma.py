@@ -6,7 +6,6 @@ multiples of 16. All 32 lanes must make each call together, with the same index.
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -15,7 +14,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Attribute, overload
 from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
-from ptxjit.intrinsics.assembly import Instructions, architecture, assemble, by_architecture
+from ptxjit.intrinsics.assembly import by_architecture
 from ptxjit.intrinsics.declare import (
     AnyArray,
     ConstantBool,
@@ -27,14 +26,12 @@ from ptxjit.intrinsics.declare import (
     is_true,
     typed,
 )
-from ptxjit.intrinsics.memory import local
-from ptxjit.intrinsics.warps import ballot_sync, laneid, shfl_sync
+from ptxjit.intrinsics.warps import ballot_sync
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node
+from ptxjit.ir.matrices import BLOCK_LINES, WarpProduct, multiply
 from ptxjit.library import fragments
-from ptxjit.library.fragments import QUARTERS, Fragment, Role, Tile
-from ptxjit.library.words import from_words
-from ptxjit.types import Number, bfloat16, float16, float32, uint32
+from ptxjit.library.fragments import Fragment, Role, Tile
+from ptxjit.types import Number, bfloat16, float16, float32
 
 __all__ = [
     "apply",
@@ -125,7 +122,7 @@ def _(
     masked: ConstantBool | None = None,
 ) -> None:
     tile = Tile(emit, array, index, fragment.type, is_true(masked))
-    by_architecture(emit, lambda: NONE, lambda: emit.call(_check_whole_warp, "store"))
+    _require_whole_warp(emit, "store")
     fragments.store(tile, fragment)
 
 
@@ -233,92 +230,15 @@ def _(emit: Emitter, a: AnyFragment, b: AnyFragment, c: AnyFragment) -> Value:
             "and an accumulator of (m, n)",
         )
 
-    def native() -> Value:
-        if element is bfloat16:
-            return _multiply(emit, a, b, c, 16)
-        return emit.either(
-            emit.compare(emit.call(architecture).node, ">=", 80),
-            lambda: _multiply(emit, a, b, c, 16),
-            lambda: _multiply(emit, a, b, c, 8),
-        )
-
-    def portable() -> Value:
-        emit.call(_check_whole_warp, "mma")
-        registers = [tuple_of(map(scalar, each.parts)) for each in (a, b, c)]
-        blocks = rows // 8, inner // 8, columns // 8
-        pair = tuple_of([emit.convert(emit.constant(0), element)] * 2)
-        sums = emit.call(_multiply_by_shuffles, *registers, *blocks, pair)
-        indices = range(len(c.parts))
-        return Value(c.type, [emit.call(operator.getitem, sums, index).node for index in indices])
-
-    return by_architecture(emit, native, portable)
+    _require_whole_warp(emit, "mma")
+    product = WarpProduct(element, element, *(n // BLOCK_LINES for n in (rows, inner, columns)))
+    return Value(c.type, multiply(emit, product, a.parts, b.parts, c.parts))
 
 
-def _multiply(emit: Emitter, a: Value, b: Value, c: Value, depth: int) -> Value:
-    """By `mma.m16n8k16`, or by `mma.m16n8k8` for a `depth` of 8."""
-    left, right = (dict(zip(x.type.blocks, x.parts, strict=True)) for x in (a, b))
-    sums: dict[tuple[int, int], list[Node]] = {
-        block: list(c.parts[2 * at : 2 * at + 2]) for at, block in enumerate(c.type.blocks)
-    }
-    step = depth // 8
-    instructions = _instruction(a.type.element, depth)
-    (rows, inner), columns = (extent // 8 for extent in a.type.shape), b.type.shape[1] // 8
-    for k, i, j in itertools.product(range(0, inner, step), range(0, rows, 2), range(columns)):
-        operands = [left[i + down, k + across] for down, across in QUARTERS[: 2 * step]]
-        operands += [right[k + down, j] for down in range(step)]
-        operands += sums[i, j] + sums[i + 1, j]
-        results = assemble(emit, instructions, [float32] * 4, *operands, communicates=True)
-        sums[i, j], sums[i + 1, j] = results[:2], results[2:]
-    return Value(c.type, [part for pair in sums.values() for part in pair])
-
-
-def _instruction(element: Number, depth: int) -> Instructions:
-    numbers = itertools.count()
-    groups = [
-        "{" + ", ".join(f"${next(numbers)}" for _ in range(count)) + "}"
-        for count in (4, depth // 4, depth // 8, 4)
-    ]
-    kind = "f16" if element is float16 else "bf16"
-    return Instructions(
-        f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32 {', '.join(groups)};",
-        f"`wmma.mma()` of {element}",
-        since=80 if depth == 16 else fragments.FIRST_ARCHITECTURE,
-        ptx_version=fragments.FIRST_PTX_VERSION,
-    )
+def _require_whole_warp(emit: Emitter, name: str) -> None:
+    by_architecture(emit, lambda: NONE, lambda: emit.call(_check_whole_warp, name))
 
 
 def _check_whole_warp(name: str) -> None:
     if ballot_sync(-1, True) != 0xFFFFFFFF:
         raise RuntimeError(f"`wmma.{name}()` needs all 32 lanes of a warp")
-
-
-def _multiply_by_shuffles(
-    a: Any, b: Any, c: Any, rows: int, inner: int, columns: int, pair: Any
-) -> Any:
-    """The same product from the same registers. The extents are in blocks."""
-    operands = local.array(len(a) + len(b) + rows, uint32)
-    sums = local.array(len(c), float32)
-    _spill(operands, a + b)
-    _spill(sums, c)
-    fetched = len(a) + len(b)
-    group, member = laneid // 4, laneid % 4
-    for step in range(4 * inner):
-        k, holder = step // 4, step % 4
-        for i in range(rows):
-            operands[fetched + i] = shfl_sync(-1, operands[i * inner + k], 4 * group + holder)
-        for column in range(2 * columns):
-            source = 4 * (2 * member + column % 2) + holder
-            word = shfl_sync(-1, operands[len(a) + k * columns + column // 2], source)
-            b0, b1 = from_words((word,), pair)
-            for i in range(rows):
-                a0, a1 = from_words((operands[fetched + i],), pair)
-                product = float32(a0) * float32(b0) + float32(a1) * float32(b1)
-                sums[2 * columns * i + column] += product
-    return sums
-
-
-def _spill(array: Any, values: Any) -> None:
-    at = 0
-    for value in values:
-        array[at] = value
-        at += 1

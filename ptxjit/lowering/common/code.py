@@ -171,6 +171,15 @@ class Code:
         self.prologue.append(f"  {ref} = alloca {type}, align {alignment}")
         return Operand("ptr", ref)
 
+    def array(self, values: Sequence[Operand]) -> Operand:
+        """Memory on the stack that holds `values`, which are of one type."""
+        type = values[0].type
+        array = self.alloca(f"[{len(values)} x {type}]", 8)
+        for index, value in enumerate(values):
+            place = self.value("ptr", f"getelementptr {type}, {array}, i64 {index}")
+            self.do(f"store {value}, {place}")
+        return array
+
     def offset(self, pointer: Operand, nbytes: Operand | int) -> Operand:
         nbytes = nbytes if isinstance(nbytes, Operand) else literal("i64", nbytes)
         return self.value(pointer.type, f"getelementptr inbounds i8, {pointer}, {nbytes}")

@@ -15,7 +15,7 @@ from ptxjit.lowering.common.code import Code, Operand, literal
 from ptxjit.types import Number, float8_e4m3fn, float8_e5m2, float32, precision, smallest_normal
 
 _SIGN, _MAGNITUDE, _INFINITY, _QUIET_NAN = -(2**31), 0x7FFFFFFF, 0x7F800000, 0x7FC00000
-_FIRST_ARCHITECTURE = 89
+FIRST_ARCHITECTURE = 89
 
 
 class _Format(NamedTuple):
@@ -28,9 +28,9 @@ _FORMATS = {float8_e4m3fn: _Format("e4m3", 0x7F, 0x7F), float8_e5m2: _Format("e5
 
 
 def _has_instructions(code: Code) -> bool:
-    if code.target.architecture < _FIRST_ARCHITECTURE:
+    if code.target.architecture < FIRST_ARCHITECTURE:
         return False
-    version = 81 if code.target.architecture == _FIRST_ARCHITECTURE else 78
+    version = 81 if code.target.architecture == FIRST_ARCHITECTURE else 78
     code.module.ptx_version = max(code.module.ptx_version, version)
     return True
 
@@ -81,6 +81,24 @@ def _decode(code: Code, size: Operand, type: Number) -> Operand:
         is_infinite = code.binary("icmp eq", size, _FORMATS[type].overflow)
         return code.select(is_infinite, literal("i32", _INFINITY), bits)
     return bits
+
+
+def widen_word(code: Code, word: Operand, type: Number) -> list[Operand]:
+    """The four elements in an `i32` as two words of float16: the even ones, then the odd."""
+    pairs = []
+    for raised in (code.binary("shl", word, 8), word):  # An element is a float16's high byte.
+        pair = code.binary("and", raised, 0xFF00FF00)
+        if type is float8_e4m3fn:
+            size = code.binary("lshr", code.binary("and", raised, 0x7F007F00), 1)
+            # Only a NaN carries into the exponent's top bit, which then makes it one here too.
+            is_nan = code.binary("and", code.binary("add", size, 0x00800080), 0x40004000)
+            sign = code.binary("and", raised, 0x80008000)
+            small = code.binary("or", code.binary("or", size, is_nan), sign)
+            scale = literal("<2 x half>", "splat (half 256.0)")  # The biases differ by 8.
+            scaled = code.binary("fmul", code.cast("bitcast", small, scale.type), scale)
+            pair = code.cast("bitcast", scaled, "i32")
+        pairs.append(pair)
+    return pairs
 
 
 def narrow(code: Code, value: Operand, type: Number) -> Operand:

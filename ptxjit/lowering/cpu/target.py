@@ -205,7 +205,7 @@ def _define_run(module: Module, arguments: Sequence[Operand], screened: bool = F
     code = Code(module)
     first, end = literal("i64", "%first"), literal("i64", "%end")
     values = _read_launch(code, arguments)
-    with _counting(code, first, end) as block:
+    with counting(code, first, end) as block:
         _split_index(code, "ctaid", block)
         done = code.fresh("done")
         if screened:
@@ -231,9 +231,9 @@ def _define_run(module: Module, arguments: Sequence[Operand], screened: bool = F
 def _each_thread(code: Code) -> Iterator[list[Operand]]:
     zero = literal("i32", 0)
     with (
-        _counting(code, zero, code.context["ntid.z"]) as code.context["tid.z"],
-        _counting(code, zero, code.context["ntid.y"]) as code.context["tid.y"],
-        _counting(code, zero, code.context["ntid.x"]) as code.context["tid.x"],
+        counting(code, zero, code.context["ntid.z"]) as code.context["tid.z"],
+        counting(code, zero, code.context["ntid.y"]) as code.context["tid.y"],
+        counting(code, zero, code.context["ntid.x"]) as code.context["tid.x"],
     ):
         yield [code.context[name] for name in _CONTEXT]
 
@@ -256,7 +256,7 @@ def _define_start(module: Module, arguments: Sequence[Operand]) -> None:
 
 
 @contextmanager
-def _counting(code: Code, start: Operand, stop: Operand) -> Iterator[Operand]:
+def counting(code: Code, start: Operand, stop: Operand) -> Iterator[Operand]:
     """A loop that runs at least once."""
     counter = code.alloca(start.type, 8)
     again, done = code.fresh("again"), code.fresh("done")

@@ -43,10 +43,3 @@ def _(code: Code, node: Node, mask: Operand, word: Operand, operand: Operand) ->
     if word.type == "i32":
         return low
     return code.binary("or", low, code.binary("shl", shuffled(code.binary("lshr", word, 32)), 32))
-
-
-@lowers(ops.MATRIX_FMA, "cuda")
-def _(code: Code, node: Node, *parts: Operand) -> Operand:
-    name = "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
-    text = name + " {$0, $1, $2, $3}, {$4, $5}, {$6}, {$7, $8, $9, $10};"
-    return code.assembly(text, "=d,=d,=d,=d,d,d,d,d,d,d,d", code.module.type(node.type), *parts)

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ptxjit.frontend.typing.flattening import REBASE
-from ptxjit.intrinsics.memory.copy_marks import COPIES_AWAITED, COPIES_COMMITTED, COPY_STARTED
 from ptxjit.intrinsics.memory.heap import FREE, MALLOC
 from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.intrinsics.native import CALL_ADDRESS
 from ptxjit.ir import nodes, ops
 from ptxjit.ir.builder import Builder
+from ptxjit.ir.copies import AWAIT_COPIES, COMMIT_COPIES, COPY_STARTED
 from ptxjit.ir.nodes import JUMP, Function, Node, Op, Scope, const
 from ptxjit.lowering.common.code import Code, Operand, join
 from ptxjit.lowering.common.target import lowers
@@ -66,7 +66,7 @@ class Instrumenter:
     def __init__(self, function: Function) -> None:
         self.survey = survey = Survey(function)
         self.sites: list[Site] = []
-        other_sites = FREE, COPY_STARTED, COPIES_AWAITED
+        other_sites = FREE, COPY_STARTED, AWAIT_COPIES
         watched = len(survey.accesses) + sum(node.op in other_sites for node in function.nodes())
         self.block_shift = SITE_SHIFT + watched.bit_length()
         used = {node.op for node in function.nodes()}
@@ -142,7 +142,7 @@ class Instrumenter:
         access = self.survey.accesses.get(node)
         if access and access.roots:
             return self._access(node, access)
-        if node.op in (COPY_STARTED, COPIES_COMMITTED, COPIES_AWAITED):
+        if node.op in (COPY_STARTED, COMMIT_COPIES, AWAIT_COPIES):
             return self._follow_copies(node)
         if node.op is FREE:
             site = Site(node.span, "frees")
@@ -184,7 +184,7 @@ class Instrumenter:
         if node.op is COPY_STARTED:
             site = Site(node.span, "starts a copy to", node.attr)
             self._watch((0, native_address(copies.start)), node, site, self._tag(site))
-        elif node.op is COPIES_COMMITTED:
+        elif node.op is COMMIT_COPIES:
             self._call(copies.commit, self._block, self._who)
         else:
             tag = self._tag(Site(node.span, "completes a copy to"))

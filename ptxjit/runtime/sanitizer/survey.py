@@ -11,10 +11,10 @@ from typing import NamedTuple
 from ptxjit.analysis.effects import pointer_roots
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.composites import Instance
-from ptxjit.intrinsics.memory.copy_marks import COPY_STARTED
 from ptxjit.intrinsics.memory.heap import MALLOC
 from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.ir import ops
+from ptxjit.ir.copies import COPY_STARTED
 from ptxjit.ir.nodes import PARAM, Function, Node
 from ptxjit.ir.uses import users_across_jumps
 from ptxjit.runtime.memory import layouts

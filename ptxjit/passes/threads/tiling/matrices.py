@@ -7,10 +7,10 @@ and of column `g`, and holds the results in row `g` and columns `2q` and `2q + 1
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from ptxjit.ir import ops
+from ptxjit.ir.matrices import WarpProduct, multiply
 from ptxjit.ir.nodes import Node
 from ptxjit.passes.threads.tiling.contraction import SIDE_USES, Contraction, Sum
 from ptxjit.passes.threads.tiling.sides import COLUMNS, ROWS
@@ -59,27 +59,5 @@ class MatrixSteps:
     def take(self, round: Node, step: Node, operands: list[Node], values: list[Node]) -> list[Node]:
         rows, columns = self.tile.shape.elements
         left, right = operands[:rows], operands[rows:]
-        if self.tile.contraction.kernel.architecture != _NATIVE:
-            return self._by_shuffles(left, right, values)
-        totals = dict(zip(self.tile.cells, values, strict=True))
-        for row, column in itertools.product(range(0, rows, 2), range(0, columns, 2)):
-            cells = list(itertools.product((row, row + 1), (column, column + 1)))
-            given = left[row], left[row + 1], right[column // 2], *map(totals.__getitem__, cells)
-            results = self.build.op_with_results(ops.MATRIX_FMA, [float64] * 4, *given)
-            totals.update(zip(cells, results, strict=True))
-        return list(totals.values())
-
-    def _by_shuffles(self, left: list[Node], right: list[Node], values: list[Node]) -> list[Node]:
-        build = self.build
-
-        def fetch(value: Node, group: Node, step: Node) -> Node:
-            return build.shuffle(value, "idx", build.add(build.mul(group, DEPTH), step))
-
-        def one_step(step: Node, totals: list[Node]) -> list[Node]:
-            groups = [build.add(build.mul(self.member, 2), odd) for odd in range(2)]
-            rows = [fetch(each, self.group, step) for each in left]
-            columns = [fetch(each, group, step) for each in right for group in groups]
-            pairs = zip(itertools.product(rows, columns), totals, strict=True)
-            return [build.op(ops.FMA, float64, *factors, total) for factors, total in pairs]
-
-        return build.repeat(0, DEPTH, one_step, values, rolled=True)
+        product = WarpProduct(float64, float64, rows, 1, columns // 2)
+        return multiply(self.build, product, left, right, values)
