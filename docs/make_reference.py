@@ -28,6 +28,7 @@ SECTIONS = {
     "In kernels: threads": "intrinsics.grid intrinsics.barriers intrinsics.warps intrinsics.cg "
     "intrinsics.atomic library.warp library.block",
     "In kernels: memory": "intrinsics.memory library.cache_hints library.pipeline",
+    "In kernels: tiles": "intrinsics.tiles",
     "In kernels: numbers and loops": "intrinsics libdevice random library.wmma",
     "Library": "library extending compat",
     "PyTorch and JAX": "frameworks",

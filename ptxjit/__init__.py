@@ -126,6 +126,7 @@ from ptxjit.intrinsics.numbers.bits import (
 )
 from ptxjit.intrinsics.numbers.maths import cbrt as cbrt, fma as fma
 from ptxjit.intrinsics.pointers import carray as carray, farray as farray, pointer_to as pointer_to
+from ptxjit.intrinsics.tiles import tile as tile
 from ptxjit.intrinsics.warps import (
     activemask as activemask,
     all_sync as all_sync,

@@ -15,6 +15,7 @@ from ptxjit.frontend.typing.translate import translate
 from ptxjit.intrinsics.arrays.deferral import settle_deferred
 from ptxjit.intrinsics.instances.held_arrays import check_held_arrays
 from ptxjit.intrinsics.memory.rules import check_memory
+from ptxjit.intrinsics.tiles.settling import settle_tiles
 from ptxjit.ir import ops
 from ptxjit.ir.facts import NO_FACTS, Facts
 from ptxjit.ir.geometry import AS_LAUNCHED, Geometry
@@ -98,6 +99,7 @@ def type_function(
         run_passes(typed, copy_joined_arrays, hold_temporaries_in_registers, unite_dynamic_shared)
         # Fusion counts the uses that the source shows, so repeats are not shared until after it.
         run_passes(typed, partial(simplify, share=False), fuse_multiply_add)
+        settle_tiles(typed)
         if options.check_floats:
             run_passes(typed, insert_float_checks)
         run_passes(typed, simplify)

@@ -24,7 +24,8 @@ ptxjit.threadIdx.w  # attr-defined
 ptxjit.stream().synchronise  # attr-defined
 """
 NAMESPACES = (
-    "atomic block cg compat const extending fp16 libdevice local pipeline random shared warp wmma"
+    "atomic block cg compat const extending fp16 libdevice local pipeline random shared "
+    "tile warp wmma"
 ).split()
 
 

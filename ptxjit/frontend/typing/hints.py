@@ -8,6 +8,7 @@ from typing import Any
 
 from ptxjit.errors import CompileError, TypingError, UnsupportedError
 from ptxjit.frontend.values.value import Value, is_single_use
+from ptxjit.ir.tiles import Tile
 from ptxjit.types import Array, Number, Static, Tuple, Type
 
 _SYNTAX = {
@@ -78,6 +79,10 @@ def for_an_array(left: Type, right: Type) -> str | None:
         return "give both one dtype, as in `np.zeros(3, a.dtype)`, or update in place with `+=`"
     if {type(left), type(right)} == {Array, Number}:
         return "start from an array, as in `total = np.zeros(3)` or `sum(rows, np.zeros(3))`"
+    if isinstance(left, Tile) and isinstance(right, Tile):
+        return "give both one shape, and one dtype with `.astype()`"
+    if {type(left), type(right)} == {Tile, Number}:
+        return "start from a tile, made with `tile.zeros` or `tile.full`"
     return None
 
 

@@ -98,7 +98,7 @@ def view(emit: Emitter, array: Value, items: Sequence[Value]) -> Value:
     extents, strides = arrays.extents(array), arrays.byte_strides(emit, array)
     picks: list[Selection] = []  # One for each old axis.
     new_extents, new_strides = [], []
-    for item in _expand_ellipsis(emit, array, items):
+    for item in expand_ellipsis(emit, array, items):
         axis = len(picks)
         if item.type == void:
             new_extents.append(_ONE)
@@ -115,7 +115,7 @@ def view(emit: Emitter, array: Value, items: Sequence[Value]) -> Value:
     return arrays.strided_value(array.type.element, start, new_extents, new_strides)
 
 
-def _expand_ellipsis(emit: Emitter, array: Value, items: Sequence[Value]) -> list[Value]:
+def expand_ellipsis(emit: Emitter, array: Value, items: Sequence[Value]) -> list[Value]:
     """`items`, with a `:` for each axis that is left to `...` or to the end."""
     gaps = [at for at, item in enumerate(items) if item.type == _ELLIPSIS]
     if len(gaps) > 1:

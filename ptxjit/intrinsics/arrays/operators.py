@@ -34,7 +34,7 @@ Operand = Annotated[
     Value, Accepts("a number or an array", lambda v: isinstance(v.type, Array) or _is_plain(v))
 ]
 
-_BINARY: dict[str, np.ufunc] = {
+BINARY: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
     "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power,
     "lshift": np.left_shift, "rshift": np.right_shift,
@@ -42,7 +42,7 @@ _BINARY: dict[str, np.ufunc] = {
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
     "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
-_UNARY: dict[Any, np.ufunc] = {
+UNARY: dict[Any, np.ufunc] = {
     operator.neg: np.negative, operator.pos: np.positive, operator.invert: np.invert,
     abs: np.absolute, operator.abs: np.absolute,
 }  # fmt: skip
@@ -70,13 +70,13 @@ def _register_unary(callee: Any, ufunc: np.ufunc) -> None:
         return on_arrays(emit, ufunc, [array], otherwise=callee)
 
 
-for _name, _ufunc in _BINARY.items():
+for _name, _ufunc in BINARY.items():
     _register_binary(
         _ufunc, getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__", None)
     )
 _register_binary(np.power, pow)
 _register_binary(np.divmod, divmod)
-for _callee, _ufunc in _UNARY.items():
+for _callee, _ufunc in UNARY.items():
     _register_unary(_callee, _ufunc)
 
 
@@ -118,14 +118,14 @@ def _clip(
     if not steps and is_array_like(a):
         a = emit.call(np.array, a)
     for ufunc, bound in steps:
-        a = emit.call(ufunc, a, _within_reach(emit, a, ufunc, bound))
+        a = emit.call(ufunc, a, within_reach(emit, a, ufunc, bound))
     if out.type == void:
         return a
     assign(emit, out, a)
     return out
 
 
-def _within_reach(emit: Emitter, a: Value, ufunc: np.ufunc, bound: Value) -> Value:
+def within_reach(emit: Emitter, a: Value, ufunc: np.ufunc, bound: Value) -> Value:
     """As in NumPy, a Python integer that no element could pass need not fit their type."""
     match kinds_of(emit, [a, bound]) if isinstance(a.type, Array) else None:
         case [Number(is_integer=True) as element, kind] if kind is int:
