@@ -238,6 +238,17 @@ def test_a_later_run_loads_what_would_have_repaid_a_load(monkeypatch):
     assert is_exact(run_program(), launch)
 
 
+def test_a_later_run_starts_on_the_variant_that_a_declared_kernel_waited_for(monkeypatch):
+    ptxjit.clear_cache()
+    launch = launch_of(2**26)
+    for is_ready in False, True:
+        stage = Stage(monkeypatch, cache=True)
+        stage.selection.preload()
+        while is_ready and stage.jobs:
+            stage.jobs.pop(0)()
+        assert is_exact(stage.run(launch), launch) and len(stage.stalls) == (not is_ready)
+
+
 @pytest.fixture
 def in_background(eager, monkeypatch):
     monkeypatch.setenv("PTXJIT_BACKGROUND", "1")

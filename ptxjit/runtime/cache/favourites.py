@@ -25,6 +25,7 @@ class Favourites:
         if options.cache and store.enabled() and (digest := typed.digest) is not None:
             self._key = f"favourites {digest} {settings_text(target, options)} {hardware!r}"
             self.facts = decode(json.loads(store.read(self._key) or '["list"]'), {})
+        self.were_listed = bool(self.facts)  # By an earlier run.
 
     @property
     def are_kept(self) -> bool:

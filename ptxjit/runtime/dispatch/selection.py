@@ -147,8 +147,12 @@ class Selection:
             return wanted if wanted.block else self._exact(launch)
         if not background.enabled():
             return wanted if len(self.variants) < MAX_VARIANTS - 1 else NO_FACTS
+        if is_first and self._is_declared:
+            if not wanted.typical.is_large:
+                return NO_FACTS
+            self._favourites.add(wanted)  # Or a later run would find the general one ready first.
         if is_first:
-            return NO_FACTS if self._is_declared and not wanted.typical.is_large else wanted
+            return wanted
         if (favourite := self._favourite_for(launch)) is not None:
             self._request_favourites()
             return favourite
@@ -172,7 +176,7 @@ class Selection:
         gain = _GAIN_OVER_GENERAL if is_general else _GAIN_OF_EXACT_SIZES
         saving = gain * self._seconds(launch, is_general)
         # A review costs half as much as a load, so they are sparse once a run has had its say.
-        between = BACKGROUND_SECONDS / 2 if self._favourites.facts else LOAD_SECONDS
+        between = BACKGROUND_SECONDS / 2 if self._favourites.were_listed else LOAD_SECONDS
         running.meter.allow(int(weight * min(between / saving, _MOST_BETWEEN_REVIEWS)))
         is_favourite = better in self._favourites.facts
         if is_general and saving >= (LOAD_SECONDS if is_favourite else STALL_SECONDS):
