@@ -59,6 +59,8 @@ def assemble(ptx, architecture="sm_90", optimise=False):
     """Fail unless `ptxas` takes `ptx`. Returns its report of resources."""
     if ptxas() is None:
         pytest.skip("needs ptxas")
+    if f".target {architecture}a\n" in ptx:
+        architecture += "a"
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "kernel.ptx")
         source.write_text(ptx)

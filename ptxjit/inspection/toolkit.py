@@ -35,7 +35,9 @@ def find_tool(name: str) -> str | None:
 
 
 def assemble(compiled: Compiled) -> Assembled:
-    arguments = [f"-arch=sm_{compiled.module.target.architecture}", "-v", "-o", "kernel.cubin"]
+    module = compiled.module
+    architecture = f"sm_{module.target.architecture}{'a' if module.is_specific else ''}"
+    arguments = [f"-arch={architecture}", "-v", "-o", "kernel.cubin"]
     # A device function has no entry to keep it alive, unless it is left for a linker.
     if not compiled.typed.is_kernel or callees(compiled.typed):
         arguments.append("--compile-only")

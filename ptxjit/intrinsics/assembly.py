@@ -41,10 +41,15 @@ def _(emit: Emitter) -> Value:
 
 
 def by_architecture(
-    emit: Emitter, native: Callable[[], Value], portable: Callable[[], Value], since: int = 1
+    emit: Emitter,
+    native: Callable[[], Value],
+    portable: Callable[[], Value],
+    since: int = 1,
+    or_later: bool = True,
 ) -> Value:
-    """`native()` on a GPU of architecture `since` or later, and `portable()` anywhere else."""
-    return emit.either(emit.compare(emit.call(architecture).node, ">=", since), native, portable)
+    """`native()` on a GPU of architecture `since`, and `portable()` anywhere else."""
+    has_it = emit.compare(emit.call(architecture).node, ">=" if or_later else "==", since)
+    return emit.either(has_it, native, portable)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Instructions:
     since: int = 0  # The first architecture that has it.
     ptx_version: int = 0
     is_users: bool = False  # Then it is checked, since it may hold anything.
+    is_specific: bool = False  # No later architecture has it either, as with sm_90a.
 
 
 def assemble(
@@ -114,11 +120,10 @@ def _op(reads: bool, writes: bool, communicates: bool) -> Op:
 def _lower(code: Code, node: Node, *operands: Operand) -> Operand:
     instructions: Instructions = node.attr
     target = code.target.architecture
-    if target < instructions.since:
-        raise UnsupportedError(
-            f"{instructions.feature} needs sm_{instructions.since} or later, not sm_{target}",
-            at=node.span,
-        )
+    if target < instructions.since or (instructions.is_specific and target != instructions.since):
+        needed = f"sm_{instructions.since}{'a' if instructions.is_specific else ' or later'}"
+        raise UnsupportedError(f"{instructions.feature} needs {needed}, not sm_{target}", node.span)
+    code.module.is_specific |= instructions.is_specific
     code.module.ptx_version = max(code.module.ptx_version, instructions.ptx_version)
     registers = [
         _in_register(code, arg, operand) for arg, operand in zip(node.args, operands, strict=True)
@@ -130,7 +135,8 @@ def _lower(code: Code, node: Node, *operands: Operand) -> Operand:
     constraints += [_CONSTRAINTS[register.type] for register in registers]
     if instructions.is_users:
         types = [*results, *(register.type for register in registers)]
-        check_instructions(instructions.text, types, target, instructions.ptx_version, node.span)
+        needs = instructions.is_specific, instructions.ptx_version
+        check_instructions(instructions.text, types, target, *needs, node.span)
     if node.op.reads or node.op.writes:
         constraints.append("~{memory}")
     return code.assembly(

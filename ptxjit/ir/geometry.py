@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ptxjit.ir.facts import Dims
+from ptxjit.ir.tensor_maps import TensorMap
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Geometry:
     block: Dims = (0, 0, 0)
     shared_bytes: int = 0
     resident_blocks: int = 0  # The fewest that registers should leave room for on a multiprocessor.
+    tensor_maps: tuple[TensorMap, ...] = ()  # Its last parameters, which the back end supplies.
 
     @property
     def takes_grid(self) -> bool:

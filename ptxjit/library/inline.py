@@ -28,6 +28,7 @@ _EFFECTS = {
     "none": {},
 }
 _PTX_VERSIONS = frozenset([*range(60, 66), *range(70, 79), *range(80, 89), 90])  # LLVM's.
+_SPECIFIC_TARGETS = {f"sm_{each}a": each for each in (90, 100, 103, 110, 120, 121)}
 _TOKEN = re.compile(r"%%|\$\$|%=|[%$](\d+)|\$")
 
 
@@ -48,7 +49,7 @@ def inline_ptx(
     *,
     cpu: Callable[..., Any] | None = None,
     effects: str = "all",
-    cc: tuple[int, int] | None = None,
+    cc: tuple[int, int] | str | None = None,
     ptx_version: tuple[int, int] | None = None,
 ) -> InlinePtx:
     """A function for kernels, whose body is the PTX instructions in `text`.
@@ -64,6 +65,7 @@ def inline_ptx(
         effects: "all" if the text may do anything, "reads" if it writes to no array, and "none"
             if its results depend on its operands alone, so that it may be moved or dropped.
         cc: The least compute capability that has the instructions. Older GPUs run `cpu`.
+            A name such as "sm_90a" asks for what only that architecture has, so newer ones do too.
         ptx_version: The least version of the PTX ISA that has them, such as `(8, 0)`.
     """
     if not isinstance(text, str):
@@ -80,8 +82,14 @@ def inline_ptx(
     if version and version not in _PTX_VERSIONS:
         raise InvalidValueError(f"{ptx_version} is not a version of the PTX ISA that LLVM knows")
     count = sum(1 if isinstance(each, Array) else len(each.leaves) for each in results + operands)
+    is_specific = isinstance(cc, str)
+    since = _specific_architecture(cc) if isinstance(cc, str) else _as_number("cc", cc)
     instructions = Instructions(
-        _for_llvm(text, count), since=_as_number("cc", cc), ptx_version=version, is_users=True
+        _for_llvm(text, count),
+        since=since,
+        ptx_version=version,
+        is_users=True,
+        is_specific=is_specific,
     )
     only_result = results[0] if results else types.void
     result = Tuple(results) if isinstance(returns, tuple | list) else only_result
@@ -99,6 +107,15 @@ def _as_number(name: str, pair: Any) -> int:
         case (int(major), int(minor)) if major > 0 and 0 <= minor <= 9:
             return 10 * major + minor
     raise ArgumentError(f"`{name}` must be a pair such as (8, 0), but it is {pair!r}")
+
+
+def _specific_architecture(name: str) -> int:
+    if name not in _SPECIFIC_TARGETS:
+        raise ArgumentError(
+            f"`cc` must be a pair such as (8, 0), or one of {', '.join(_SPECIFIC_TARGETS)}, "
+            f"but it is {name!r}"
+        )
+    return _SPECIFIC_TARGETS[name]
 
 
 def _for_llvm(text: str, count: int) -> str:
@@ -167,6 +184,7 @@ def _(
         lambda: _native(emit, ptx, operands),
         lambda: emit.convert(emit.call(ptx.cpu, *operands), ptx.returns),
         since=max(ptx.instructions.since, 1),
+        or_later=not ptx.instructions.is_specific,
     )
 
 

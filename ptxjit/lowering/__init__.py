@@ -2,5 +2,5 @@
 
 # These register lowerings.
 from ptxjit.lowering.common import arithmetic, atomics, checks, copies, memory  # noqa: F401
-from ptxjit.lowering.cpu import matrices as _host_matrices, waiting  # noqa: F401
-from ptxjit.lowering.nvptx import matrices, spinning, warps  # noqa: F401
+from ptxjit.lowering.cpu import emulation, matrices as _host_matrices, waiting  # noqa: F401
+from ptxjit.lowering.nvptx import hopper, matrices, spinning, warps  # noqa: F401

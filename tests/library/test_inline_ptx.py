@@ -189,3 +189,24 @@ def test_declaring_an_intrinsic():
 
     assert call(lambda x: byte_swap(x), np.uint32(0x01020304)) == 0x04030201
     assert_marked_error(kernel, np.zeros(1))
+
+
+def test_text_can_ask_for_what_only_one_architecture_has():
+    text = "wgmma.fence.sync.aligned; mov.u32 %0, 1;"
+    with_body = ptxjit.inline_ptx(text, np.int32, cc="sm_90a", cpu=lambda: 1)
+    without = ptxjit.inline_ptx(text, np.int32, cc="sm_90a")
+
+    def ptx_of(function, cc):
+        def kernel(out):
+            out[0] = function()
+
+        return ptxjit.compile_ptx(kernel, (ptxjit.int32[:],), cc=cc)[0]
+
+    assert ".target sm_90a\n" in ptx_of(without, (9, 0))
+    assemble(ptx_of(without, (9, 0)))
+    for major in 8, 10:
+        assert f".target sm_{major}0\n" in ptx_of(with_body, (major, 0))
+        with pytest.raises(ptxjit.UnsupportedError, match=f"needs sm_90a, not sm_{major}0"):
+            ptx_of(without, (major, 0))
+    with pytest.raises(TypeError, match="or one of sm_90a"):
+        ptxjit.inline_ptx(text, np.int32, cc="sm_80a")

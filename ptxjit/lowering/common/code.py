@@ -60,6 +60,8 @@ class Module:
         self.failures: dict[Failure, int] = {}  # Each with the number that a thread reports.
         self.library_calls: set[str] = set()  # The libdevice functions to link.
         self.ptx_version = 0  # The least that the instructions need, as in 78 for 7.8.
+        self.is_specific = False  # To its architecture, as sm_90a is: later ones cannot run it.
+        self.argument_count = 0  # The words of a launch on the CPU, before its tensor maps.
         self.shared_offsets: dict[Allocation, int] = {}
         self.local_arrays: dict[str, Node] = {}  # By the name of the `alloca`.
         # Which of how many arrays an access reaches, where those are known not to overlap.

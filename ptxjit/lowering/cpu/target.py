@@ -88,6 +88,7 @@ class CpuTarget(Target):
             code.finish("run", f"{result} @run({join(arguments)}) nounwind")
             return "run"
         module.shared_offsets = shared_layout(function)[0]
+        module.argument_count = len(arguments)
         function = function.copy()
         make_stoppable(function)
         sites = coroutines.sites(function)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from ptxjit.errors import UnsupportedError
 from ptxjit.ir.nodes import Function
+from ptxjit.ir.tensor_maps import MAP_ALIGNMENT, MAP_BYTES
 from ptxjit.types import Machine, Pointer
 
 # Every architecture that we support allows 32,764 bytes from PTX 8.1, which came with CUDA 12.1.
@@ -28,9 +29,12 @@ def _packed_size(types: Iterable[Machine]) -> int:
     return end
 
 
-def ptx_version_for(types: Iterable[Machine]) -> int:
+def ptx_version_for(types: Iterable[Machine], tensor_maps: int = 0) -> int:
     """The least PTX version, as in 81 for 8.1, in which a kernel may have these parameters."""
-    return _PTX_FOR_MORE if _packed_size(types) > _MOST_BYTES_IN_OLD_PTX else 0
+    nbytes = _packed_size(types)
+    if tensor_maps:
+        nbytes += -nbytes % MAP_ALIGNMENT + MAP_BYTES * tensor_maps
+    return _PTX_FOR_MORE if nbytes > _MOST_BYTES_IN_OLD_PTX else 0
 
 
 def check_parameters(kernel: Function) -> None:

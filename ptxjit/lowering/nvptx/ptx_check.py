@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ptxjit.errors import CompileError
-from ptxjit.lowering.nvptx.target import _PTX_VERSIONS
+from ptxjit.lowering.nvptx.target import processor_and_version
 from ptxjit.source import Span
 
 _REGISTERS = {
@@ -26,18 +26,23 @@ _COMPLAINT = re.compile(r"line (\d+); (?:error|fatal) *: (.*)")
 
 
 def check_instructions(
-    text: str, types: Sequence[str], architecture: int, version: int, at: Span | None
+    text: str,
+    types: Sequence[str],
+    architecture: int,
+    is_specific: bool,
+    version: int,
+    at: Span | None,
 ) -> None:
     """`text` is in LLVM's notation, and `types` are LLVM's types of its operands."""
-    version = max(version, _PTX_VERSIONS[architecture])
-    if complaints := _complaints(text, tuple(types), architecture, version):
+    processor, version = processor_and_version(architecture, is_specific, version)
+    if complaints := _complaints(text, tuple(types), processor, version):
         message = "\n  ".join(["this inline PTX does not assemble:", *complaints])
         hint = "give `inline_ptx` that version as `ptx_version=`" if ".version" in message else None
         raise CompileError(message, at, hint)
 
 
 @functools.cache
-def _complaints(text: str, types: tuple[str, ...], architecture: int, version: int) -> list[str]:
+def _complaints(text: str, types: tuple[str, ...], processor: str, version: int) -> list[str]:
     import subprocess
     import tempfile
 
@@ -51,14 +56,14 @@ def _complaints(text: str, types: tuple[str, ...], architecture: int, version: i
     ).split("\n")
     head = [
         f".version {version // 10}.{version % 10}",
-        f".target sm_{architecture}",
+        f".target {processor}",
         ".address_size 64",
         ".entry check() {",
         *(f".reg .{_REGISTERS[type]} %operand{index};" for index, type in enumerate(types)),
     ]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "check.ptx").write_text("\n".join([*head, *body, "}\n"]))
-        command = [ptxas, f"-arch=sm_{architecture}", "-O0", "check.ptx"]
+        command = [ptxas, f"-arch={processor}", "-O0", "check.ptx"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     # What is said of other lines is about this ptxas, such as an architecture that it lacks.
     complaints = _COMPLAINT.findall(done.stdout + done.stderr)  # The first under Windows.

@@ -20,6 +20,7 @@ from ptxjit.lowering.common.wrapping_indices import guard_wrapping_indices
 from ptxjit.lowering.nvptx import grid_barrier, libdevice
 from ptxjit.lowering.nvptx.approximations import hide_constants_from_approximations
 from ptxjit.lowering.nvptx.assembler_faults import avoid_assembler_faults
+from ptxjit.lowering.nvptx.hopper import tensor_map_parameter
 from ptxjit.lowering.nvptx.parameters import ptx_version_for
 from ptxjit.options import Options
 from ptxjit.types import Pointer, Space, int64
@@ -30,6 +31,7 @@ _PTX_VERSIONS = {
     70: 63, 72: 63, 75: 63, 80: 70, 86: 71, 87: 74, 89: 78, 90: 78,
     100: 86, 103: 88, 110: 90, 120: 87, 121: 88,
 }  # fmt: skip
+_FIRST_SPECIFIC_PTX = 80  # The first with a target such as sm_90a.
 
 _ADDRESS_SPACES = {Space.GLOBAL: 1, Space.SHARED: 3, Space.CONSTANT: 4}
 _BLOCK_REGISTERS = 2**16  # Dealt out to threads in eights.
@@ -100,9 +102,10 @@ class GpuTarget(Target):
         body.lower_body(code, function, arguments, grid_barrier.leave_and_return)
         result = "ptx_kernel void" if function.is_kernel else body.result_type(module, function)
         attributes = ["convergent nounwind"]
+        map_count = len(function.geometry.tensor_maps)
         if function.is_kernel:
             attributes += _limits(function, options)
-            module.ptx_version = max(module.ptx_version, ptx_version_for(types))
+            module.ptx_version = max(module.ptx_version, ptx_version_for(types, map_count))
         if options.fastmath:
             attributes.append(_FASTMATH)
         if code.line_table is not None:
@@ -111,13 +114,14 @@ class GpuTarget(Target):
             Operand(f"{each.type} noalias", each.ref) if param in private else each
             for param, each in zip(function.entry.params, arguments, strict=True)
         ]
-        parameters = join([*declared, *code.context.values()])
+        maps = map(tensor_map_parameter, range(map_count))
+        parameters = join([*declared, *code.context.values(), *maps])
         code.finish(symbol, f"{result} @{symbol}({parameters}) {' '.join(attributes)}")
         return symbol
 
     def machine(self, module: Module) -> Any:
-        version = max(_PTX_VERSIONS[self.architecture], module.ptx_version)
-        return _machine(self.architecture, version)
+        needs = self.architecture, module.is_specific, module.ptx_version
+        return _machine(*processor_and_version(*needs))
 
     def link(self, module: Module) -> str:
         if module.library_calls:
@@ -133,10 +137,18 @@ class GpuTarget(Target):
         return (ptx if is_fastmath else hide_constants_from_approximations(ptx)).encode()
 
 
+def processor_and_version(architecture: int, is_specific: bool, version: int) -> tuple[str, int]:
+    """PTX's name for a target, and the oldest version that has it and is at least `version`."""
+    version = max(version, _PTX_VERSIONS[architecture])
+    if is_specific:
+        return f"sm_{architecture}a", max(version, _FIRST_SPECIFIC_PTX)
+    return f"sm_{architecture}", version
+
+
 @functools.cache
-def _machine(architecture: int, version: int) -> Any:
+def _machine(processor: str, version: int) -> Any:
     target = llvm.binding().Target.from_triple("nvptx64-nvidia-cuda")
-    return target.create_target_machine(cpu=f"sm_{architecture}", features=f"+ptx{version}", opt=3)
+    return target.create_target_machine(cpu=processor, features=f"+ptx{version}", opt=3)
 
 
 def _symbol(name: str) -> str:

@@ -16,6 +16,7 @@ from ptxjit.analysis.workload import Work
 from ptxjit.ir.facts import Bound, Facts, Hardware, Typical
 from ptxjit.ir.geometry import Geometry
 from ptxjit.ir.ops import Failure, Level
+from ptxjit.ir.tensor_maps import Size, TensorMap
 from ptxjit.runtime.cache.fingerprint import Fingerprint
 from ptxjit.runtime.cache.serialisation import NoStableText
 from ptxjit.source import Span
@@ -24,7 +25,10 @@ from ptxjit.types import NUMBERS
 _CONTAINERS: dict[str, Any] = {each.__name__: each for each in (tuple, list, set, frozenset, dict)}
 _RECORDS: dict[str, Any] = {
     each.__name__: each
-    for each in (Bound, Effects, Facts, Failure, Geometry, Hardware, Relevance, Span, Typical, Work)
+    for each in (
+        *(Bound, Effects, Facts, Failure, Geometry, Hardware, Relevance),
+        *(Size, Span, TensorMap, Typical, Work),
+    )
 }
 # Every process has these, with no IR to look in.
 _COMMON: dict[str, Any] = {

@@ -18,6 +18,7 @@ from ptxjit.intrinsics.numbers.libdevice_calls import C_NAMES
 from ptxjit.ir.ops import Level
 from ptxjit.lowering.common import llvm
 from ptxjit.lowering.cpu import target
+from ptxjit.lowering.cpu.emulation import SYMBOL_PREFIX
 from ptxjit.lowering.cpu.target import CpuTarget
 from ptxjit.options import Options
 from ptxjit.runtime.cache.code import host_processor
@@ -31,7 +32,9 @@ _serial = itertools.count()
 _native_libraries: dict[tuple[Callable[..., Any], bool], Library] = {}
 _dropped: deque[object] = deque()  # Unloading calls LLVM, so it waits for `llvm.exclusive`.
 # The names that `substitutes` defines, as they stand in an object file's table of strings.
-_SUBSTITUTED = re.compile(rb"(__nv_[a-z0-9_]+|__trunc[sd]f[hb]f2|__extendhf[sd]f2|frexpf)\0")
+_SUBSTITUTED = re.compile(
+    rb"((?:__nv|ptxjit_hopper)_[a-z0-9_]+|__trunc[sd]f[hb]f2|__extendhf[sd]f2|frexpf)\0"
+)
 
 
 @functools.lru_cache(maxsize=1)
@@ -103,6 +106,11 @@ def _compile(function: Any, signature: Signature, optimise: bool = True) -> byte
 def _substitute_library(symbol: str) -> Library | None:
     from ptxjit.runtime.cpu.substitutes import substitute  # Few kernels need any.
 
+    if symbol.startswith(SYMBOL_PREFIX):
+        from ptxjit.runtime.cpu.hopper import FUNCTIONS
+
+        function = FUNCTIONS.get(symbol.removeprefix(SYMBOL_PREFIX))
+        return function and _native_library(function, optimise=True)
     found = substitute(symbol)
     return found and Library(_compile(*found), ["run"])
 

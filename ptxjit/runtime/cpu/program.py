@@ -47,6 +47,10 @@ class CpuProgram:
         """Returns when it has ended. Only `most_resident` blocks can wait for one another."""
         for position in self.effects.written:
             unwritten.forget(words[position])
+        if maps := self.compiled.geometry.tensor_maps:
+            from ptxjit.runtime.cpu.hopper import map_words
+
+            words = [*words, *map_words(maps, words)]
         self.run(Launch(shape, words, mailbox, token), most_resident)
 
     def run(

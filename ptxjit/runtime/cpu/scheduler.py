@@ -18,6 +18,7 @@ from ptxjit.lowering.cpu.coroutines import (
     AT_MASKED,
     AT_MATCH,
     AT_SHUFFLE,
+    AT_TEAM,
     DONE,
     MASK,
     NEW,
@@ -67,6 +68,9 @@ def run_blocks(address: int, first_block: int, end_block: int, wake: int) -> int
                 states |= _run_warp(address, threads, first, min(WARP_SIZE, count - first), wake)
             if not states:
                 break
+            if states & AT_TEAM and _release_team(threads):
+                spins, wake = 0, READY
+                continue
             if states & SPINNING and spins < _SPINS_IN_A_TURN:
                 spins += 1
                 wake = SPINNING
@@ -98,6 +102,21 @@ def _count_votes(threads: Any) -> None:
             total += threads[thread, VALUE]
     for thread in range(len(threads)):
         threads[thread, RESULT] = total
+
+
+def _release_team(threads: Any) -> bool:
+    """Let the threads go that are at one numbered barrier, if enough of them have come."""
+    for first in range(0, len(threads), WARP_SIZE):
+        if threads[first, STATE] == AT_TEAM:
+            barrier, came = threads[first, MASK], 0
+            for thread in range(len(threads)):
+                came += threads[thread, STATE] == AT_TEAM and threads[thread, MASK] == barrier
+            if came == threads[first, VALUE]:
+                for thread in range(len(threads)):
+                    if threads[thread, STATE] == AT_TEAM and threads[thread, MASK] == barrier:
+                        threads[thread, STATE] = READY
+                return True
+    return False
 
 
 def _run_warp(address: int, threads: Any, first: int, size: int, wake: int) -> int:

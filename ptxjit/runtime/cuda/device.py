@@ -24,7 +24,7 @@ from ptxjit.runtime.cuda.context import PrimaryContext, library_is_capturing
 from ptxjit.runtime.cuda.driver import api, explicit
 from ptxjit.runtime.cuda.libraries import Library
 from ptxjit.runtime.cuda.managed import Attachments
-from ptxjit.runtime.cuda.program import CudaFunction, CudaModule
+from ptxjit.runtime.cuda.program import CudaModule
 from ptxjit.runtime.devices.interface import LEGACY_STREAM, Device, Fence, Function, MemoryInfo
 
 _NOT_READY = int(api.CUresult.CUDA_ERROR_NOT_READY)
@@ -91,12 +91,12 @@ class CudaDevice(Device):
         return self._attributes[name]
 
     def load(self, compiled: Compiled) -> Function:
-        image, effects = compiled.code, compiled.effects
+        image = compiled.code
         if callees := linking.outside_calls(compiled):
             major, minor = self.compute_capability
             image = linking.link(self.primary, compiled, 10 * major + minor)
-        cooperative = effects.cooperative or any(callee.cooperative for callee in callees)
-        return CudaFunction(CudaModule(self, image), compiled.symbol, effects.reports, cooperative)
+        cooperative = compiled.effects.cooperative or any(callee.cooperative for callee in callees)
+        return CudaModule(self, image).kernel(compiled, cooperative)
 
     def activate(self) -> int:
         return self.primary.make_current()

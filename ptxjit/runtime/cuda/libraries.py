@@ -9,7 +9,7 @@ from ptxjit.compiler import Compiled
 from ptxjit.errors import DriverError
 from ptxjit.runtime.cuda.driver import api
 from ptxjit.runtime.cuda.linking import outside_calls
-from ptxjit.runtime.cuda.program import CudaFunction, CudaModule
+from ptxjit.runtime.cuda.program import CudaModule
 from ptxjit.runtime.devices.interface import Function
 
 if TYPE_CHECKING:
@@ -40,5 +40,4 @@ class Library(CudaModule):
             return self.device.load(compiled)
         primary.bound_retired()
         self.handle = int(primary.call_relaxed(api.cuLibraryGetModule, self._library))
-        effects = compiled.effects
-        return CudaFunction(self, compiled.symbol, effects.reports, effects.cooperative)
+        return self.kernel(compiled, compiled.effects.cooperative)

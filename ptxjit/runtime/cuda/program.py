@@ -14,7 +14,9 @@ from ptxjit.runtime.devices.interface import Function
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 
 if TYPE_CHECKING:
+    from ptxjit.compiler import Compiled
     from ptxjit.runtime.cuda.device import CudaDevice
+    from ptxjit.runtime.cuda.tensor_maps import TensorMaps
 
 # Nothing tells us when another library has replayed its graph for the last time.
 _in_foreign_graphs: set[CudaModule] = set()
@@ -38,6 +40,14 @@ class CudaModule:
 
     def function(self, symbol: str) -> CudaFunction:
         return CudaFunction(self, symbol)
+
+    def kernel(self, compiled: Compiled, cooperative: bool) -> CudaFunction:
+        function = CudaFunction(self, compiled.symbol, compiled.effects.reports, cooperative)
+        if compiled.geometry.tensor_maps:
+            from ptxjit.runtime.cuda.tensor_maps import TensorMaps
+
+            function.maps = TensorMaps(compiled, function.handle)
+        return function
 
     def parameter_sizes(self) -> dict[str, list[int]]:
         """By the symbol of each kernel."""
@@ -65,6 +75,8 @@ class CudaModule:
 
 
 class CudaFunction(Function):
+    maps: TensorMaps | None = None
+
     def __init__(
         self, module: CudaModule, symbol: str, reports: bool = False, cooperative: bool = False
     ) -> None:
@@ -106,7 +118,8 @@ class CudaFunction(Function):
         launch, get_context, is_capturing = map(entry_point, names)
         if self.cooperative or not (launch and get_context and is_capturing):
             return None
-        return launch, self.handle, get_context, self._primary.handle, is_capturing
+        call = (launch, self.handle) if self.maps is None else self.maps.native()
+        return *call, get_context, self._primary.handle, is_capturing
 
     def launch(
         self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int
@@ -114,7 +127,11 @@ class CudaFunction(Function):
         # The driver takes a pointer to each parameter. A narrow one is the low end of its word.
         values = array("Q", [*words, mailbox, token] if self.reports else words)
         start = values.buffer_info()[0]
-        self.launch_at(shape, range(start, start + 8 * len(values), 8), stream)
+        addresses: Sequence[int] = range(start, start + 8 * len(values), 8)
+        if self.maps is not None:
+            _memory, maps = self._primary.call(self.maps.make_tensor_maps, words)
+            addresses = [*addresses, *maps]
+        self.launch_at(shape, addresses, stream)
 
     def check_shape(self, shape: LaunchShape) -> None:
         if shape.threads > self.max_threads:

@@ -99,10 +99,10 @@ def with_plan(
             raise NoPlan
         calls = [_native_calls(installed, model, variant, tables) for variant in variants]
         choices = [
-            _choice(model, variant, each.function, width, tables)
+            _choice(model, variant, each, width, tables)
             for variant, each in zip(variants, calls, strict=True)
         ]
-        if len({each._replace(function=0) for each in calls}) > 1:
+        if len({each._replace(launch=0, function=0) for each in calls}) > 1:
             raise NoPlan
     except NoPlan:
         return plans
@@ -127,7 +127,6 @@ def with_plan(
         CHOICES=tables.rows(choices),
         DEVICE=tables.id(device),
         LIBRARY_STREAM=0 if library_stream is None else tables.id(library_stream),
-        LAUNCH=calls[0].launch,
         GET_CONTEXT=calls[0].get_context,
         CONTEXT=calls[0].context,
         IS_CAPTURING=calls[0].is_capturing,
@@ -148,7 +147,7 @@ def _watches(snapshot: Snapshot, tables: Tables) -> Iterator[list[int]]:
 
 
 def _choice(
-    model: LaunchRecord, variant: Variant, function: int, width: int, tables: Tables
+    model: LaunchRecord, variant: Variant, calls: _NativeCalls, width: int, tables: Tables
 ) -> list[int]:
     kernel, owner = model.specialisation, Repeated(model, variant, width)
     extents = extent_bounds(kernel.outline, model.launch)
@@ -169,7 +168,8 @@ def _choice(
         GEOMETRY=tables.rows(rules) if geometry.takes_grid else 0,
         REPORTS=variant.compiled.effects.reports,
         TOKEN=variant.token,
-        FUNCTION=function,
+        LAUNCH=calls.launch,
+        FUNCTION=calls.function,
     )
 
 

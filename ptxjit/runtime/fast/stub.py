@@ -393,7 +393,7 @@ def _launch(env, plan, choice, stream, scratch, memory):
     # A launch waits when the queue is full, perhaps for work that needs another Python thread.
     thread = call_address(env[Env.PyEval_SaveThread])
     status = call_address(
-        plan[Plan.LAUNCH],
+        choice[Choice.LAUNCH],
         choice[Choice.FUNCTION],
         size(Shape.GRID_X),
         size(Shape.GRID_Y),

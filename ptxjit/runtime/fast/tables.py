@@ -99,7 +99,6 @@ class Plan(Row):
     CHOICES = enum.auto()
     DEVICE = enum.auto()
     LIBRARY_STREAM = enum.auto()  # Called with the device, if another library has a say; or 0.
-    LAUNCH = enum.auto()  # cuLaunchKernel
     GET_CONTEXT = enum.auto()  # cuCtxGetCurrent, or 0
     CONTEXT = enum.auto()
     IS_CAPTURING = enum.auto()  # cuStreamIsCapturing, or 0
@@ -167,6 +166,7 @@ class Choice(Row):
     GEOMETRY = enum.auto()  # A `Resize` for each size of the launch, or 0 to keep the user's.
     REPORTS = enum.auto()
     TOKEN = enum.auto()
+    LAUNCH = enum.auto()  # cuLaunchKernel, or what stands for it.
     FUNCTION = enum.auto()
 
 

@@ -1,0 +1,165 @@
+"""Lowers the ops of `ir.hopper` for the host, mostly to calls of `runtime.cpu.hopper`.
+
+Copies and products are done when they start. A block runs on one host thread, so nothing is atomic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ptxjit.ir import hopper
+from ptxjit.ir.hopper import WarpgroupProduct
+from ptxjit.ir.nodes import Node
+from ptxjit.ir.ops import WARP_SIZE
+from ptxjit.ir.tensor_maps import MAP_BYTES
+from ptxjit.lowering.common.code import Code, Operand, literal
+from ptxjit.lowering.common.descriptors import ELEMENT_NAMES, step_descriptors
+from ptxjit.lowering.common.target import lowers
+from ptxjit.lowering.cpu import coroutines
+from ptxjit.lowering.cpu.coroutines import MASK, VALUE, suspend
+from ptxjit.lowering.cpu.target import ARGUMENTS
+
+SYMBOL_PREFIX = "ptxjit_hopper_"
+ELEMENT_CODES = {name: code for code, name in enumerate(ELEMENT_NAMES.values())}
+# An mbarrier is four int16s here. The last counts granules, and is negative if they come first.
+PARITY, ARRIVALS, PENDING, AWAITED = range(4)
+
+_ALL_LANES = literal("i64", 2**WARP_SIZE - 1)
+
+
+def _call(code: Code, name: str, *operands: Operand | int) -> None:
+    words = [_word(code, each) for each in operands]
+    code.call(SYMBOL_PREFIX + name, "void", *words)
+    coroutines.note_progress(code, literal("i1", 1))
+
+
+def _word(code: Code, operand: Operand | int) -> Operand:
+    if isinstance(operand, int):
+        return literal("i64", operand)
+    return code.cast("ptrtoint" if operand.type == "ptr" else "sext", operand, "i64")
+
+
+def _lane(code: Code) -> Operand:
+    return code.binary("urem", code.context["rank"], WARP_SIZE)
+
+
+def _sync_warp(code: Code, node: Node, value: Operand | None = None) -> None:
+    words = {MASK: _ALL_LANES} if value is None else {MASK: _ALL_LANES, VALUE: value}
+    suspend(code, node, coroutines.AT_SYNCWARP, words)
+
+
+@lowers(hopper.WARP_INDEX, "cpu")
+def _(code: Code, node: Node) -> Operand:
+    return code.binary("udiv", code.context["rank"], WARP_SIZE)
+
+
+@lowers(hopper.ELECT, "cpu")
+def _(code: Code, node: Node) -> Operand:
+    return code.binary("icmp eq", _lane(code), 0)
+
+
+@lowers(hopper.GIVE_REGISTERS, "cpu")
+@lowers(hopper.TAKE_REGISTERS, "cpu")
+@lowers(hopper.FENCE_ASYNC, "cpu")
+@lowers(hopper.AWAIT_STORES, "cpu")
+def _(code: Code, node: Node) -> None:
+    pass
+
+
+@lowers(hopper.TEAM_BARRIER, "cpu")
+def _(code: Code, node: Node) -> None:
+    barrier, threads = (literal("i64", each) for each in node.attr)
+    suspend(code, node, coroutines.AT_TEAM, {MASK: barrier, VALUE: threads})
+    coroutines.note_progress(code, literal("i1", 1))
+
+
+@lowers(hopper.MBARRIER_INIT, "cpu")
+def _(code: Code, node: Node, barrier: Operand) -> None:
+    _call(code, "initialise", barrier, node.attr)
+
+
+@lowers(hopper.MBARRIER_ARRIVE, "cpu")
+def _(code: Code, node: Node, barrier: Operand) -> None:
+    _sync_warp(code, node)
+    is_elected = code.binary("icmp eq", _lane(code), 0)
+    _call(code, "advance", barrier, code.cast("zext", is_elected, "i64"), 0)
+
+
+@lowers(hopper.MBARRIER_EXPECT, "cpu")
+def _(code: Code, node: Node, barrier: Operand) -> None:
+    _call(code, "advance", barrier, 1, node.attr)
+
+
+@lowers(hopper.MBARRIER_WAIT, "cpu")
+def _(code: Code, node: Node, barrier: Operand, parity: Operand) -> None:
+    again = code.fresh("again")
+    code.do(f"br label %{again}")
+    code.start(again)
+    current = code.value("i16", f"load volatile i16, {code.offset(barrier, 2 * PARITY)}, align 2")
+    wait, over = code.branch(code.binary("icmp eq", code.cast("zext", current, "i32"), parity))
+    code.start(wait)
+    suspend(code, node, coroutines.SPINNING)
+    code.do(f"br label %{again}")
+    code.start(over)
+
+
+@lowers(hopper.TENSOR_MAP, "cpu")
+def _(code: Code, node: Node) -> Operand:
+    offset = 8 * (ARGUMENTS + code.module.argument_count) + MAP_BYTES * node.attr
+    return _word(code, code.offset(code.context["launch"], offset))
+
+
+@lowers(hopper.TENSOR_LOAD, "cpu")
+def _(code: Code, node: Node, map: Operand, *operands: Operand) -> None:
+    _call(code, "copy_box", map, code.context["shared"], *operands)
+
+
+@lowers(hopper.TENSOR_STORE, "cpu")
+def _(code: Code, node: Node, map: Operand, *operands: Operand) -> None:
+    _call(code, "copy_box", map, code.context["shared"], *operands[:-1], 0)
+
+
+@lowers(hopper.START_PRODUCT, "cpu")
+def _(code: Code, node: Node, b: Operand, *rest: Operand) -> Operand:
+    product: WarpgroupProduct = node.attr
+    a, sums = rest[: product.a_count], rest[product.a_count :]
+    shared, type = code.context["shared"], code.module.type(node.type)
+
+    def descriptors(pointer: Operand, panels: hopper.Panels) -> Operand:
+        offset = code.binary("sub", _word(code, pointer), _word(code, shared))
+        address = code.cast("trunc", offset, "i32")
+        return _array(code, step_descriptors(code, address, panels, product.a_type, product.steps))
+
+    totals = _array(code, sums) if sums else code.alloca(type, 8)
+    if not sums:
+        code.do(f"store {type} zeroinitializer, {totals}")
+    if product.a is None:  # Each lane says where its registers are, for the others to read.
+        _sync_warp(code, node, _word(code, _array(code, a)))
+    a_code, b_code = (ELEMENT_CODES[ELEMENT_NAMES[each.name]] for each in product[:2])
+    _call(
+        code,
+        "multiply",
+        *(shared, coroutines.THREAD, code.context["rank"], totals, product.columns, product.steps),
+        0 if product.a is None else descriptors(a[0], product.a),
+        *(a_code, int(product.a is not None and product.a.is_transposed)),
+        *(descriptors(b, product.b), b_code, int(product.b.is_transposed)),
+    )
+    if product.a is None:
+        _sync_warp(code, node)
+    return code.value(type, f"load {type}, {totals}")
+
+
+@lowers(hopper.AWAIT_PRODUCTS, "cpu")
+def _(code: Code, node: Node, *sums: Operand) -> Operand | None:
+    type = code.module.type(node.type)
+    return code.value(type, f"load {type}, {_array(code, sums)}") if sums else None
+
+
+def _array(code: Code, values: Sequence[Operand]) -> Operand:
+    type = values[0].type
+    array = code.alloca(f"[{len(values)} x {type}]", 8)
+    for index, value in enumerate(values):
+        code.do(
+            f"store {value}, {code.value('ptr', f'getelementptr {type}, {array}, i64 {index}')}"
+        )
+    return array
