@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from ptxjit.analysis.effects import pointer_roots
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import PARAM, Function, Node
+from ptxjit.ir.uses import used_values
 from ptxjit.types import Pointer, Space
 
 _OFF_CHIP = Pointer(Space.GLOBAL), Pointer(Space.GENERIC)
@@ -47,8 +48,7 @@ def find_aliasing(function: Function) -> Aliasing:
     roots = pointer_roots(function)
     if not function.facts.disjoint:
         return Aliasing(roots)
-    blocks = function.blocks()
-    used = {arg for block in blocks for node in (*block.nodes, block.exit) for arg in node.args}
+    used = used_values(function.blocks())
     written: set[Node] = set()
     communicates = False
     for node in function.nodes():
@@ -72,8 +72,7 @@ def number_arrays(function: Function, aliasing: Aliasing) -> dict[Node, tuple[in
     If arguments are disjoint, accesses to two of them may pass each other, though not a barrier
     or a fence. An atomic that could take or release a lock is left out, so nothing passes it.
     """
-    blocks = function.blocks()
-    used = {arg for block in blocks for node in (*block.nodes, block.exit) for arg in node.args}
+    used = used_values(function.blocks())
     found, numbers = {}, dict[Node, int]()
     for node in function.nodes():
         is_tally = node.op is ops.ATOMIC and node.attr in ("add", "min", "max") and node not in used

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Facts
-from ptxjit.ir.nodes import CONST, JUMP, Function, Node
+from ptxjit.ir.nodes import CONST, Function, Node
 from ptxjit.types import Pointer
 
 WIDEST_ACCESS = 16
@@ -28,10 +28,9 @@ class Multiples:
                 for node in block.nodes:
                     if isinstance(node.type, Pointer) or is_integral(node):
                         self._found[node] = _derive(node, [self[arg] for arg in node.args])
-                if block.exit.op is JUMP:
-                    for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
-                        changed |= self[arg] < self._found.get(param, 0)
-                        self._found[param] = min(self._found.get(param, WIDEST_ACCESS), self[arg])
+                for param, arg in block.passed():
+                    changed |= self[arg] < self._found.get(param, 0)
+                    self._found[param] = min(self._found.get(param, WIDEST_ACCESS), self[arg])
 
     def __getitem__(self, node: Node) -> int:
         if node.op is CONST and isinstance(node.attr, int):

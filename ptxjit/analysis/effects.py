@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import JUMP, PARAM, Function, Node
+from ptxjit.ir.nodes import PARAM, Function, Node
 from ptxjit.source import Span
 from ptxjit.types import Pointer, Tuple
 
@@ -33,10 +33,9 @@ def pointer_roots(function: Function) -> dict[Node, frozenset[Node]]:
         for node in (*block.params, *block.nodes):
             if isinstance(node.type, _HOLDS_POINTERS):
                 sources.setdefault(node, []).extend(arg for arg in node.args if arg in sources)
-        if block.exit.op is JUMP:
-            for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
-                if isinstance(param.type, Pointer):
-                    sources.setdefault(param, []).append(arg)
+        for param, arg in block.passed():
+            if isinstance(param.type, Pointer):
+                sources.setdefault(param, []).append(arg)
     roots = {
         node: frozenset([node] if not inputs or node.op is ops.LOAD else [])
         for node, inputs in sources.items()

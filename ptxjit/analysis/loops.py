@@ -9,6 +9,7 @@ from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.flow import Loop, loop_nest, predecessors
 from ptxjit.ir.nodes import BRANCH, CONST, Block, Function, Interval, Node
+from ptxjit.ir.uses import dependents
 from ptxjit.types import int64
 
 _USUAL_ITERATIONS = 32
@@ -115,11 +116,8 @@ def nodes_in(loop: Loop[Block]) -> list[Node]:
 
 def changing_in(loop: Loop[Block]) -> set[Node]:
     """The values that may differ from one iteration to the next."""
-    found = {param for block in loop.body for param in block.params}
-    for node in nodes_in(loop):
-        if not node.op.pure or not found.isdisjoint(node.args):
-            found.add(node)
-    return found
+    params = (param for block in loop.body for param in block.params)
+    return dependents(nodes_in(loop), params, lambda node: not node.op.pure)
 
 
 def _recognise(loop: Loop[Block], sources: list[Block], homes: dict[Node, Block]) -> Counted | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ptxjit.ir import ops
 from ptxjit.ir.flow import predecessors
-from ptxjit.ir.nodes import Block, Function, Node, Scope
+from ptxjit.ir.nodes import Function, Node, Scope
+from ptxjit.ir.uses import nodes_after
 
 
 @dataclass
@@ -28,35 +28,8 @@ def find_phases(function: Function) -> dict[Node, Phases]:
     before = predecessors(order)
     found = {}
     for block in order:
-        for at, node in enumerate(block.nodes):
-            if is_block_barrier(node):
-                found[node] = Phases(
-                    _up_to_barriers(block, block.nodes[:at], before.__getitem__, backward=True),
-                    _up_to_barriers(block, block.nodes[at + 1 :], _successors, backward=False),
-                )
+        for barrier in filter(is_block_barrier, block.nodes):
+            sides = (nodes_after(block, barrier, is_block_barrier, way) for way in (before, None))
+            effects = ([node for node in dict.fromkeys(side) if not node.op.pure] for side in sides)
+            found[barrier] = Phases(*effects)
     return found
-
-
-def _successors(block: Block) -> list[Block]:
-    return block.successors
-
-
-def _up_to_barriers(
-    start: Block,
-    first: Sequence[Node],
-    neighbours: Callable[[Block], Iterable[Block]],
-    backward: bool,
-) -> list[Node]:
-    found: dict[Node, None] = {}
-    seen, work = set(), [(start, first)]
-    for block, nodes in work:
-        for node in reversed(nodes) if backward else nodes:
-            if is_block_barrier(node):
-                break
-            if not node.op.pure:
-                found[node] = None
-        else:
-            fresh = [each for each in neighbours(block) if each not in seen]
-            seen.update(fresh)
-            work += [(each, each.nodes) for each in fresh]
-    return list(found)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, Node, const
 from ptxjit.types import float32, float64, int64, precision, uint64
 
@@ -111,13 +112,5 @@ def _is_whole(real: Node, depth: int = 0) -> bool:
 
 def _integers_in(reals: Iterable[Node]) -> list[Node]:
     """The integers that these floats are made from."""
-    found, seen, work = [], set(), list(reals)
-    while work:
-        if (node := work.pop()) in seen:
-            continue
-        seen.add(node)
-        if is_integral(node):
-            found.append(node)
-        elif node.op.pure:
-            work += node.args
-    return found
+    parts = reachable(reals, lambda n: n.args if n.op.pure and not is_integral(n) else ())
+    return list(filter(is_integral, parts))

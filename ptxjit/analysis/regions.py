@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import Block
 
 
@@ -35,11 +36,5 @@ def postdominators(order: Sequence[Block]) -> dict[Block, Block]:
 
 
 def region_after(branch: Block, join: Block | None, order: Sequence[Block]) -> Region:
-    reached = set()
-    work = list(branch.successors)
-    while work:
-        block = work.pop()
-        if block is not join and block not in reached:
-            reached.add(block)
-            work += block.successors
-    return Region([block for block in order if block in reached], join)
+    reached = set(reachable(branch.successors, lambda b: () if b is join else b.successors))
+    return Region([block for block in order if block in reached and block is not join], join)

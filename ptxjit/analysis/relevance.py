@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from ptxjit.analysis.quotients import quotient_in
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
-from ptxjit.ir.flow import loop_nest, predecessors
+from ptxjit.ir.flow import loop_nest, reachable
 from ptxjit.ir.nodes import Function, Node
-from ptxjit.ir.uses import parameter_sources
+from ptxjit.ir.uses import parameter_sources, used_values
 from ptxjit.types import Array, Struct, Type, boolean
 
 
@@ -27,8 +27,7 @@ class Relevance:
 
 def find_relevance(function: Function) -> Relevance:
     order = function.blocks()
-    sources = parameter_sources(predecessors(order))
-    used = {arg for block in order for node in (*block.nodes, block.exit) for arg in node.args}
+    sources, used = parameter_sources(order), used_values(order)
     indices: list[Node] = []
     shaping: list[Node] = []
     for node in function.nodes():
@@ -46,16 +45,13 @@ def find_relevance(function: Function) -> Relevance:
             if quotient.compared:
                 shaping += quotient.compared[0], *quotient.dividend_parts()
 
+    def operands(node: Node) -> Iterable[Node]:
+        quotient = quotient_in(node)
+        direct = sources.get(node, node.args if node.op.pure else ())
+        return filter(is_integral, (*direct, *(quotient.dividend_parts() if quotient else ())))
+
     def feeding(nodes: Iterable[Node]) -> set[Node]:
-        found, work = set(), list(nodes)
-        while work:
-            node = work.pop()
-            if node not in found and is_integral(node):
-                found.add(node)
-                work += sources.get(node, node.args if node.op.pure else ())
-                if (quotient := quotient_in(node)) is not None:
-                    work += quotient.dividend_parts()
-        return found
+        return set(reachable(filter(is_integral, nodes), operands))
 
     indexing = feeding(indices)
     # The width of a row in `flat[row * width + col]`.

@@ -17,7 +17,7 @@ from ptxjit.analysis.linear import Forms
 from ptxjit.analysis.regions import Region, postdominators, region_after
 from ptxjit.ir import ops
 from ptxjit.ir.flow import loop_nest
-from ptxjit.ir.nodes import BRANCH, CONST, JUMP, Block, Function, Node, Scope
+from ptxjit.ir.nodes import BRANCH, CONST, Block, Function, Node, Scope
 from ptxjit.ir.ops import WARP_SIZE
 
 Sources = frozenset[int]  # What a value varies with. The caller says what each number stands for.
@@ -46,10 +46,9 @@ def find_variance(
         for block in order:
             for node in block.nodes:
                 found.sources[node] = rule(node, found)
-            if block.exit.op is JUMP:
-                for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
-                    found.sources[param] = found[param] | found[arg]
-            elif block.exit.op is BRANCH and (condition := found[block.exit.args[0]]):
+            for param, arg in block.passed():
+                found.sources[param] = found[param] | found[arg]
+            if block.exit.op is BRANCH and (condition := found[block.exit.args[0]]):
                 if block not in found.regions:
                     found.regions[block] = region_after(block, joins.get(block), order)
                 for param in _chosen(block, found.regions[block], loops):

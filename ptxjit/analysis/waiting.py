@@ -7,12 +7,12 @@ a fixed place that other threads write, as when such a loop gives up after so ma
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ptxjit.analysis.effects import pointer_roots
 from ptxjit.ir import ops
-from ptxjit.ir.flow import Loop, immediate_dominators, loop_nest, predecessors
+from ptxjit.ir.flow import Loop, immediate_dominators, loop_nest, predecessors, reachable
 from ptxjit.ir.nodes import BRANCH, JUMP, PARAM, Block, Function, Node
 from ptxjit.types import Space
 
@@ -50,17 +50,6 @@ def find_waits(function: Function, memory: Memory) -> list[Wait]:
     return [wait for wait in found if wait.polls]
 
 
-def _closure(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found = set(start)
-    work = list(found)
-    while work:
-        for node in step(work.pop()):
-            if node not in found:
-                found.add(node)
-                work.append(node)
-    return found
-
-
 class _Analysis:
     def __init__(
         self,
@@ -81,7 +70,7 @@ class _Analysis:
         self.barriers = {node.op for node in self.home if node.op.waits}
 
     def wait(self) -> Wait:
-        deciding = _closure((block.exit.args[0] for block in self.exits), self._influences)
+        deciding = set(reachable((block.exit.args[0] for block in self.exits), self._influences))
         reads = [node for node in self.home if node in deciding and node.op.reads]
         state = [param for param in self.loop.header.params if param in deciding]
         if not reads:
@@ -96,7 +85,7 @@ class _Analysis:
             return Wait(self.loop, live, state)
         watched: set[Node] = set()
         for block in self.exits:
-            inputs = _closure(block.exit.args, self._influences)
+            inputs = set(reachable(block.exit.args, self._influences))
             watched |= inputs if inputs.isdisjoint(evolving) else set()
         polls = [
             node
@@ -146,28 +135,23 @@ class _Analysis:
     def _cycle_through(self, param: Node) -> set[Node]:
         """The computations that take `param` to its next value."""
         users: dict[Node, list[Node]] = {}
-        for node in _closure([param], self._operands):
+        for node in reachable([param], self._operands):
             for operand in self._operands(node):
                 users.setdefault(operand, []).append(node)
-        cycle = _closure([param], lambda node: users.get(node, ()))
+        cycle = reachable([param], lambda node: users.get(node, ()))
         return {node for node in cycle if node.op is not PARAM}
 
     def _can_stand_still(self, evolving: set[Node], reads: list[Node]) -> bool:
         """Whether some way round neither advances a variable nor overwrites what it tests."""
         tested = {node.args[0] for node in reads if node.op is ops.LOAD}
-        seen, work = set(), [self.loop.header]
-        while work:
-            block = work.pop()
-            if block in seen or block not in self.loop.body:
-                continue
-            seen.add(block)
+
+        def onward(block: Block) -> list[Block]:
             advances = block.exit.op is JUMP and not evolving.isdisjoint(block.exit.args)
-            if advances or any(n.op is ops.STORE and n.args[0] in tested for n in block.nodes):
-                continue
-            if self.loop.header in block.successors:
-                return True
-            work += block.successors
-        return False
+            overwrites = any(n.op is ops.STORE and n.args[0] in tested for n in block.nodes)
+            is_still = block in self.loop.body and not (advances or overwrites)
+            return block.successors if is_still else []
+
+        return self.loop.header in reachable(onward(self.loop.header), onward)
 
     def _may_poll(self, read: Node) -> bool:
         if read.op is not ops.LOAD:
@@ -188,5 +172,5 @@ class _Analysis:
 
     def _is_fixed(self, read: Node) -> bool:
         """Whether it reads the same place on every iteration."""
-        inputs = _closure(read.args[:1], self._operands) & self.home.keys()
+        inputs = self.home.keys() & reachable(read.args[:1], self._operands)
         return not any(node.op is PARAM or node.op.communicates for node in inputs)

@@ -13,7 +13,7 @@ from ptxjit.analysis.cost import code_size
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.facts import LaunchValues
-from ptxjit.ir.flow import Loop, loop_nest, predecessors
+from ptxjit.ir.flow import Loop, loop_nest, predecessors, reachable
 from ptxjit.ir.nodes import CONST, Block, Function, Node
 from ptxjit.types import Space
 
@@ -117,9 +117,4 @@ def _repeated(
 
 def _sources(value: Node) -> Iterator[Node]:
     """`value`, and all that it is computed from without reading memory."""
-    seen, work = set(), [value]
-    while work:
-        if (node := work.pop()) not in seen:
-            seen.add(node)
-            yield node
-            work += node.args if node.op.pure else ()
+    return reachable([value], lambda node: node.args if node.op.pure else ())

@@ -15,8 +15,8 @@ from ptxjit.inspection.frequency import fixed_by_the_launch, frequent, runs_in_a
 from ptxjit.inspection.probe import Probe
 from ptxjit.ir import ops
 from ptxjit.ir.facts import LaunchValues
-from ptxjit.ir.flow import Loop
-from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node
+from ptxjit.ir.flow import Loop, reachable
+from ptxjit.ir.nodes import CONST, Block, Function, Node
 from ptxjit.ir.uses import users_across_jumps
 from ptxjit.types import (
     Number,
@@ -194,10 +194,9 @@ def _running_sums(probe: Probe) -> dict[Node, _Sum]:
                 sources[node] += node.args[_ADDENDS[node.op]]
             elif node.op in (ops.SELECT, ops.CAST):
                 sources[node] += filter(_is_float, node.args)
-        if block.exit.op is JUMP:
-            for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
-                if _is_float(param):
-                    sources[param].append(arg)
+        for param, arg in block.passed():
+            if _is_float(param):
+                sources[param].append(arg)
     targets: dict[Node, list[Node]] = defaultdict(list)
     for node, found in sources.items():
         for source in found:
@@ -238,9 +237,4 @@ def _users(function: Function) -> Edges:
 
 
 def _reached(edges: Edges, starts: Sequence[Node]) -> set[Node]:
-    found, work = set(starts), list(starts)
-    while work:
-        fresh = set(edges.get(work.pop(), ())) - found
-        found |= fresh
-        work += fresh
-    return found
+    return set(reachable(starts, lambda node: edges.get(node, ())))

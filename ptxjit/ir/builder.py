@@ -27,6 +27,12 @@ class Builder:
         self.block.nodes.append(node)
         return node
 
+    def moved(self, node: Node, args: Sequence[Node]) -> Node:
+        """A copy of `node` on `args`, without what the tests that led to it had proved."""
+        attr = None if node.attr == ops.EXACT else node.attr
+        known = node.range if node.op is ops.REGISTER else None
+        return self.op(node.op, node.type, *args, attr=attr, range=known)
+
     def op_with_results(
         self, op: Op, types: Sequence[Machine], *args: Node, attr: Any = None
     ) -> list[Node]:

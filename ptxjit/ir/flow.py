@@ -5,7 +5,7 @@ Dominators follow Cooper, Harvey and Kennedy, "A Simple, Fast Dominance Algorith
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -16,6 +16,17 @@ class Vertex(Protocol):
 
 
 V = TypeVar("V", bound=Vertex)
+T = TypeVar("T")
+
+
+def reachable(starts: Iterable[T], step: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """`starts`, and all that repeated steps lead to. Each comes once, depth first from the last."""
+    seen, work = set(), list(starts)
+    while work:
+        if (item := work.pop()) not in seen:
+            seen.add(item)
+            yield item
+            work += step(item)
 
 
 def reverse_postorder(entry: V) -> list[V]:

@@ -11,7 +11,7 @@ import enum
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -143,6 +143,11 @@ class Block:
         self.counted = False  # Heads a `for` loop, which ends whatever other threads do.
         self.cold = False  # Seldom runs, so a loop that it heads is not worth unrolling.
 
+    def passed(self) -> Iterable[tuple[Node, Node]]:
+        """If it ends in a jump, each parameter of its successor with the value that it gets."""
+        is_jump = self.exit.op is JUMP
+        return zip(self.successors[0].params, self.exit.args, strict=True) if is_jump else ()
+
 
 class Copies(dict[Node, Node]):
     """The copy of each node. One that has none stands for itself."""
@@ -203,6 +208,10 @@ class Function:
         """Every node but parameters and exits, each after its arguments."""
         for block in self.blocks():
             yield from block.nodes
+
+    def drop(self, is_unwanted: Callable[[Node], bool]) -> None:
+        for block in self.blocks():
+            block.nodes = [node for node in block.nodes if not is_unwanted(node)]
 
     def remark(self, rewrite: str, applied: bool, text: str, span: Span | None = None) -> None:
         self.remarks += (Remark(rewrite, applied, text, span),)

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from ptxjit.errors import UnsupportedError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.ir import ops
-from ptxjit.ir.flow import loop_nest, predecessors, reverse_postorder
+from ptxjit.ir.flow import loop_nest, predecessors, reachable, reverse_postorder
 from ptxjit.ir.nodes import JUMP, PARAM, Block, Node, Op, const
 from ptxjit.types import Machine, Pointer, boolean, int64, uint8
 
@@ -234,18 +234,15 @@ class _Origins:
             for param, arg in zip(target.params, passed, strict=True):
                 self.sources.setdefault(param, []).append(arg)
 
-    def of(self, node: Node) -> list[Node]:
-        found, seen = [], set()
-        work = [node] if isinstance(node.type, Pointer) else []
-        while work:
-            node = work.pop()
-            if node in seen:
-                continue
-            seen.add(node)
+    def of(self, value: Node) -> list[Node]:
+        def inputs(node: Node) -> list[Node]:
+            return [each for each in self.sources.get(node, ()) if isinstance(each.type, Pointer)]
+
+        found = []
+        starts = [value] if isinstance(value.type, Pointer) else []
+        for node in (each for each in reachable(starts, inputs) if not inputs(each)):
             if node not in self.sources:
                 found.append(node)
-            elif inputs := [each for each in self.sources[node] if isinstance(each.type, Pointer)]:
-                work += inputs
             elif node.op.pure and not node.args:  # Shared or constant: the same at every level.
                 found.append(self.emit.op(node.op, node.type, attr=node.attr))
             else:

@@ -69,8 +69,7 @@ def settle_deferred(translate: Callable[[set[Span | None]], Function]) -> Functi
         lacking = (node.attr for node in reversed(deferred) if node.span in stored)
         if places := {position: each.span for each in lacking for position in each.needs}:
             raise needed(function.entry.params, dict(sorted(places.items())))
-    for block in function.blocks():
-        block.nodes = [node for node in block.nodes if node.op not in (DEFERRED, EVALUATED)]
+    function.drop(lambda node: node.op in (DEFERRED, EVALUATED))
     substitute(function, {node: const(node.type, 0) for node in deferred})
     function.looped_extents = tuple(sorted({at for node in deferred for at in node.attr.needs}))
     return function
@@ -87,8 +86,7 @@ def _size_joined_arrays(function: Function) -> None:
         made = next((node for node in temporaries if node in roots[mark.args[0]]), None)
         if made and (positions := deciding_extents(function.entry, mark.args[1:])):
             raise needed(function.entry.params, dict.fromkeys(positions, made.span))
-    for block in function.blocks():
-        block.nodes = [node for node in block.nodes if node.op is not JOINED_UNSIZED]
+    function.drop(lambda node: node.op is JOINED_UNSIZED)
 
 
 def _wrongly_deferred(function: Function) -> set[Node]:

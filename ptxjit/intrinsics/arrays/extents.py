@@ -11,7 +11,7 @@ from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.arrays.shapes import equal, require, usual_lengths
-from ptxjit.ir.flow import reverse_postorder
+from ptxjit.ir.flow import reachable, reverse_postorder
 from ptxjit.ir.nodes import CONST, JUMP, PARAM, Block, Node, const
 from ptxjit.source import Span
 
@@ -96,23 +96,18 @@ def deciding_extents(entry: Block, extents: Iterable[Node]) -> list[int]:
 
 
 def _sources(entry: Block, extent: Node) -> set[Node] | None:
-    found: set[Node] = set()
-    work, seen = [extent], set()
-    while work:
-        node = work.pop()
-        if node in seen or node.op is CONST or node in usual_lengths:
-            continue
-        seen.add(node)
-        if node in entry.params:
-            if node.range != (0, arrays.MAX_EXTENT):
-                return None  # An integer, and no array's extent.
+    def unknown(nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if node.op is not CONST and node not in usual_lengths]
+
+    def operands(node: Node) -> list[Node]:
+        return unknown(incoming(entry, node) if node.op is PARAM else node.args)
+
+    found = set()
+    for node in reachable(unknown([extent]), operands):
+        if node in entry.params and node.range == (0, arrays.MAX_EXTENT):
             found.add(node)
-        elif node.op is PARAM:
-            work += incoming(entry, node)
-        elif node.op.pure and node.args:
-            work += node.args
-        else:
-            return None
+        elif node in entry.params or not (node.op is PARAM or (node.op.pure and node.args)):
+            return None  # Such as an integer that is no array's extent.
     return found
 
 

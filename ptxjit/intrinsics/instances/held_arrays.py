@@ -17,7 +17,8 @@ from ptxjit.frontend.values.value import Value, struct
 from ptxjit.intrinsics.arrays.expressions import read_all
 from ptxjit.intrinsics.arrays.temporaries import element_of, holding
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import CONST, Block, Function, Node, Op
+from ptxjit.ir.nodes import CONST, Function, Node, Op
+from ptxjit.ir.uses import nodes_after
 from ptxjit.passes.memory.temporaries import TEMPORARY
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.types import Array, Element, Number, Pointer, Struct
@@ -75,16 +76,13 @@ def check_held_arrays(function: Function) -> None:
     if any(node.op in marks for node in function.nodes()):
         simplify(simplified := function.copy(), share=False)
         _Check(simplified).run()
-        for block in function.blocks():
-            block.nodes = [node for node in block.nodes if node.op not in marks]
+        function.drop(lambda node: node.op in marks)
 
 
 class _Check:
     def __init__(self, function: Function) -> None:
         self.roots = pointer_roots(function)
-        self.places = {
-            node: (block, at) for block in function.blocks() for at, node in enumerate(block.nodes)
-        }
+        self.places = {node: block for block in function.blocks() for node in block.nodes}
         self.copies = {node.args[0] for node in self.places if node.op is TAKEN_OUT}
 
     def run(self) -> None:
@@ -101,17 +99,7 @@ class _Check:
 
     def _after(self, start: Node, until: Node | None = None) -> Iterator[Node]:
         """The nodes that may run after `start`, on paths that do not pass `until`."""
-        block, at = self.places[start]
-        work, seen = [(block, at + 1)], set[Block]()
-        while work:
-            block, at = work.pop()
-            for node in block.nodes[at:]:
-                if node is until:
-                    break
-                yield node
-            else:
-                work += [(each, 0) for each in block.successors if each not in seen]
-                seen.update(block.successors)
+        return nodes_after(self.places[start], start, lambda node: node is until)
 
     def _roots(self, pointer: Node) -> frozenset[Node]:
         return self.roots.get(pointer) or frozenset([pointer])

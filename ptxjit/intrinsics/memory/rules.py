@@ -1,13 +1,16 @@
 """Refuses the misuses of memory that show only in the whole of a typed function."""
 
+from collections.abc import Sequence
+
 from ptxjit.analysis.effects import pointer_roots
 from ptxjit.errors import CompileError, TypingError
 from ptxjit.intrinsics.memory.heap import FREE, MALLOC
 from ptxjit.intrinsics.memory.local import MAX_LOCAL_BYTES, too_much_local_memory
 from ptxjit.intrinsics.memory.tables import CAPTURED, TABLE
 from ptxjit.ir import ops
-from ptxjit.ir.flow import Loop, loop_nest
-from ptxjit.ir.nodes import JUMP, PARAM, Block, Function, Node
+from ptxjit.ir.flow import Loop, loop_nest, reachable
+from ptxjit.ir.nodes import PARAM, Block, Function, Node
+from ptxjit.ir.uses import parameter_sources
 from ptxjit.lowering.nvptx.parameters import check_parameters
 
 Roots = dict[Node, frozenset[Node]]
@@ -49,20 +52,14 @@ def _check_write(node: Node, roots: Roots) -> None:
 
 
 def _check_free(function: Function, node: Node, roots: Roots) -> None:
-    incoming: dict[Node, list[Node]] = {}
-    for block in function.blocks():
-        if block.exit.op is JUMP:
-            for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
-                incoming.setdefault(param, []).append(arg)
-    work, seen = [node.args[0]], set()
-    while work:
-        pointer = work.pop()
-        if pointer in seen or pointer not in roots or pointer.op is MALLOC:
-            continue
-        seen.add(pointer)
-        if pointer in incoming or pointer.op in (ops.CAST, ops.SELECT):
-            work += incoming.get(pointer, pointer.args)
-        elif function.is_kernel or pointer.op is not PARAM:
+    incoming = parameter_sources(function.blocks())
+
+    def sources(pointer: Node) -> Sequence[Node]:
+        return incoming.get(pointer, pointer.args if pointer.op in (ops.CAST, ops.SELECT) else ())
+
+    for pointer in (each for each in reachable(node.args[:1], sources) if each in roots):
+        is_callers = pointer.op is PARAM and not function.is_kernel
+        if not (sources(pointer) or pointer.op is MALLOC or is_callers):
             is_part = all(root.op is MALLOC for root in roots[pointer])
             found = "only a part of one" if is_part else "other memory"
             raise TypingError(
@@ -102,10 +99,8 @@ def _derived(loop: Loop[Block], pointers: set[Node], block: Block, at: int) -> s
                 for node in nodes
                 if node.op in (ops.ADDRESS, ops.CAST, ops.SELECT) and pointers & {*node.args}
             )
-            if each.exit.op is JUMP and each is not block:
-                pairs = zip(each.successors[0].params, each.exit.args, strict=True)
-                if each.successors[0] not in after:
-                    pointers.update(param for param, arg in pairs if arg in pointers)
+            if each is not block and after.isdisjoint(each.successors):
+                pointers.update(param for param, arg in each.passed() if arg in pointers)
     return pointers
 
 
@@ -117,11 +112,6 @@ def _is_used_after(loop: Loop[Block], pointers: set[Node], block: Block, at: int
 
 def _reachable(loop: Loop[Block], start: Block) -> set[Block]:
     """The blocks that follow `start` before the loop's next iteration."""
-    found: set[Block] = set()
-    work = list(start.successors)
-    while work:
-        block = work.pop()
-        if block is not loop.header and block is not start and block not in found:
-            found.add(block)
-            work += block.successors
-    return found
+    ends = loop.header, start
+    found = reachable(start.successors, lambda block: () if block in ends else block.successors)
+    return set(found).difference(ends)

@@ -10,12 +10,13 @@ wherever an index could wrap. It touches no memory that the kernel has, and asse
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterable
 
 from ptxjit.analysis.loops import changing_in, nodes_in
 from ptxjit.ir import ops
-from ptxjit.ir.flow import Loop, loop_nest
-from ptxjit.ir.nodes import CONST, JUMP, Function, Node, Op
+from ptxjit.ir.flow import Loop, loop_nest, reachable
+from ptxjit.ir.nodes import CONST, Function, Node, Op
+from ptxjit.ir.uses import dependents, parameter_sources
 from ptxjit.lowering.common.code import Code
 from ptxjit.lowering.common.target import lowers
 from ptxjit.types import Number, Pointer, Space
@@ -67,32 +68,24 @@ def _is_integer(node: Node) -> bool:
 
 def _parts_of_addresses(function: Function) -> set[Node]:
     """The integers that addresses are computed from, also by way of a local array."""
-    passed: dict[Node, list[Node]] = defaultdict(list)
-    for block in function.blocks():
-        if block.exit.op is JUMP:
-            for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
-                passed[param].append(arg)
+    passed = parameter_sources(function.blocks())
     stores = (node for node in function.nodes() if node.op is ops.STORE)
     kept_locally = [node.args[1] for node in stores if node.args[0].type.space in _MAYBE_LOCAL]
-    work = [node for node in function.nodes() if isinstance(node.type, Pointer)]
-    found = set(work)
-    while work:
-        node = work.pop()
+
+    def operands(node: Node) -> Iterable[Node]:
         is_local_load = node.op is ops.LOAD and node.args[0].type.space in _MAYBE_LOCAL
-        sources = kept_locally if is_local_load else passed.get(node, node.args)
-        fresh = set(filter(_is_integer, sources)) - found
-        found |= fresh
-        work += fresh
-    return found
+        return filter(_is_integer, kept_locally if is_local_load else passed.get(node, node.args))
+
+    return set(reachable((n for n in function.nodes() if isinstance(n.type, Pointer)), operands))
 
 
 def _varying_between_threads(function: Function) -> set[Node]:
-    found = {param for block in function.blocks()[1:] for param in block.params}
-    for node in function.nodes():
+    def is_own(node: Node) -> bool:
         is_index = node.op is ops.REGISTER and node.attr.startswith(("tid", "ctaid"))
-        if is_index or not node.op.pure or not found.isdisjoint(node.args):
-            found.add(node)
-    return found
+        return is_index or not node.op.pure
+
+    params = (param for block in function.blocks()[1:] for param in block.params)
+    return dependents(function.nodes(), params, is_own)
 
 
 @lowers(OBSTACLE)

@@ -15,6 +15,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.flow import immediate_dominators
 from ptxjit.ir.nodes import CONST, JUMP, Block, Copies, Function, Node, clone_blocks
+from ptxjit.ir.uses import dependents
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.types import Pointer, Space
 
@@ -89,11 +90,7 @@ def _is_simple(loop: Counted) -> bool:
 
 def _dependents(loop: Counted) -> set[Node]:
     """What is computed from the counter."""
-    found = {loop.counter}
-    for node in loop.nodes():
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
+    return dependents(loop.nodes(), [loop.counter])
 
 
 def _indexes_by_counter(loop: Counted) -> bool:
@@ -208,12 +205,9 @@ def _load_first(header: Block, parents: dict[Block, Block], early: set[Node]) ->
     always = [block for block in chains[0][::-1] if all(block in chain for chain in chains)]
 
     # A node in a block that is not always run cannot be an argument of one that is.
-    stuck: set[Node] = set()
-    for block in always:
-        stuck.update(block.params)
-        for node in block.nodes:
-            if not (node.op.pure or node in early) or not stuck.isdisjoint(node.args):
-                stuck.add(node)
+    params = (param for block in always for param in block.params)
+    nodes = (node for block in always for node in block.nodes)
+    stuck = dependents(nodes, params, lambda node: not (node.op.pure or node in early))
     moved = []
     wanted = early - stuck
     for block in reversed(always):

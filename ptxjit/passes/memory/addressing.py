@@ -12,7 +12,7 @@ from ptxjit.analysis.linear import Forms, Linear
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import CONST, Function, Node, const
-from ptxjit.passes.scalar.simplify import substitute
+from ptxjit.passes.scalar.simplify import replace_nodes
 from ptxjit.types import int64
 
 # With arrays of at most 2**30 units, this leaves the base within 32 bits.
@@ -20,21 +20,14 @@ _MAX_CONSTANT = 2**28
 
 
 def split_addresses(function: Function) -> None:
-    blocks = function.blocks()
-    nodes = (node for block in blocks for node in (*block.params, *block.nodes))
+    nodes = (node for block in function.blocks() for node in (*block.params, *block.nodes))
     rank = {node: index for index, node in enumerate(nodes)}
     forms = Forms()
-    replacements = {}
-    for block in blocks:
-        old, block.nodes = block.nodes, []
-        build = Builder(block)
-        for node in old:
-            if node.op is ops.ADDRESS:
-                build.span = node.span
-                replacements[node] = _split(build, node, forms, rank)
-            else:
-                block.nodes.append(node)
-    substitute(function, replacements)
+
+    def split(build: Builder, node: Node) -> Node | None:
+        return _split(build, node, forms, rank) if node.op is ops.ADDRESS else None
+
+    replace_nodes(function, split)
 
 
 def _split(build: Builder, address: Node, forms: Forms, rank: dict[Node, int]) -> Node:

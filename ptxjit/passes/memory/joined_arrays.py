@@ -18,8 +18,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ptxjit.ir import ops
-from ptxjit.ir.flow import loop_nest, predecessors
+from ptxjit.ir.flow import loop_nest, reachable
 from ptxjit.ir.nodes import CONST, JUMP, UNREACHABLE, Block, Function, Node, Op
+from ptxjit.ir.uses import parameter_sources
 from ptxjit.ir.writer import Writer, index
 from ptxjit.passes.memory.temporaries import MAX_UNROLLED, TEMPORARY
 from ptxjit.passes.scalar.simplify import simplify, substitute
@@ -62,23 +63,18 @@ def copy_joined_arrays(function: Function) -> None:
     has_temporaries = any(node.op is TEMPORARY for node in function.nodes())
     if has_temporaries:
         simplify(function, share=False)  # Drops the parameters that only ever hold one array.
-    order = function.blocks()
-    for block in order:
-        block.nodes = [node for node in block.nodes if node.op is not JOINED]
+    function.drop(lambda node: node.op is JOINED)
     if has_temporaries:
-        joins = _Joins(order, {p: node for node, p in marked.items() if node.args[0] is p})
+        marks = {param: node for node, param in marked.items() if node.args[0] is param}
+        joins = _Joins(function.blocks(), marks)
         joins.rewrite(function)
 
 
 class _Joins:
     def __init__(self, order: list[Block], marks: dict[Node, Node]) -> None:
-        self.order, self.before = order, predecessors(order)
+        self.order, sources = order, parameter_sources(order)
         self.homes = {param: block for block in order[1:] for param in block.params}
-        self.incoming = {
-            param: [each.exit.args[block.params.index(param)] for each in self.before[block]]
-            for param, block in self.homes.items()
-            if isinstance(param.type, Pointer)
-        }
+        self.incoming = {param: sources[param] for param in _pointers(list(self.homes))}
         self.copied: dict[Node, Node] = {}  # Each parameter that gets a copy, with its mark.
         # For each, a temporary that it may hold, whose place it will take.
         self.models: dict[Node, Node] = {}
@@ -104,19 +100,12 @@ class _Joins:
 
     def _bases(self, pointer: Node) -> dict[Node, None]:
         """What `pointer` may have been computed from, in a repeatable order."""
-        bases: dict[Node, None] = {}
-        work, seen = [pointer], set()
-        while work:
-            if (node := work.pop()) in seen:
-                continue
-            seen.add(node)
-            if node.op in _DERIVING:
-                work += _pointers(node.args)
-            elif node in self.incoming and node not in self.copied:
-                work += self.incoming[node]
-            else:
-                bases[node] = None
-        return bases
+
+        def sources(node: Node) -> list[Node]:
+            passed = [] if node in self.copied else self.incoming.get(node, [])
+            return _pointers(node.args) if node.op in _DERIVING else passed
+
+        return dict.fromkeys(node for node in reachable([pointer], sources) if not sources(node))
 
     def _is_private(self, base: Node) -> bool:
         return base in self.copied or base.op in (TEMPORARY, ops.LOCAL)

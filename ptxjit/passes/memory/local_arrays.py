@@ -24,7 +24,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import Function, Node, Scope
 from ptxjit.ir.writer import index
-from ptxjit.passes.scalar.simplify import substitute
+from ptxjit.passes.scalar.simplify import replace_nodes
 from ptxjit.types import int32
 
 REWRITE = "keep an array in registers"
@@ -70,7 +70,7 @@ def select_from_local_arrays(function: Function) -> None:
             chosen |= {each: (array, choice) for each, choice in choices.items()}
             text = "an index that is not constant selects among its elements"
             function.remark(REWRITE, True, text, array.span)
-    _rewrite(function, chosen)
+    replace_nodes(function, lambda b, n: _select(b, n, *chosen[n]) if n in chosen else None)
 
 
 def _arrays_that_stay_private(function: Function, addresses: Addresses) -> dict[Node, list[Node]]:
@@ -133,23 +133,9 @@ def _alike_in_a_warp(function: Function) -> Callable[[Node], bool]:
     return lambda node: node in counters or uniformity[node] >= Scope.WARP
 
 
-def _rewrite(function: Function, chosen: dict[Node, tuple[Node, _Choice]]) -> None:
-    replacements = {}
-    for block in function.blocks() if chosen else ():
-        nodes, block.nodes = block.nodes, []
-        build = Builder(block)
-        for node in nodes:
-            build.span = node.span
-            if node not in chosen:
-                block.nodes.append(node)
-            elif (value := _select(build, node, *chosen[node])) is not None:
-                replacements[node] = value
-    substitute(function, replacements)
-
-
 def _select(build: Builder, access: Node, array: Node, choice: _Choice) -> Node | None:
-    """Writes `access` with constant addresses. Returns the value, if it is a load."""
-    key, loaded = build.cast(choice.key.emit(build), int32), None  # It is in bounds, so it fits.
+    """Writes `access` with constant addresses. Returns the value, or the last store."""
+    key, last = build.cast(choice.key.emit(build), int32), None  # It is in bounds, so it fits.
     type = access.type or access.args[1].type
     for number, offset in choice.offsets.items():
         alignment = math.gcd(ops.access(access).alignment, offset)
@@ -158,7 +144,7 @@ def _select(build: Builder, access: Node, array: Node, choice: _Choice) -> Node 
         is_meant = build.compare(key, "==", number)
         if access.op is ops.STORE:
             new = build.select(is_meant, access.args[1], old)
-            build.op(ops.STORE, None, place, new, attr=alignment)
+            last = build.op(ops.STORE, None, place, new, attr=alignment)
         else:
-            loaded = old if loaded is None else build.select(is_meant, old, loaded)
-    return loaded
+            last = old if last is None else build.select(is_meant, old, last)
+    return last

@@ -7,7 +7,4 @@ from ptxjit.ir.nodes import Function
 
 
 def keep_checks(function: Function, level: ops.Level) -> None:
-    for block in function.blocks():
-        block.nodes = [
-            node for node in block.nodes if node.op is not ops.CHECK or node.attr.level <= level
-        ]
+    function.drop(lambda node: node.op is ops.CHECK and node.attr.level > level)

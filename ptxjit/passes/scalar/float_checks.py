@@ -23,7 +23,9 @@ from typing import Any, NamedTuple
 
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node, Op, const
+from ptxjit.ir.uses import parameter_sources
 from ptxjit.types import Number, Tuple, boolean, largest_finite
 
 BEGIN = Op("begin_call", reports=True)
@@ -110,23 +112,12 @@ def insert_float_checks(function: Function) -> None:
 
 def count_uses(function: Function) -> Counter[Node]:
     """How often each value is used, leaving out the marks and whatever only they keep alive."""
-    passed: dict[Node, list[Node]] = {}
-    work = []
-    for block in function.blocks():
-        work += [node for node in block.nodes if node.op.must_run and node.op is not END]
-        if block.exit.op is JUMP:
-            for param, arg in zip(block.successors[0].params, block.exit.args, strict=True):
-                passed.setdefault(param, []).append(arg)
-        else:
-            work.append(block.exit)
-    roots, uses = set(work), Counter[Node]()
-    while work:
-        node = work.pop()
-        for arg in passed.get(node, node.args):
-            if arg not in uses and arg not in roots:
-                work.append(arg)
-            uses[arg] += 1
-    return uses
+    order = function.blocks()
+    passed = parameter_sources(order)
+    roots = [node for node in function.nodes() if node.op.must_run and node.op is not END]
+    roots += [block.exit for block in order if block.exit.op is not JUMP]
+    live = reachable(roots, lambda node: passed.get(node, node.args))
+    return Counter(arg for node in live for arg in passed.get(node, node.args))
 
 
 def _marked_calls(function: Function) -> list[_Marked]:

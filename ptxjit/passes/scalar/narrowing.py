@@ -11,9 +11,8 @@ from ptxjit.analysis.intervals import contains, whole
 from ptxjit.analysis.ranges import Ranges, find_ranges, is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
-from ptxjit.ir.flow import predecessors
 from ptxjit.ir.nodes import JUMP, PARAM, Function, Interval, Node
-from ptxjit.ir.uses import direct_users
+from ptxjit.ir.uses import direct_users, parameter_sources
 from ptxjit.types import Number, Space, boolean, int32, uint32
 
 SMALL = 2**30  # An array of this many units leaves room in 32 bits for a step or a constant.
@@ -62,14 +61,10 @@ def narrow_integers(function: Function) -> None:
 def _choose(function: Function, ranges: Ranges) -> set[Node]:
     """The nodes and parameters that take 32-bit operands from now on."""
     order = function.blocks()
-    before = predecessors(order)
     small = _small_offsets(function)
     users = direct_users(order)
-    modular: dict[Node, list[Node]] = {}  # Each with its operands.
-    for block in order:
-        for index, param in enumerate(block.params if before[block] else ()):
-            if _is_wide(param):
-                modular[param] = [source.exit.args[index] for source in before[block]]
+    # Each with its operands.
+    modular = {param: given for param, given in parameter_sources(order).items() if _is_wide(param)}
 
     narrow: set[Node] = set()
     needed_whole: list[Node] = []

@@ -23,7 +23,7 @@ from ptxjit.analysis.ranges import Ranges, find_ranges
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import CONST, Function, Node, const
-from ptxjit.passes.scalar.simplify import simplify, substitute
+from ptxjit.passes.scalar.simplify import replace_nodes, simplify, substitute
 from ptxjit.types import boolean, int64, precision, uint64
 
 REWRITE = "divide as integers"
@@ -58,14 +58,12 @@ def divide_as_integers(function: Function) -> None:
 def _write_trials(function: Function) -> list[_Trial]:
     trials = []
     integers: dict[Node, Node] = {}
-    for block in function.blocks():
-        nodes, block.nodes = block.nodes, []
-        build = Builder(block)
-        for node in nodes:
-            if (quotient := quotient_in(node)) is not None:
-                build.span = node.span
-                trials.append(_Trial(build, node, quotient, integers))
-            block.nodes.append(node)
+
+    def try_integers(build: Builder, node: Node) -> None:
+        if (quotient := quotient_in(node)) is not None:
+            trials.append(_Trial(build, node, quotient, integers))
+
+    replace_nodes(function, try_integers)
     for trial in trials:  # Only now, or casts would fold through what may be put back.
         trial.apply()
     return trials

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 from ptxjit.ir import ops
+from ptxjit.ir.builder import Builder
 from ptxjit.ir.flow import predecessors, walk_dominator_tree
 from ptxjit.ir.nodes import BRANCH, CONST, JUMP, UNREACHABLE, Block, Function, Node
 from ptxjit.ir.uses import parameter_sources
@@ -23,6 +25,29 @@ def substitute(function: Function, replacements: Mapping[Node, Node]) -> None:
         for node in (*block.nodes, block.exit):
             while not replacements.keys().isdisjoint(node.args):
                 node.args = [replacements.get(arg, arg) for arg in node.args]
+
+
+def replace_nodes(
+    function: Function,
+    rewrite: Callable[[Any, Node], Node | None],
+    builder: type[Builder] = Builder,
+) -> bool:
+    """`rewrite(build, node)` may write ahead of `node`, and gives what replaces it, if anything.
+
+    Returns whether any node was replaced.
+    """
+    replacements = {}
+    for block in function.blocks():
+        nodes, block.nodes, build = block.nodes, [], builder(block)
+        for node in nodes:
+            build.span = node.span
+            replacement = rewrite(build, node) or node
+            if replacement is node:
+                block.nodes.append(node)
+            else:
+                replacements[node] = replacement
+    substitute(function, replacements)
+    return bool(replacements)
 
 
 def _fold(order: list[Block], share: bool) -> bool:
@@ -126,8 +151,7 @@ def _merge_chains(order: list[Block]) -> list[Block]:
 
 
 def _remove_dead(order: list[Block]) -> None:
-    before = predecessors(order)
-    sources = parameter_sources(before)
+    sources = parameter_sources(order)
     work = [node for block in order for node in block.nodes if node.op.must_run]
     work += [block.exit for block in order if block.exit.op is not JUMP]
     live = set(work)
@@ -139,4 +163,4 @@ def _remove_dead(order: list[Block]) -> None:
                 work.append(arg)
     for block in order:
         block.nodes = [node for node in block.nodes if node in live]
-    _keep_params(order, before, live)
+    _keep_params(order, predecessors(order), live)

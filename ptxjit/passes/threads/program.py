@@ -17,6 +17,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ptxjit.ir import ops
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, PARAM, Interval, Node
 from ptxjit.ir.writer import TRUE, index
 from ptxjit.source import Span
@@ -186,17 +187,8 @@ def effects(body: Iterable[Statement]) -> list[Node]:
 
 def conjuncts(conditions: Iterable[Node]) -> Guard:
     """The same conditions with each `and` taken apart, and none twice."""
-    found: dict[Node, None] = {}
-    seen, work = {TRUE}, list(conditions)[::-1]
-    while work:
-        if (node := work.pop()) in seen:
-            continue
-        seen.add(node)
-        if node.op is ops.AND:
-            work += node.args[::-1]
-        else:
-            found[node] = None
-    return tuple(found)
+    parts = reachable(list(conditions)[::-1], lambda n: n.args[::-1] if n.op is ops.AND else ())
+    return tuple(node for node in parts if node is not TRUE and node.op is not ops.AND)
 
 
 def constant(node: Node) -> int | None:

@@ -21,6 +21,7 @@ from ptxjit.analysis.linear import Linear
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, PARAM, Block, Node
 from ptxjit.ir.writer import TRUE, index
 from ptxjit.passes.threads.program import (
@@ -101,15 +102,9 @@ class _Promoter:
 
     def _may_wrap_narrowly(self, pointer: Node) -> bool:
         """Whether its affine form looks through narrow arithmetic, as only its guard may allow."""
-        seen, work = set(self.dependence.addresses(pointer).atoms()), [pointer]
-        while work:
-            if (node := work.pop()) in seen or node.op is CONST:
-                continue
-            if is_integral(node) and node.type.bits < 64:
-                return True
-            seen.add(node)
-            work += node.args
-        return False
+        atoms = set(self.dependence.addresses(pointer).atoms())
+        parts = set(reachable([pointer], lambda node: () if node in atoms else node.args)) - atoms
+        return any(n.op is not CONST and is_integral(n) and n.type.bits < 64 for n in parts)
 
     def _is_same_place_if(self, test: Node, first: Node, second: Node) -> bool:
         """Under `if k == 0`, an index `k` has already become 0."""

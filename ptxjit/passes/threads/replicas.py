@@ -72,9 +72,7 @@ class Replica:
         """Whatever its guard. What was proved under one is dropped, and is found again later."""
         args = [self[arg] for arg in node.args]
         self.build.span = node.span or self.build.span
-        attr = None if node.attr == ops.EXACT else node.attr
-        known = node.range if node.op is ops.REGISTER else None
-        self.bind({node: self.build.op(node.op, node.type, *args, attr=attr, range=known)})
+        self.bind({node: self.build.moved(node, args)})
 
 
 def run(replicas: Sequence[Replica], body: Iterable[Statement]) -> None:

@@ -121,10 +121,7 @@ class _Screen:
             count = build.cast(build.op(ops.REGISTER, node.type, attr=f"n{register}"), int64)
             self.varying[node] = _Bounds(_ZERO, build.binary(ops.SUB, count, 1), _TRUE)
         elif all(arg.op is CONST or arg in self.uniform for arg in node.args):
-            # What was proved of a result may not hold for blocks that do not get there.
-            attr = None if node.attr == ops.EXACT else node.attr
-            args = (self.uniform.get(arg, arg) for arg in node.args)
-            self.uniform[node] = build.op(node.op, node.type, *args, attr=attr)
+            self.uniform[node] = build.moved(node, [self.uniform.get(a, a) for a in node.args])
         elif isinstance(node.type, Number) and node.type.is_integral:
             operands = [found for arg in node.args if (found := self.bounds(arg))]
             if len(operands) == len(node.args) and (result := self.interval(node, *operands)):

@@ -13,7 +13,7 @@ from ptxjit.ir.builder import Builder
 from ptxjit.ir.geometry import Geometry, resized
 from ptxjit.ir.nodes import RETURN, Block, Function, Node
 from ptxjit.ir.writer import Writer
-from ptxjit.passes.scalar.simplify import simplify, substitute
+from ptxjit.passes.scalar.simplify import replace_nodes, simplify
 from ptxjit.types import Pointer, Space, int32, int64
 
 
@@ -120,20 +120,17 @@ def as_thread(kernel: Function, divide: bool = False) -> Thread | None:
         if divide
     }
     forms = Forms()
-    replacements = {}
-    for each in function.blocks():
-        nodes, each.nodes = each.nodes, []
-        build.block = each
-        for node in nodes:
-            each.nodes.append(node)
-            if node.op is ops.REGISTER and node.attr in extents:
-                replacements[node] = extents[node.attr]
-            elif node.type in (int32, int64) and (form := globalised(forms(node))) is not None:
-                build.span = node.span
-                replacements[node] = build.cast(form.emit(build), node.type)
-            elif node.op is ops.REGISTER and node.attr in parts:
-                replacements[node] = build.cast(build.binary(*parts[node.attr]), node.type)
-    substitute(function, replacements)
+
+    def by_index(build: Builder, node: Node) -> Node | None:
+        if node.op is ops.REGISTER and node.attr in extents:
+            return extents[node.attr]
+        if node.type in (int32, int64) and (form := globalised(forms(node))) is not None:
+            return build.cast(form.emit(build), node.type)
+        if node.op is ops.REGISTER and node.attr in parts:
+            return build.cast(build.binary(*parts[node.attr]), node.type)
+        return None
+
+    replace_nodes(function, by_index)
     join_returns(function)
     simplify(function)
     return None if any(node.op is ops.REGISTER for node in function.nodes()) else Thread(function)

@@ -8,18 +8,18 @@ A thread that fails a check does not count, since a failed launch brings nothing
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Sequence
 
 from ptxjit.analysis import intervals
-from ptxjit.analysis.grid import grid_axis
+from ptxjit.analysis.grid import grid_axis, register_ranges
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
-from ptxjit.ir.facts import Dims
+from ptxjit.ir.facts import Dims, Facts
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import BRANCH, CONST, JUMP, RETURN, Block, Function, Interval, Node
 from ptxjit.runtime.memory.layouts import Shape
-
-_AXES = "xyz"
 
 # For each array of a kernel, the latest question and its answer. Launches tend to repeat.
 _answers: weakref.WeakKeyDictionary[Function, dict[int, tuple[object, bool]]]
@@ -58,11 +58,8 @@ class _Proof:
         self._kernel = kernel
         self._blocks = kernel.blocks()
         self._threads = [blocks * threads for blocks, threads in zip(grid, block, strict=True)]
-        self._registers: dict[str, Interval] = {}
-        for axis, blocks, threads in zip(_AXES, grid, block, strict=True):
-            for name, count in (("ctaid", blocks), ("tid", threads)):
-                self._registers[f"{name}.{axis}"] = 0, count - 1
-                self._registers[f"n{name}.{axis}"] = count, count
+        count = math.prod(grid)
+        self._registers = register_ranges(Facts(block=block, max_grid=grid, blocks=(count, count)))
         self._parameters = {param: (value, value) for param, value in integers.items()}
 
     def overwrites(self, position: int, shape: Shape, strides: Shape, itemsize: int) -> bool:
@@ -130,17 +127,15 @@ class _Proof:
     ) -> bool:
         """Whether every way from `start` meets `goal` before it returns or meets `escape`."""
         known = self._evaluate(assumed)
-        seen, work = {goal}, [start]
-        while work:
-            block = work.pop()
-            if block in seen:
-                continue
-            seen.add(block)
-            if block is escape or block.exit.op is RETURN or _may_end_the_thread(block):
-                return False
+
+        def onward(block: Block) -> list[Block]:
             low, high = known.get(block.exit.args[0], (0, 1)) if block.exit.op is BRANCH else (0, 1)
-            work += block.successors if low != high else [block.successors[1 - low]]
-        return not _may_end_the_thread(goal)
+            ways = block.successors if low != high else [block.successors[1 - low]]
+            return [] if block is goal else ways
+
+        passed = set(reachable([start], onward)) - {goal}
+        leaves = any(block is escape or block.exit.op is RETURN for block in passed)
+        return not leaves and not any(map(_may_end_the_thread, (*passed, goal)))
 
     def _evaluate(self, assumed: dict[Node, Interval]) -> dict[Node, Interval]:
         known: dict[Node, Interval] = {}

@@ -15,6 +15,7 @@ from ptxjit.intrinsics.memory.heap import MALLOC
 from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.ir import ops
 from ptxjit.ir.copies import COPY_STARTED
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import PARAM, Function, Node
 from ptxjit.ir.uses import users_across_jumps
 from ptxjit.runtime.memory import layouts
@@ -27,6 +28,7 @@ _KINDS = {
     **dict.fromkeys([ops.SIGNAL, ops.ATOMIC, ops.ATOMIC_STORE, ops.COMPARE_AND_SWAP], UPDATE),
 }
 _MEMORIES = {ops.SHARED: "shared", ops.LOCAL: "local", MALLOC: "heap"}
+_COPIES = ops.CAST, ops.BITCAST, PARAM
 _EXTREMA = "min", "max", "nanmin", "nanmax"
 
 
@@ -144,18 +146,10 @@ class Survey:
         later = self._atomics.get(load.args[0], [])
         if not any(each.op is ops.COMPARE_AND_SWAP or each.attr in _EXTREMA for each in later):
             return False
-        seen, work, uses = {load}, [load], []
-        while work:
-            value = work.pop()
-            for user in self._users[value]:
-                if user in later and user.op is ops.COMPARE_AND_SWAP and user.args[1] is value:
-                    return True
-                if user.op not in (ops.CAST, ops.BITCAST, PARAM):
-                    uses.append(user)
-                elif user not in seen:
-                    seen.add(user)
-                    work.append(user)
-        return all(user.op is ops.COMPARE for user in uses)
+        values = list(reachable([load], lambda v: [u for u in self._users[v] if u.op in _COPIES]))
+        if any(each.op is ops.COMPARE_AND_SWAP and each.args[1] in values for each in later):
+            return True
+        return all(user.op in (*_COPIES, ops.COMPARE) for v in values for user in self._users[v])
 
     def _root(self, node: Node) -> Root | None:
         if node not in self.root_of:

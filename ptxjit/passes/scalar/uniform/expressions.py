@@ -65,12 +65,8 @@ class Expressions:
             return self._load(node)
         if not node.op.pure:
             return None
-        # What was known of it may rest on a test that it is now ahead of.
-        attr = None if node.attr == ops.EXACT else node.attr
-        known = node.range if node.op is ops.REGISTER else None
         self._build.span = node.span
-        args = [self[arg] or arg for arg in node.args]
-        return self._build.op(node.op, node.type, *args, attr=attr, range=known)
+        return self._build.moved(node, [self[arg] or arg for arg in node.args])
 
     def _load(self, load: Node) -> Node | None:
         """It may be that no thread comes to the load, so its copy first tests the bounds."""

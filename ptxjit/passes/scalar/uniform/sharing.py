@@ -24,6 +24,7 @@ from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import CONST, Block, Function, Node
+from ptxjit.ir.uses import dependents, ingredients
 from ptxjit.ir.writer import TRUE, Writer
 from ptxjit.passes.scalar.simplify import simplify, substitute
 from ptxjit.passes.scalar.uniform.expressions import Evaluator, Expressions, Test
@@ -59,7 +60,7 @@ def share_uniform_values(kernel: Function) -> None:
     )
     if saved < max(LEAST_COST, others / 8):
         return
-    dearest = max(_parts(value for _, value in cells), key=running_cost)
+    dearest = max(ingredients(value for _, value in cells), key=running_cost)
     kernel.remark(REWRITE, True, "every thread would get the same value", dearest.span)
     values = _write_prologue(kernel, block, cells, expressions)
     substitute(kernel, {node: values[cell] for cell in cells for node in users[cell]})
@@ -86,10 +87,7 @@ def _is_candidate(kernel: Function, threads: int) -> bool:
 
 def _cost_apart_from_thread(nodes: list[Node]) -> int:
     """A quick bound on what could be saved."""
-    own: set[Node] = set()
-    for node in nodes:
-        if not own.isdisjoint(node.args) or (node.op is ops.REGISTER and node.attr[:3] == "tid"):
-            own.add(node)
+    own = dependents(nodes, (), lambda node: node.op is ops.REGISTER and node.attr[:3] == "tid")
     return sum(running_cost(node) for node in nodes if _is_float(node) and node not in own)
 
 
@@ -130,25 +128,16 @@ def _is_likely(test: Node, outcome: bool, depth: int = 8) -> bool:
     if test.op is not ops.COMPARE or not is_integral(test.args[0]):
         return False
     predicate = test.attr if outcome else NEGATED[test.attr]
-    if predicate == "==" or any(not part.op.pure for part in _parts(test.args)):
+    if predicate == "==" or any(not part.op.pure for part in ingredients(test.args)):
         return False
     values, bounds = map(recorded, test.args)
     passing = given(values, predicate, bounds) or (0, -1)
     return test.args[1].op is not CONST or 4 * (passing[1] - passing[0]) >= values[1] - values[0]
 
 
-def _parts(roots: Iterable[Node]) -> list[Node]:
-    found, work = dict[Node, None](), list(roots)
-    while work:
-        if (node := work.pop()) not in found:
-            found[node] = None
-            work += node.args
-    return list(found)
-
-
 def _cost(values: Iterable[Node]) -> int:
     """Of the arithmetic on floats. The rest is cheap, or is done once for a warp."""
-    return sum(map(running_cost, filter(_is_float, _parts(values))))
+    return sum(map(running_cost, filter(_is_float, ingredients(values))))
 
 
 def _write_prologue(

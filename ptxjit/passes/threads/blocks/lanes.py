@@ -11,7 +11,7 @@ from ptxjit.analysis.tables import Table, Tables
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Function, Node, Op, const
 from ptxjit.ir.writer import TRUE, Writer, index
-from ptxjit.passes.scalar.simplify import substitute
+from ptxjit.passes.scalar.simplify import replace_nodes
 from ptxjit.passes.threads.program import Declined
 from ptxjit.types import Number, uint32
 
@@ -97,13 +97,8 @@ def shuffle_sources(shuffle: Node, tables: Tables) -> Table:
 
 
 def shuffle_for_moves(kernel: Function) -> None:
-    replacements = {}
-    for block in kernel.blocks():
-        nodes, block.nodes, build = block.nodes, [], Writer(block)
-        for node in nodes:
-            if node.op is MOVE:
-                build.span = node.span
-                replacements[node] = build.shuffle(node.args[0], "idx", node.args[1], node.attr)
-            else:
-                block.nodes.append(node)
-    substitute(kernel, replacements)
+    def shuffle(build: Writer, node: Node) -> Node | None:
+        is_move = node.op is MOVE
+        return build.shuffle(node.args[0], "idx", node.args[1], node.attr) if is_move else None
+
+    replace_nodes(kernel, shuffle, Writer)

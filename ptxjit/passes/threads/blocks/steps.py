@@ -16,8 +16,8 @@ from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.flow import Loop, loop_nest, predecessors
-from ptxjit.ir.nodes import BRANCH, Block, Copies, Function, clone_blocks
-from ptxjit.passes.scalar.simplify import simplify, substitute
+from ptxjit.ir.nodes import BRANCH, Block, Copies, Function, Node, clone_blocks
+from ptxjit.passes.scalar.simplify import replace_nodes, simplify
 from ptxjit.passes.scalar.strength import reduce_strength
 from ptxjit.passes.threads.blocks.cooperation import is_shared_access
 from ptxjit.passes.threads.program import constant
@@ -53,30 +53,23 @@ def unroll_steps(kernel: Function) -> None:
 
 def split_divisions(kernel: Function) -> None:
     """`grid(1) // 32` becomes `8 * blockIdx.x + threadIdx.x // 32`, and likewise for `%`."""
-    forms, replacements = Forms(), {}
-    for block in kernel.blocks():
-        nodes, block.nodes, build = block.nodes, [], Builder(block)
-        for node in nodes:
-            block.nodes.append(node)
-            if node.op not in (ops.FLOORDIV, ops.MOD) or node.type is not int64:
-                continue
-            form, divisor = forms(node.args[0]), constant(node.args[1]) or 0
-            whole = {
-                a: n // divisor for a, n in form.terms.items() if divisor > 0 and n % divisor == 0
-            }
-            rest = form - Linear(whole) * divisor
-            if (
-                whole
-                and all(atom.op is ops.REGISTER for atom in form.terms)
-                and contains(_SMALL, rest.interval())
-            ):
-                build.span = node.span
-                part = build.binary(node.op, rest.emit(build), divisor)
-                if node.op is ops.FLOORDIV:
-                    part = build.binary(ops.ADD, Linear(whole).emit(build), part)
-                replacements[node] = part
-    if replacements:
-        substitute(kernel, replacements)
+    forms = Forms()
+
+    def split(build: Builder, node: Node) -> Node | None:
+        if node.op not in (ops.FLOORDIV, ops.MOD) or node.type is not int64:
+            return None
+        form, divisor = forms(node.args[0]), constant(node.args[1]) or 0
+        whole = {a: n // divisor for a, n in form.terms.items() if divisor > 0 and n % divisor == 0}
+        rest = form - Linear(whole) * divisor
+        is_of_registers = all(atom.op is ops.REGISTER for atom in form.terms)
+        if not (whole and is_of_registers and contains(_SMALL, rest.interval())):
+            return None
+        part = build.binary(node.op, rest.emit(build), divisor)
+        if node.op is ops.MOD:
+            return part
+        return build.binary(ops.ADD, Linear(whole).emit(build), part)
+
+    if replace_nodes(kernel, split):
         reduce_strength(kernel)
         simplify(kernel)
 

@@ -157,10 +157,7 @@ def rewrite_nodes(
 
 def _recomputed(build: Builder, node: Node) -> Node:
     """A fixed value, without what the tests around it had proved."""
-    if not node.args:
-        return node
-    args = [_recomputed(build, arg) for arg in node.args]
-    return build.op(node.op, node.type, *args, attr=None if node.attr == ops.EXACT else node.attr)
+    return build.moved(node, [_recomputed(build, arg) for arg in node.args]) if node.args else node
 
 
 class _Team(NamedTuple):

@@ -18,6 +18,7 @@ from ptxjit.analysis.effects import pointer_roots
 from ptxjit.analysis.relevance import arrays_among
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Function, Node, Scope
+from ptxjit.ir.uses import used_values
 from ptxjit.passes.threads.combining.operations import Operation
 from ptxjit.passes.threads.domain import COMMUTING_ATOMICS
 from ptxjit.passes.threads.program import Declined
@@ -81,7 +82,7 @@ def find_unobserved(kernel: Function) -> Atomics:
     # With no fence and no waiting, a used atomic tells a thread nothing about other memory.
     arrays = {param for param in params if isinstance(param.type, Pointer)}
     aliasing = Aliasing(pointer_roots(kernel), separate=arrays if kernel.facts.disjoint else set())
-    used = {arg for b in kernel.blocks() for node in (*b.nodes, b.exit) for arg in node.args}
+    used = used_values(kernel.blocks())
     accesses = {node: target_of(node, params) for node in kernel.nodes() if is_access(node)}
     found, dependence = Atomics(), Dependence(aliasing)
     for target in dict.fromkeys(filter(None, accesses.values())):

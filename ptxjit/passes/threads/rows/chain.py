@@ -15,6 +15,7 @@ from functools import partial
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.analysis.cost import code_size
 from ptxjit.ir import ops
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import Node, const
 from ptxjit.ir.ops import WARP_SIZE
 from ptxjit.ir.writer import index
@@ -154,14 +155,11 @@ class Chain:
 
     def _size(self) -> int:
         """Of the chain's own work in one iteration."""
-        stages, found = self.stages, set[Node]()
+        stages = self.stages
         given = {*stages.inputs, *stages.common_inputs, *stages.constants}
-        work = [each.following for each in stages.chain]
-        while work:
-            if (node := work.pop()).args and node not in found and node not in given:
-                found.add(node)
-                work += node.args
-        return code_size(found)
+        ends = (each.following for each in stages.chain)
+        parts = reachable(ends, lambda node: () if node in given else node.args)
+        return code_size(node for node in parts if node.args and node not in given)
 
     def _replica(self) -> Replica:
         constants = self.stages.constants

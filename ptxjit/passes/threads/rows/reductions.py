@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptxjit.ir import ops
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.folding import PREDICATES
 from ptxjit.ir.nodes import CONST, Node, Op, const
 from ptxjit.ir.writer import Writer
@@ -172,28 +173,26 @@ class _Matcher:
     def is_parallel(self, node: Node) -> bool:
         return self.program.sources(node).isdisjoint(self.loop.variables)
 
+    def _serial(self, node: Node) -> list[Node]:
+        return [arg for arg in node.args if not self.is_parallel(arg)]
+
+    def _arms(self, node: Node) -> Sequence[Node]:
+        return node.args[1:] if node.op is ops.SELECT and not self.is_parallel(node) else ()
+
     def fold(self, variable: Carried, may_round: bool = False) -> Fold | None:
         last = variable.following
-        if last.attr in _FLOAT_EXTREMES and [a for a in last.args if not self.is_parallel(a)] == [
-            variable.param
-        ]:
+        if last.attr in _FLOAT_EXTREMES and self._serial(last) == [variable.param]:
             return Fold([variable], last.op, last.attr)
         found: set[Op] = set()
-        seen, work = {variable.param}, [variable.following]
-        while work:
-            if (node := work.pop()) in seen:
-                continue
-            seen.add(node)
-            serial = [arg for arg in node.args if not self.is_parallel(arg)]
-            if node.op is ops.SELECT and serial == list(node.args[1:]):
-                work += serial
+        for node in reachable([last], self._serial):
+            serial = self._serial(node)
+            if node is variable.param or (node.op is ops.SELECT and serial == list(node.args[1:])):
                 continue
             op = _folding_op(node, serial, variable.param.type) if len(serial) == 1 else None
             is_fast = isinstance(node.attr, ops.Mode) and node.attr.fast
             if op is None or (node.type.is_float and not (is_fast or may_round)):
                 return None
             found.add(op)
-            work += serial
         operations = found - {ops.CAST}
         if len(operations) != 1 or (ops.CAST in found and not operations.issubset(_WRAPPING)):
             return None
@@ -228,14 +227,7 @@ class _Matcher:
 
     def _candidate(self, variable: Carried) -> Node:
         """The one new value that a tree of selects may give the variable."""
-        leaves, seen, work = set[Node](), set[Node](), [variable.following]
-        while work:
-            node = work.pop()
-            if node.op is ops.SELECT and not self.is_parallel(node):
-                work += [arg for arg in node.args[1:] if arg not in seen]
-                seen.update(node.args[1:])
-            else:
-                leaves.add(node)
+        leaves = {n for n in reachable([variable.following], self._arms) if not self._arms(n)}
         leaves.discard(variable.param)
         if len(leaves) != 1 or not all(map(self.is_parallel, leaves)):
             raise _Mismatch
@@ -275,7 +267,7 @@ class _Matcher:
 
         def is_replaced(later: float, earlier: float) -> bool:
             node, values = variable.following, {key[0]: earlier, key[1]: later}
-            while node.op is ops.SELECT and not self.is_parallel(node):
+            while self._arms(node):
                 node = node.args[1 if holds(node.args[0], values) else 2]
             return node is not variable.param
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, Node
 from ptxjit.passes.threads.domain import Domain
 from ptxjit.passes.threads.program import Carried, Declined, Program, Repeat, effects
@@ -152,13 +153,5 @@ def _adds_no_negative(variable: Carried) -> bool:
 
 def _frontier(program: Program, roots: Iterable[Node], stops: Callable[[Node], bool]) -> list[Node]:
     """The first nodes at which `stops` holds, on the way from `roots` to what they need."""
-    found, seen, work = [], set(), list(roots)[::-1]
-    while work:
-        if (node := work.pop()) in seen or node.op is CONST:
-            continue
-        seen.add(node)
-        if stops(node):
-            found.append(node)
-        else:
-            work += program.operands(node)[::-1]
-    return found
+    needed = reachable(list(roots)[::-1], lambda n: () if stops(n) else program.operands(n)[::-1])
+    return [node for node in needed if node.op is not CONST and stops(node)]

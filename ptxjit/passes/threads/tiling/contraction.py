@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ptxjit.analysis import alignment
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Block, Function, Node
+from ptxjit.ir.uses import ingredients
 from ptxjit.ir.writer import Writer
 from ptxjit.passes.threads.domain import Axis, Domain
 from ptxjit.passes.threads.program import Declined, Repeat, conjuncts, effects
@@ -21,7 +22,6 @@ from ptxjit.passes.threads.tiling.sides import (
     ROWS,
     SIDES,
     find_sides,
-    ingredients,
     likely_size,
     stride,
 )
@@ -138,7 +138,7 @@ class Contraction:
         )
 
     def _sides_of(self, node: Node) -> frozenset[int]:
-        found = ingredients(node)
+        found = set(ingredients([node]))
         return frozenset(s for s in SIDES if any(axis.index in found for axis in self.sides[s]))
 
     def _free_loads(self, node: Node, seen: set[Node]) -> None:
@@ -153,10 +153,10 @@ class Contraction:
             self._free_loads(arg, seen)
         if node.op is not ops.LOAD:
             return
-        if self._variables & ingredients(node):
+        if not self._variables.isdisjoint(ingredients([node])):
             raise Declined("an index depends on what a loop has summed", node.span)
         sides, guard = self._sides_of(node), self.program.guards[node]
-        kept = [term for term in guard if not self._variables & ingredients(term)]
+        kept = [term for term in guard if self._variables.isdisjoint(ingredients([term]))]
         kept = [term for term in kept if self._sides_of(term) <= sides]
         for term in kept:
             self._free_loads(term, seen)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from ptxjit.analysis.accesses import Addresses
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
+from ptxjit.ir.uses import ingredients
 from ptxjit.passes.threads.domain import Axis, Domain
 from ptxjit.passes.threads.program import Repeat, effects
 
@@ -26,7 +27,7 @@ def find_sides(domain: Domain, loops: Sequence[Repeat]) -> list[list[Axis]]:
     Neighbouring columns are neighbours in the result, so that a warp's stores coalesce.
     """
     users = [
-        {axis.index for axis in domain.axes} & ingredients(load)
+        {axis.index for axis in domain.axes}.intersection(ingredients([load]))
         for loop in loops
         for load in effects(loop.body)
         if load.op is ops.LOAD and domain.program.changes_in(load.args[0], loop)
@@ -62,13 +63,3 @@ def stride(domain: Domain, access: Node, axis: Axis) -> int | None:
     """The bytes between the accesses at neighbouring points of `axis`."""
     address, sources = Addresses()(access.args[0]), domain.program.sources
     return address.step(axis.index, lambda atom: axis.index in sources(atom))
-
-
-def ingredients(node: Node) -> set[Node]:
-    """All that `node` is computed from. Unlike its `sources`, they leave guards aside."""
-    found, work = set(), [node]
-    while work:
-        if (each := work.pop()) not in found:
-            found.add(each)
-            work += each.args
-    return found
