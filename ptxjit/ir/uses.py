@@ -72,7 +72,7 @@ def nodes_after(
     """
     direction = 1 if before is None else -1
     first = block.nodes[::direction]
-    seen, work = set(), [(block, first[first.index(start) + 1 :])]
+    seen, work = set[Block](), [(block, first[first.index(start) + 1 :])]
     for block, nodes in work:
         for node in nodes:
             if stops(node):
