@@ -59,13 +59,14 @@ class Tuned:
     `timings` pairs each candidate with its milliseconds, or with the error that ruled it out.
     """
 
-    def __init__(self, kernel: Kernel, configs: list[Config], key: Any) -> None:
+    def __init__(self, kernel: Kernel, configs: list[Config], key: Any, bucket: Any = None) -> None:
         functools.update_wrapper(self, kernel, updated=())
         self.kernel = kernel
         self.configs = configs
         self.config: Config | None = None
         self.timings: list[tuple[Config, float | Exception]] = []
         self._key = key
+        self._bucket = bucket
         self._lock = threading.RLock()
         self._winners: dict[Hashable, Config] = {}
         self._constants = [name for name in vars(configs[0]) if name != "block"]
@@ -85,7 +86,7 @@ class Tuned:
         return f"<ptxjit autotuned kernel {self.kernel.__name__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tuned, (self.kernel, self.configs, self._key)
+        return Tuned, (self.kernel, self.configs, self._key, self._bucket)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise LaunchError(f"an autotuned kernel is launched as `{self.kernel.__name__}[grid](...)`")
@@ -135,11 +136,12 @@ class Tuned:
         """What sets a launch apart for tuning: its types, and its shapes or the user's `key`."""
         values = tuple(bound.arguments.values())
         if self._key is None:
-            own = _summary(values, scalars=False)
+            own = _summary(values, self._bucket, scalars=False)
         elif callable(self._key):
-            own = _summary(self._key(*bound.args, **bound.kwargs), scalars=True)
+            own = _summary(self._key(*bound.args, **bound.kwargs), self._bucket, scalars=True)
         else:
-            own = _summary(tuple(bound.arguments[name] for name in self._key), scalars=True)
+            named = tuple(bound.arguments[name] for name in self._key)
+            own = _summary(named, self._bucket, scalars=True)
         return tuple(map(typeof, values)), own
 
     def _values(self, arguments: Mapping[str, Any], config: Config) -> list[Any]:
@@ -211,13 +213,23 @@ class Tuned:
         return min(times[1:])
 
 
-def _summary(value: Any, scalars: bool) -> Hashable:
+def _summary(value: Any, bucket: Any, scalars: bool) -> Hashable:
     """An array counts by its shape, and anything else by its value or not at all."""
     if isinstance(value, tuple | list):
-        return tuple(_summary(each, scalars) for each in value)
+        return tuple(_summary(each, bucket, scalars) for each in value)
     if hasattr(value, "shape") and not isinstance(value, np.generic):
-        return tuple(value.shape)
+        return tuple(_bucket_of(extent, bucket) for extent in value.shape)
+    if scalars and bucket and isinstance(value, int | np.integer):
+        return _bucket_of(int(value), bucket)
     return repr(value) if scalars else None
+
+
+def _bucket_of(size: int, bucket: Any) -> Hashable:
+    if not bucket:
+        return size
+    if bucket is True:
+        return 1 << (size - 1).bit_length() if size > 0 else size
+    return repr(bucket(size))
 
 
 def _restorer(kernel: Kernel, values: Sequence[Any], queue: Stream) -> Callable[[], None]:
@@ -261,7 +273,12 @@ def _with_progress(configs: Sequence[Config], name: str) -> Iterator[Config]:
 
 
 def autotune(
-    block: Any, *, key: Any = None, where: Callable[[Config], bool] | None = None, **constants: Any
+    block: Any,
+    *,
+    key: Any = None,
+    bucket: Any = None,
+    where: Callable[[Config], bool] | None = None,
+    **constants: Any,
 ) -> Callable[[Callable[..., Any]], Tuned]:
     """Make a kernel choose its block shape and its constants by trying them.
 
@@ -273,9 +290,13 @@ def autotune(
         block: A list of block shapes, or a function that gives one from a `Config`'s constants.
         key: What makes launches differ, besides their types: the names of parameters, or a
             function of the arguments. An array counts by its shape. By default, every array does.
+        bucket: Lets nearby sizes share a winner. It applies to each extent and integer of the key.
+            True rounds them up to a power of two, and a function gives the bucket of a size.
         where: Says which `Config`s are worth trying.
         constants: For parameters of the kernel, lists of values, which it gets as `Const`.
     """
+    if isinstance(bucket, list | range):  # Candidates, for a parameter of that name.
+        constants, bucket = {**constants, "bucket": bucket}, None
     if callable(block) and not constants:
         raise ArgumentError("`autotune` needs candidates, as in `@autotune(block=[128, 256])`")
     for name, values in {**constants, "block": [block] if callable(block) else block}.items():
@@ -283,6 +304,8 @@ def autotune(
             raise ArgumentError(f"`{name}` must be a list of candidates, but it is {values!r}")
     if not (key is None or callable(key) or isinstance(key, str | tuple | list)):
         raise ArgumentError(f"`key` must be names of parameters or a function, but it is {key!r}")
+    if not (callable(bucket) or isinstance(bucket, bool | None)):
+        raise ArgumentError(f"`bucket` must be True or a function of a size, but it is {bucket!r}")
     if not (where is None or callable(where)):
         raise ArgumentError(f"`where` must be a function of a candidate, but it is {where!r}")
     configs = []
@@ -295,6 +318,6 @@ def autotune(
 
     def decorate(function: Callable[..., Any]) -> Tuned:
         kernel = function if isinstance(function, Kernel) else jit(function)
-        return Tuned(kernel, configs, (key,) if isinstance(key, str) else key)
+        return Tuned(kernel, configs, (key,) if isinstance(key, str) else key, bucket)
 
     return decorate

@@ -1,5 +1,6 @@
 """`autotune`. Which candidate wins is never asserted, since that is a matter of timing."""
 
+import pickle
 import sys
 
 import numpy as np
@@ -44,12 +45,31 @@ def test_candidates_that_cannot_launch_are_skipped():
         tuned(block=[2048]).forall(40)(counts)
 
 
-def test_the_winner_is_remembered_for_its_key():
-    def tunes(kernel, count, amount=1, dtype=float):
-        kernel.timings = []
-        kernel.forall(count)(np.zeros(count, dtype), amount)
-        return bool(kernel.timings)
+def tunes(kernel, count, amount=1, dtype=float):
+    kernel.timings = []
+    kernel.forall(count)(np.zeros(count, dtype), amount)
+    return bool(kernel.timings)
 
+
+def test_sizes_in_one_bucket_share_a_winner():
+    kernel = tuned(bucket=True)
+    assert [tunes(kernel, count) for count in (33, 64, 40, 65, 32)] == [1, 0, 0, 1, 1]
+    assert not tunes(tuned(bucket=True), 50)  # From the disk.
+    assert not tunes(pickle.loads(pickle.dumps(kernel)), 100)
+    by_amount = tuned(key="amount", bucket=lambda size: size > 100)
+    assert [tunes(by_amount, 9, amount) for amount in (1, 100, 101, 5000)] == [1, 0, 1, 0]
+
+
+def test_a_parameter_called_bucket_can_be_tuned():
+    @ptxjit.autotune([1], bucket=[7])
+    def kernel(out, bucket):
+        out[0] = bucket
+
+    kernel[1](out := np.zeros(1))
+    assert out[0] == 7
+
+
+def test_the_winner_is_remembered_for_its_key():
     first, again = tuned(), tuned()
     assert [tunes(first, 9), tunes(first, 9, 2), tunes(again, 9)] == [True, False, False]
     assert first.config == again.config
@@ -88,6 +108,7 @@ def test_candidates_can_be_derived_and_filtered():
     "call, words",
     [
         (lambda: tuned(block=32), "a list of candidates"),
+        (lambda: tuned(bucket=64), "True or a function"),
         (lambda: tuned(tile=[1]), "no parameter `tile`"),
         (lambda: tuned(key=["step"]), "no parameter `step`"),
         (lambda: tuned(where=lambda config: False), "leaves no candidate"),

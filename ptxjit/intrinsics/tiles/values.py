@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from ptxjit.errors import TypingError
+from ptxjit.errors import TypingError, UnsupportedError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.intrinsics.declare import constant_shape, element_of, typed
@@ -43,7 +43,7 @@ def tile_type(element: Any, shape: Sequence[int]) -> Tile:
     if 0 in shape:
         raise TypingError(f"a tile cannot be empty, but this would have the shape {shape}")
     if math.prod(shape) > MAX_ELEMENTS:
-        raise TypingError(
+        raise UnsupportedError(
             f"a tile has at most {MAX_ELEMENTS} elements, but this would have the shape {shape}",
             hint="loop over smaller tiles",
         )
