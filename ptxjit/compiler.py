@@ -7,7 +7,13 @@ from functools import partial
 from types import FunctionType
 
 import ptxjit.intrinsics  # noqa: F401  (Fills the table of overloads.)
-from ptxjit.analysis.effects import Effects, find_effects, shared_layout, unite_dynamic_shared
+from ptxjit.analysis.effects import (
+    MAX_STATIC_SHARED_BYTES,
+    Effects,
+    find_effects,
+    shared_layout,
+    unite_dynamic_shared,
+)
 from ptxjit.errors import CompileError, stage
 from ptxjit.frontend.typing.limits import room_to_compile
 from ptxjit.frontend.typing.snapshot import Snapshot
@@ -20,6 +26,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.facts import NO_FACTS, Facts
 from ptxjit.ir.geometry import AS_LAUNCHED, Geometry
 from ptxjit.ir.nodes import Function
+from ptxjit.ir.tiles import has_tiles
 from ptxjit.lowering.common import llvm
 from ptxjit.lowering.common.code import Module
 from ptxjit.lowering.common.target import Target
@@ -38,7 +45,7 @@ from ptxjit.passes.scalar.fusion import fuse_multiply_add
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.types import Number, Signature
 
-MAX_STATIC_SHARED_BYTES = 48 * 1024
+_USUAL_TILE_THREADS = 256
 
 
 @dataclass(eq=False)
@@ -119,7 +126,7 @@ def compile_function(
     facts: Facts = NO_FACTS,
 ) -> Compiled:
     # Importing the passes takes long, and a kernel from the disk cache needs none.
-    from ptxjit.passes.pipeline import basic_passes, specialising_passes
+    from ptxjit.passes.pipeline import basic_passes, passes_for_tiles, specialising_passes
 
     level = check_level(target, options) if checks is None else checks
     with stage("optimising", typed.name), room_to_compile():
@@ -128,11 +135,22 @@ def compile_function(
         # Checks go first: ranges learn from those that stay, and must not from those that go.
         architecture = partial(assume_architecture, architecture=target.architecture)
         run_passes(function, architecture, partial(keep_checks, level=level), simplify)
-        if options.opt:
+        if has_tiles(function):
+            finishes = options.opt and (target.name == "cuda" or facts.max_grid is not None)
+            facts = with_block(facts, options)
+            assumed = _within_registers(facts, options.max_registers)
+            run_passes(function, *passes_for_tiles(assumed, finishes))
+        elif options.opt:
             specialises = facts != NO_FACTS or (options.specialize and target.name == "cuda")
             assumed = _within_registers(facts, options.max_registers)
             run_passes(function, *(specialising_passes(assumed) if specialises else basic_passes()))
     return lower_function(typed, function, target, options, facts)
+
+
+def with_block(facts: Facts, options: Options) -> Facts:
+    """Tiles are dealt out to some number of threads, even with no launch in sight."""
+    threads = options.launch_bounds[0] if options.launch_bounds else _USUAL_TILE_THREADS
+    return facts if facts.block else replace(facts, block=(threads, 1, 1))
 
 
 def _within_registers(facts: Facts, most: int | None) -> Facts:

@@ -16,9 +16,12 @@ _LEAST_OF_OPERANDS = ops.ADD, ops.SUB, ops.OR, ops.XOR, ops.MIN, ops.MAX, ops.FR
 
 
 class Multiples:
-    """`multiples[node]`, which is at most `WIDEST_ACCESS`."""
+    """`multiples[node]`, which is at most `most`."""
 
-    def __init__(self, function: Function, assumed: Mapping[Node, int] = {}) -> None:
+    def __init__(
+        self, function: Function, assumed: Mapping[Node, int] = {}, most: int = WIDEST_ACCESS
+    ) -> None:
+        self._most = most
         self._found = of_parameters(function.facts, function.entry.params) | dict(assumed)
         blocks = function.blocks()
         changed = True
@@ -27,14 +30,14 @@ class Multiples:
             for block in blocks:
                 for node in block.nodes:
                     if isinstance(node.type, Pointer) or is_integral(node):
-                        self._found[node] = _derive(node, [self[arg] for arg in node.args])
+                        self._found[node] = _derive(node, [self[arg] for arg in node.args], most)
                 for param, arg in block.passed():
                     changed |= self[arg] < self._found.get(param, 0)
-                    self._found[param] = min(self._found.get(param, WIDEST_ACCESS), self[arg])
+                    self._found[param] = min(self._found.get(param, most), self[arg])
 
     def __getitem__(self, node: Node) -> int:
         if node.op is CONST and isinstance(node.attr, int):
-            return _power(node.attr)
+            return _power(node.attr, self._most)
         return self._found.get(node, 1)
 
 
@@ -56,17 +59,17 @@ def of_floating(node: Node, known: dict[Node, int]) -> int:
     return known[node]
 
 
-def _derive(node: Node, operands: list[int]) -> int:
+def _derive(node: Node, operands: list[int], most: int = WIDEST_ACCESS) -> int:
     if node.op in _LEAST_OF_OPERANDS:
         return min(operands)
     if node.op is ops.SELECT:
         return min(operands[1:])
     if node.op is ops.MUL:
-        return _power(operands[0] * operands[1])
+        return _power(operands[0] * operands[1], most)
     if node.op is ops.AND:
         return max(operands)
     if node.op is ops.SHL and node.args[1].op is CONST:
-        return _power(operands[0] << min(node.args[1].attr % 2**64, 8))
+        return _power(operands[0] << min(node.args[1].attr % 2**64, 32), most)
     if node.op is ops.CAST and getattr(node.type, "bits", None) != 1:
         return operands[0]
     if node.op in (ops.ADDRESS, ops.OFFSET):
@@ -77,5 +80,5 @@ def _derive(node: Node, operands: list[int]) -> int:
     return 1
 
 
-def _power(value: int) -> int:
-    return min(value & -value or WIDEST_ACCESS, WIDEST_ACCESS)
+def _power(value: int, most: int = WIDEST_ACCESS) -> int:
+    return min(value & -value or most, most)

@@ -9,6 +9,8 @@ from ptxjit.ir.nodes import PARAM, Function, Node
 from ptxjit.source import Span
 from ptxjit.types import Pointer, Tuple
 
+MAX_STATIC_SHARED_BYTES = 48 * 1024
+
 _HOLDS_POINTERS = Pointer, Tuple
 
 

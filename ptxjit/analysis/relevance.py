@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ptxjit.analysis.quotients import quotient_in
 from ptxjit.analysis.ranges import is_integral
-from ptxjit.ir import ops
+from ptxjit.ir import ops, tiles
 from ptxjit.ir.flow import loop_nest, reachable
 from ptxjit.ir.nodes import Function, Node
 from ptxjit.ir.uses import parameter_sources, used_values
@@ -34,6 +34,8 @@ def find_relevance(function: Function) -> Relevance:
         if node.op is ops.ADDRESS:
             indices += node.args[1::2]
             shaping += node.args[2::2]
+        elif node.op in tiles.ACCESSES:
+            shaping += tiles.window_of(node).operands[1:]
         elif node.op in (ops.FLOORDIV, ops.MOD):
             indices.append(node.args[0])
             shaping.append(node.args[1])

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from ptxjit.analysis.cost import code_size
 from ptxjit.analysis.ranges import is_integral
-from ptxjit.ir import ops
+from ptxjit.ir import ops, tiles
 from ptxjit.ir.facts import LaunchValues
 from ptxjit.ir.flow import Loop, loop_nest, predecessors, reachable
 from ptxjit.ir.nodes import CONST, Block, Function, Node
 from ptxjit.types import Space
 
 _UNKNOWN_ITERATIONS = 16
+_TILE_THREADS = 256  # Among which a tile is taken to be dealt out.
 _ACCESS_SIZE = 8  # A load or a store takes as long as so many instructions.
 _SECONDS_ALONE = 4e-9  # For an instruction of a thread that has the device to itself.
 _SECONDS_TOGETHER = 1e-13  # For one of a thread among enough to fill the device.
@@ -52,7 +53,8 @@ def find_work(function: Function) -> Work:
             if isinstance(item, Loop)
         )
         atomics = sum(map(_is_global_atomic, nodes))
-        return Work(code_size(nodes) + _ACCESS_SIZE * accesses, atomics, inner)
+        elements = sum(node.type.size for node in nodes if tiles.is_tile(node)) // _TILE_THREADS
+        return Work(code_size(nodes) + _ACCESS_SIZE * accesses + elements, atomics, inner)
 
     return body_of(loop_nest(order))
 

@@ -20,6 +20,7 @@ class Geometry:
     grid: Dims = (0, 0, 0)
     block: Dims = (0, 0, 0)
     shared_bytes: int = 0
+    added_shared_bytes: int = 0  # Beyond the dynamic shared memory that the user asks for.
     resident_blocks: int = 0  # The fewest that registers should leave room for on a multiprocessor.
     tensor_maps: tuple[TensorMap, ...] = ()  # Its last parameters, which the back end supplies.
 
@@ -28,10 +29,12 @@ class Geometry:
         return self != AS_LAUNCHED
 
     @property
-    def rules(self) -> list[tuple[int, int]]:
+    def rules(self) -> list[tuple[int, int, int]]:
         """What `resized` needs for the grid's extents, the block's, and the shared bytes."""
         divisors = *self.merged, 1, 1, 1, 1
-        return list(zip(divisors, (*self.grid, *self.block, self.shared_bytes), strict=True))
+        additions = 0, 0, 0, 0, 0, 0, self.added_shared_bytes
+        replacements = *self.grid, *self.block, self.shared_bytes
+        return list(zip(divisors, replacements, additions, strict=True))
 
     def apply(self, sizes: Sequence[int]) -> list[int]:
         """From the user's seven sizes, in the order of `rules`, to those that are launched."""
@@ -41,6 +44,6 @@ class Geometry:
 AS_LAUNCHED = Geometry()
 
 
-def resized(size: int, divisor: int, replacement: int) -> int:
+def resized(size: int, divisor: int, replacement: int, addition: int) -> int:
     """The native launch stub compiles this too."""
-    return replacement if replacement else (size + divisor - 1) // divisor
+    return replacement if replacement else (size + divisor - 1) // divisor + addition

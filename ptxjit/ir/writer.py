@@ -14,7 +14,6 @@ from ptxjit.types import Number, Pointer, Space, boolean, int64, integer_type, u
 
 Values = Sequence[Node] | None
 TRUE = const(boolean, True)
-_ALL_LANES = const(uint32, 0xFFFFFFFF)
 
 
 class Extent:
@@ -31,6 +30,7 @@ class Writer(Builder):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self.extents = [Extent()]
+        self.lanes = const(uint32, 0xFFFFFFFF)  # Those that take part in an operation of a warp.
 
     def op(
         self, op: Op, type: Any, *args: Node, attr: Any = None, range: Interval | None = None
@@ -50,12 +50,17 @@ class Writer(Builder):
         """What `body` gives if `condition` holds, and else `otherwise`, which defaults to zeros."""
         if condition is TRUE:
             return list(body() or ())
+        return self.either(condition, body, lambda: otherwise)
+
+    def either(
+        self, condition: Node, body: Callable[[], Values], otherwise: Callable[[], Values]
+    ) -> list[Node]:
+        """What `body` gives if `condition` holds, and else what `otherwise` gives, or zeros."""
         then, skip = self.branch(condition)
         values = self._within(then, body)
         join = Block()
         self.jump(join, values)
-        self.block = skip
-        self.jump(join, [const(v.type, 0) for v in values] if otherwise is None else otherwise)
+        self.jump(join, self._within(skip, otherwise) or [const(v.type, 0) for v in values])
         self.block = join
         return [self.add_param(join, value.type) for value in values]
 
@@ -165,7 +170,7 @@ class Writer(Builder):
 
     def ballot(self, predicate: Node) -> Node:
         """A bit for each lane. All the warp's lanes must come here."""
-        return self.op(ops.BALLOT, uint32, _ALL_LANES, predicate)
+        return self.op(ops.BALLOT, uint32, self.lanes, predicate)
 
     def shuffle(self, value: Node, mode: str, lane: Operand, width: int = ops.WARP_SIZE) -> Node:
         """A number from another lane, by PTX's `mode`. All the warp's lanes must come here."""
@@ -174,7 +179,7 @@ class Writer(Builder):
         word = self.op(ops.BITCAST, bits, value) if type.is_float else value
         word = self.cast(word, integer_type(max(type.bits, 32), signed=False))
         operand = self.cast(index(lane), uint32)
-        taken = self.op(ops.SHUFFLE, word.type, _ALL_LANES, word, operand, attr=(mode, width))
+        taken = self.op(ops.SHUFFLE, word.type, self.lanes, word, operand, attr=(mode, width))
         taken = self.cast(taken, bits)
         return self.op(ops.BITCAST, type, taken) if type.is_float else taken
 

@@ -28,6 +28,7 @@ from ptxjit.passes.threads.coarsening.coarsen import coarsen
 from ptxjit.passes.threads.combining.combine import combine_atomics
 from ptxjit.passes.threads.rows.share import share_out_rows
 from ptxjit.passes.threads.tiling.rewrite import tile_loops
+from ptxjit.passes.tiles import lower
 
 _lower_divisions = partial(reduce_strength, lower_divisions=True)
 
@@ -47,18 +48,36 @@ def specialising_passes(facts: Facts) -> list[Pass]:
         coarsen,
     ]
     return [
-        partial(assume_facts, facts=facts),
-        join_back_edges,
-        # A quotient of constants would fold to a float, which hides what it is compared with.
-        *(divide_as_integers, simplify, hoist_invariants),
-        *(reduce_strength, simplify, count_to_breaks, reduce_strength, simplify),
-        *(decide_alignment_tests, simplify),
+        *_learning_passes(facts),
         partial(forward_shared_memory, then=of_independent_threads),
         *(shrink_blocks, drop_needless_barriers, pad_shared_memory),
         *of_independent_threads,
         widen_narrow_loops,
         # Loops are unrolled after merging, and addresses split once counters are constant.
         *(simplify, share_uniform_values),
+        *_finishing_passes(),
+    ]
+
+
+def passes_for_tiles(facts: Facts, finishes: bool = True, is_sanitized: bool = False) -> list[Pass]:
+    """For a kernel with tiles, whose threads are dealt out already. `facts` must have its block."""
+    lowering = [*_learning_passes(facts), *lower.tile_passes(is_sanitized), simplify]
+    return [*lowering, *_finishing_passes()] if finishes else lowering
+
+
+def _learning_passes(facts: Facts) -> list[Pass]:
+    return [
+        partial(assume_facts, facts=facts),
+        join_back_edges,
+        # A quotient of constants would fold to a float, which hides what it is compared with.
+        *(divide_as_integers, simplify, hoist_invariants),
+        *(reduce_strength, simplify, count_to_breaks, reduce_strength, simplify),
+        *(decide_alignment_tests, simplify),
+    ]
+
+
+def _finishing_passes() -> list[Pass]:
+    return [
         *(unroll_loops, leave_many_loops_rolled, _lower_divisions, simplify),
         select_from_local_arrays,
         *(split_addresses, decide_alignment_tests, simplify, describe_accesses),

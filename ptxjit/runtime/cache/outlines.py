@@ -27,6 +27,7 @@ from ptxjit.frontend.typing.snapshot import Snapshot
 from ptxjit.intrinsics.memory.heap import MALLOC
 from ptxjit.intrinsics.memory.tables import CAPTURED, TABLE
 from ptxjit.ir.nodes import Function
+from ptxjit.ir.tiles import has_tiles
 from ptxjit.memo import cached_property
 from ptxjit.options import Options, environment_flag
 from ptxjit.runtime.cache.encoding import decode, encode
@@ -47,14 +48,14 @@ class Outline(NamedTuple):
     depends_on_device: bool  # It uses memory besides its arguments; see `data.captures`.
     looped_extents: tuple[int, ...]
     takes_python_ints: bool
+    has_tiles: bool  # Then each variant is for one size of block.
 
     @classmethod
     def of(cls, typed: Function) -> Outline:
         depends = any(node.op in (CAPTURED, TABLE, MALLOC) for node in typed.nodes())
         found = find_effects(typed), find_relevance(typed), find_work(typed)
-        return cls(
-            typed.signature.args, *found, depends, typed.looped_extents, typed.takes_python_ints
-        )
+        noted = typed.looped_extents, typed.takes_python_ints
+        return cls(typed.signature.args, *found, depends, *noted, has_tiles(typed))
 
 
 class Typed:

@@ -30,7 +30,7 @@ def prepare(declared: Specialisation) -> None:
     _unloaded.append(reference := weakref.ref(declared))
     if (device := local.device) is not None and pools.has_pool(device):
         _load_on(device)
-    elif _may_use_a_gpu():
+    elif _may_use_a_gpu() and not declared.outline.has_tiles:  # Those wait to know the block.
         target = GpuTarget.for_capability(backend.default_capability())
         background.kernels.submit(partial(_compile, reference, target))
 

@@ -90,7 +90,7 @@ class Programs:
         if self.options.sanitize:
             from ptxjit.runtime.sanitizer.program import SanitizedFunction
 
-            sanitized = SanitizedFunction(self.typed.function, self.options, device)
+            sanitized = SanitizedFunction(self.typed.function, self.options, device, facts)
             return sanitized.compiled, sanitized
         if (assembled := self._assembled.pop((device, facts), None)) is not None:
             return assembled[0], assembled[1]()

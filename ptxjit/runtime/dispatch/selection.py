@@ -27,7 +27,13 @@ from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.dispatch import background, loading
 from ptxjit.runtime.dispatch.meters import LEAST_WEIGHT, weight_of
 from ptxjit.runtime.dispatch.programs import Programs, Variant
-from ptxjit.runtime.dispatch.variants import choose_facts, has_variants, is_like, precedence
+from ptxjit.runtime.dispatch.variants import (
+    choose_facts,
+    has_variants,
+    is_like,
+    plain_facts,
+    precedence,
+)
 from ptxjit.runtime.queueing.streams import Stream
 
 MAX_VARIANTS = 16
@@ -95,7 +101,8 @@ class Selection:
     def preload(self) -> None:
         """Start on the general variant, and on those that served earlier runs."""
         self._is_declared = True
-        self._request(NO_FACTS)
+        if not self._outline.has_tiles:
+            self._request(NO_FACTS)
         if self._has_variants:
             background.kernels.submit(self._request_favourites)
 
@@ -140,8 +147,10 @@ class Selection:
     def _after_miss(self, launch: LaunchValues, is_first: bool) -> Facts:
         """What to compile for a launch that no variant takes."""
         if not self._has_variants:
-            return NO_FACTS
+            return plain_facts(self._outline, self._device.hardware, launch.block)
         wanted = self._suited_to(launch)
+        if self._outline.has_tiles:  # It has no general variant.
+            return wanted
         general = next((each for each in self.variants if each.facts == NO_FACTS), None)
         if general is not None:  # It has too many registers for this block.
             return wanted if wanted.block else self._exact(launch)

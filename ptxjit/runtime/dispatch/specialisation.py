@@ -45,8 +45,12 @@ class Specialisation:
         owners = [index for index, type in enumerate(self.parameters) for _ in type.leaves]
         return frozenset(owners[position] for position in self.effects.written)
 
-    def max_dynamic_shared_bytes(self, device: Device) -> int:
-        return device.max_shared_bytes - self.effects.static_shared_bytes
+    def max_dynamic_shared_bytes(self, device: Device, variant: Variant | None = None) -> int:
+        """How much the tiles take is known only for a `variant`."""
+        if variant is None or not self.outline.has_tiles:
+            return device.max_shared_bytes - self.effects.static_shared_bytes
+        effects, geometry = variant.compiled.effects, variant.compiled.geometry
+        return device.max_shared_bytes - effects.static_shared_bytes - geometry.added_shared_bytes
 
     def selection(self, device: Device) -> Selection:
         known = self._selections

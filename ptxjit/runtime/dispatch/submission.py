@@ -74,6 +74,8 @@ def _prepare(
     written = [position for position in kernel.effects.written if position in spans]
     known = LaunchValues(words, shape.grid, shape.block, spans, written)
     variant = kernel.selection(stream.device).choose(known, stream)
+    if shape.shared_bytes:
+        _check_shape(kernel, shape, stream.device, variant)
     stream.keep(variant, arguments)
     return variant, known
 
@@ -88,9 +90,11 @@ def _queue(
     variant.program.launch(shape, words, stream.handle, mailbox, variant.token)
 
 
-def _check_shape(kernel: Specialisation, shape: LaunchShape, device: Device) -> None:
-    if shape.shared_bytes > kernel.max_dynamic_shared_bytes(device):
-        shared_bytes = kernel.effects.static_shared_bytes + shape.shared_bytes
+def _check_shape(
+    kernel: Specialisation, shape: LaunchShape, device: Device, variant: Variant | None = None
+) -> None:
+    if (excess := shape.shared_bytes - kernel.max_dynamic_shared_bytes(device, variant)) > 0:
+        shared_bytes = device.max_shared_bytes + excess
         raise LaunchError(
             f"this launch needs {shared_bytes} bytes of shared memory for each block, "
             f"but {device.name} has {device.max_shared_bytes}"

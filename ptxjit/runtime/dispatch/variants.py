@@ -30,10 +30,15 @@ _RANGES = (1, WIDEST_BORDER), (1, SMALL), (0, SMALL), (-SMALL, SMALL)  # The tig
 
 
 def has_variants(typed: Outline, options: Options, target: Target) -> bool:
-    """Whether it is compiled for anything but `NO_FACTS`."""
+    """Whether it is compiled for anything but its `plain_facts`."""
     wanted = options.specialize and options.opt and target.name in SPECIALISED_TARGETS
     # The user of a grid barrier asks beforehand how many blocks fit, which needs one answer.
     return wanted and not options.sanitize and not typed.effects.cooperative
+
+
+def plain_facts(typed: Outline, hardware: Hardware, block: Dims) -> Facts:
+    """The least that a variant must assume."""
+    return Facts(block=block, hardware=hardware) if typed.has_tiles else NO_FACTS
 
 
 def precedence(facts: Facts) -> tuple[int, ...]:
@@ -65,7 +70,9 @@ def choose_facts(
 ) -> Facts:
     """The facts for a launch that none of the `earlier` variants takes. They hold for it."""
     if not has_variants(typed, options, target):
-        return NO_FACTS
+        return plain_facts(typed, hardware, launch.block)
+    if typed.has_tiles:
+        return _facts_for_tiles(typed.relevance, hardware, launch, earlier)
     relevance = typed.relevance
     threads, blocks = math.prod(launch.block), math.prod(launch.grid)
     size = _size_class(blocks * threads)
@@ -102,6 +109,32 @@ def choose_facts(
         blocks=count,
         hardware=hardware,
         typical=_typical(launch, words) if is_large else Typical(),
+    )
+
+
+def _facts_for_tiles(
+    relevance: Relevance, hardware: Hardware, launch: LaunchValues, earlier: Sequence[Facts]
+) -> Facts:
+    """Tiles take long to compile and are slow without alignment, so any launch counts as large."""
+    peers = [each for each in earlier if each.block == launch.block]
+    exact = len(peers) < _EXACT_SHAPES and not _shape_repeats(launch, relevance, peers)
+    words = [_pointer_bound(at, launch, ()) for at in relevance.pointers]
+    for at in relevance.integers:
+        bound = _integer_bound(at, launch, () if exact else peers, at in relevance.shaping, True)
+        if bound.low < bound.high and at in relevance.shaping:
+            multiple = math.gcd(launch.signed(at), WIDEST_ACCESS)
+            bound = bound._replace(multiple=multiple if multiple >= 4 else 1)
+        words.append(bound)
+    blocks = math.prod(launch.grid)
+    return Facts(
+        words=tuple(bound for bound in words if bound != Bound(bound.position)),
+        span_limits=_span_limits(relevance, launch),
+        disjoint=launch.is_disjoint(),
+        block=launch.block,
+        max_grid=launch.grid if exact else _grid_limit(launch, launch.block),
+        blocks=(blocks, blocks) if exact else (1, 2**63 - 1),
+        hardware=hardware,
+        typical=_typical(launch, words),
     )
 
 

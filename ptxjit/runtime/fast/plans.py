@@ -153,7 +153,10 @@ def _choice(
     extents = extent_bounds(kernel.outline, model.launch)
     facts = dataclasses.replace(variant.facts, words=(*extents, *variant.facts.words))
     geometry = variant.compiled.geometry
-    rules = [row(Resize, DIVISOR=by, REPLACEMENT=fixed) for by, fixed in geometry.rules]
+    rules = [
+        row(Resize, DIVISOR=by, REPLACEMENT=fixed, ADDITION=more)
+        for by, fixed, more in geometry.rules
+    ]
     max_threads = kernel.max_threads
     if not geometry.block[0]:  # Otherwise the user's block is not the one that runs.
         max_threads = min(max_threads, variant.program.max_threads)
@@ -164,7 +167,7 @@ def _choice(
         OWNER=tables.id(owner),
         COPY=tables.address(owner.scratch),
         MAX_THREADS=max_threads,
-        MAX_SHARED_BYTES=kernel.max_dynamic_shared_bytes(model.device),
+        MAX_SHARED_BYTES=kernel.max_dynamic_shared_bytes(model.device, variant),
         GEOMETRY=tables.rows(rules) if geometry.takes_grid else 0,
         REPORTS=variant.compiled.effects.reports,
         TOKEN=variant.token,

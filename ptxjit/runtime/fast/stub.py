@@ -363,7 +363,8 @@ def _launch(env, plan, choice, stream, scratch, memory):
         if not rules:
             return shape[which]
         rule = _row(rules, which - Shape.GRID_X, _RESIZE)
-        return resized(shape[which], rule[Resize.DIVISOR], rule[Resize.REPLACEMENT])
+        divisor, replacement = rule[Resize.DIVISOR], rule[Resize.REPLACEMENT]
+        return resized(shape[which], divisor, replacement, rule[Resize.ADDITION])
 
     if choice[Choice.REPORTS]:
         mailbox = call_address(env[Env.PyObject_CallOneArg], env[Env.MAILBOX_OF], stream)

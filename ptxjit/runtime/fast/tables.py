@@ -175,6 +175,7 @@ class Resize(Row):
 
     DIVISOR = enum.auto()
     REPLACEMENT = enum.auto()
+    ADDITION = enum.auto()
 
 
 class Guard(Row):

@@ -9,13 +9,17 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from ptxjit.compiler import compile_function
+from ptxjit.compiler import compile_function, with_block
 from ptxjit.errors import stage
 from ptxjit.intrinsics.memory.tables import TABLE
 from ptxjit.ir import nodes, ops
+from ptxjit.ir.facts import Facts
+from ptxjit.ir.tiles import has_tiles
 from ptxjit.lowering.common.checks import CLAIMED, MAILBOX_WORDS
 from ptxjit.lowering.cpu.target import CpuTarget
 from ptxjit.options import Options
+from ptxjit.passes.pipeline import passes_for_tiles
+from ptxjit.passes.running import run_passes
 from ptxjit.passes.scalar.assumptions import assume_architecture
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.runtime.cpu import unwritten
@@ -39,7 +43,7 @@ _SEARCH_SECONDS = 2.0
 class SanitizedFunction(CpuFunction):
     """If `home` is a GPU, each launch copies its arrays from there and back."""
 
-    def __init__(self, typed: nodes.Function, options: Options, home: Device) -> None:
+    def __init__(self, typed: nodes.Function, options: Options, home: Device, facts: Facts) -> None:
         self._home = home
         function = bound_to(typed, home).copy()
         with stage("sanitizing", typed.name):
@@ -48,6 +52,9 @@ class SanitizedFunction(CpuFunction):
                     node.attr = original.attr
             assume_architecture(function, architecture=0)
             simplify(function)
+            if has_tiles(function):
+                facts = with_block(facts, options)
+                run_passes(function, *passes_for_tiles(facts, finishes=False, is_sanitized=True))
             self._kernel = Instrumenter(function)
         self.compiled = compile_function(function, CpuTarget(), options, ops.Level.DEBUG)
         super().__init__(home if isinstance(home, CpuDevice) else CpuDevice(), self.compiled)

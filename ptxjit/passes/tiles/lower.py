@@ -1,0 +1,34 @@
+"""The passes that leave a kernel with no tiles, in order. They need its block to be a fact."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ptxjit.ir.builder import Builder
+from ptxjit.ir.nodes import Function
+from ptxjit.passes.running import Pass
+from ptxjit.passes.tiles.buffers import place_buffers
+from ptxjit.passes.tiles.distribution import distribute_tiles
+from ptxjit.passes.tiles.ordering import order_accesses
+from ptxjit.passes.tiles.transfers import split_runs
+from ptxjit.passes.tiles.windows import describe_windows
+from ptxjit.types import int32
+
+
+def tile_passes(is_sanitized: bool = False) -> list[Pass]:
+    return [
+        *(order_accesses, describe_windows),
+        # Products and their pipelines go here.
+        distribute_tiles,
+        partial(place_buffers, is_static=is_sanitized),
+        *([split_runs] if is_sanitized else [take_grid]),
+    ]
+
+
+def take_grid(function: Function) -> None:
+    """Adds the parameters that a kernel with its own geometry must have, unless it has them."""
+    if function.geometry.takes_grid and function.entry.params[-1].attr != "gridDim.z":
+        for axis in "xyz":
+            Builder(function.entry).add_param(function.entry, int32, f"gridDim.{axis}")
+        signature = function.signature
+        function.signature = signature._replace(args=(*signature.args, *[int32] * 3))
