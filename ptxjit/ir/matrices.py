@@ -17,15 +17,17 @@ from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import Node, Op, Scope, const
 from ptxjit.types import Number, int64, uint16, uint32
 
-BLOCK_LINES, LINE_WORDS = 8, 4
+BLOCK_LINES, LINE_WORDS, LOADED_BLOCKS = 8, 4, 4
 
 # (words of a..., words of b..., sums...) gives the sums plus `a @ b`; attr: a WarpProduct.
 # A float64 product gives the bits of fused multiply-adds made in order.
 WARP_PRODUCT = Op("warp_product", scope=Scope.WARP, waits=True)
-# (shared pointer) gives a word of each of 1, 2 or 4 blocks. Lane `8 * q + g` points at the 16 bytes
+# (shared pointer) gives a word of each of four blocks. Lane `8 * q + g` points at the 16 bytes
 # of line `g` of block `q`. attr: whether each is transposed, as 8 x 8 elements of 16 bits.
 LOAD_BLOCKS = Op("load_blocks", reads=True, scope=Scope.WARP)  # See `load_blocks_by_lane`.
-PERMUTE_BYTES = Op("permute_bytes")  # (word, word); attr: which four of their bytes to give
+PACK_WORD = Op("pack_word")  # (elements...) gives their word, the first in the lowest bits.
+# (word, word, selector) gives a word. The selector's four nibbles name bytes, from 0 to 7.
+PERMUTE_BYTES = Op("permute_bytes")
 
 # The first architecture whose tensor cores take each type. float32 stands for TF32, which ignores
 # the last 13 bits. Before sm_89, 8-bit floats are multiplied as float16, which is exact.
@@ -70,14 +72,12 @@ def multiply(
     return build.op_with_results(WARP_PRODUCT, results, *a, *b, *sums, attr=product)
 
 
-def load_blocks(build: Builder, line: Node, count: int, is_transposed: bool) -> list[Node]:
-    if count == 1:
-        return [build.op(LOAD_BLOCKS, uint32, line, attr=is_transposed)]
-    return build.op_with_results(LOAD_BLOCKS, [uint32] * count, line, attr=is_transposed)
+def load_blocks(build: Builder, line: Node, is_transposed: bool) -> list[Node]:
+    return build.op_with_results(LOAD_BLOCKS, [uint32] * LOADED_BLOCKS, line, attr=is_transposed)
 
 
 def load_blocks_by_lane(
-    build: Builder, lane: Node, line_of: Callable[[Node], Node], count: int, is_transposed: bool
+    build: Builder, lane: Node, line_of: Callable[[Node], Node], is_transposed: bool
 ) -> list[Node]:
     """`load_blocks` for the host, in plain loads. `line_of` gives the pointer of any lane."""
     group, member = build.binary(ops.SHR, lane, 2), build.binary(ops.AND, lane, 3)
@@ -89,8 +89,10 @@ def load_blocks_by_lane(
         return build.cast(build.op(ops.LOAD, type, address, attr=type.itemsize), uint32)
 
     if not is_transposed:
-        return [read(uint32, block, group, member) for block in range(count)]
+        return [read(uint32, block, group, member) for block in range(LOADED_BLOCKS)]
     even = build.binary(ops.MUL, member, 2)
     lines = even, build.binary(ops.ADD, even, 1)
-    halves = [[read(uint16, block, line, group) for line in lines] for block in range(count)]
+    halves = [
+        [read(uint16, block, line, group) for line in lines] for block in range(LOADED_BLOCKS)
+    ]
     return [build.binary(ops.OR, low, build.binary(ops.SHL, high, 16)) for low, high in halves]

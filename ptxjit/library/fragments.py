@@ -210,8 +210,8 @@ def _load_lines(tile: Tile, axis: int) -> Value:
 
     return by_architecture(
         emit,
-        lambda: gathered(lambda line: load_blocks(emit, line(lane), 4, transposed)),
-        lambda: gathered(lambda line: load_blocks_by_lane(emit, lane, line, 4, transposed)),
+        lambda: gathered(lambda line: load_blocks(emit, line(lane), transposed)),
+        lambda: gathered(lambda line: load_blocks_by_lane(emit, lane, line, transposed)),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ptxjit.ir import ops
+from ptxjit.ir.matrices import PACK_WORD
 from ptxjit.ir.nodes import Node
 from ptxjit.lowering.common import float8
 from ptxjit.lowering.common.code import Code, Operand, literal
@@ -18,6 +19,12 @@ def _(code: Code, node: Node, value: Operand) -> Operand:
     elif isinstance(node.args[0].type, Pointer):
         opcode = "ptrtoint"
     return code.cast(opcode, value, code.module.type(node.type))
+
+
+@lowers(PACK_WORD)
+def _(code: Code, node: Node, *elements: Operand) -> Operand:
+    # Given a vector, LLVM rounds two floats and packs them in one instruction.
+    return code.cast("bitcast", code.vector(elements), "i32")
 
 
 @lowers(ops.CAST)

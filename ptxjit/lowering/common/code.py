@@ -173,6 +173,12 @@ class Code:
         self.prologue.append(f"  {ref} = alloca {type}, align {alignment}")
         return Operand("ptr", ref)
 
+    def vector(self, values: Sequence[Operand]) -> Operand:
+        vector = literal(f"<{len(values)} x {values[0].type}>", "poison")
+        for index, value in enumerate(values):
+            vector = self.value(vector.type, f"insertelement {vector}, {value}, i32 {index}")
+        return vector
+
     def array(self, values: Sequence[Operand]) -> Operand:
         """Memory on the stack that holds `values`, which are of one type."""
         type = values[0].type

@@ -22,11 +22,11 @@ _TF32_BITS = -(1 << 13)
 
 
 @lowers(matrices.PERMUTE_BYTES, "cpu")
-def _(code: Code, node: Node, *words: Operand) -> Operand:
-    sources = join([code.cast("bitcast", word, "<4 x i8>") for word in words])
-    chosen = ", ".join(f"i32 {byte}" for byte in node.attr)
-    permuted = code.value("<4 x i8>", f"shufflevector {sources}, <4 x i32> <{chosen}>")
-    return code.cast("bitcast", permuted, "i32")
+def _(code: Code, node: Node, low: Operand, high: Operand, selector: Operand) -> Operand:
+    source = code.cast("bitcast", code.vector([low, high]), "<8 x i8>")
+    indices = (code.binary("and", code.binary("lshr", selector, 4 * at), 7) for at in range(4))
+    chosen = [code.value("i8", f"extractelement {source}, {index}") for index in indices]
+    return code.cast("bitcast", code.vector(chosen), "i32")
 
 
 @lowers(matrices.WARP_PRODUCT, "cpu")

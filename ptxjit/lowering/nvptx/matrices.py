@@ -11,7 +11,7 @@ from ptxjit.ir import matrices
 from ptxjit.ir.matrices import BLOCK_LINES, FIRST_ARCHITECTURES, LINE_WORDS, WarpProduct
 from ptxjit.ir.nodes import Node
 from ptxjit.lowering.common import float8
-from ptxjit.lowering.common.code import Code, Operand, aggregate, literal
+from ptxjit.lowering.common.code import Code, Operand, aggregate
 from ptxjit.lowering.common.target import lowers
 
 PTX_TYPES = {
@@ -41,20 +41,14 @@ def _require(code: Code, node: Node, feature: str, since: int) -> None:
 @lowers(matrices.LOAD_BLOCKS, "cuda")
 def _(code: Code, node: Node, line: Operand) -> Operand:
     _require(code, node, "`ldmatrix`", _FIRST_ARCHITECTURE)
-    count = len(node.type.leaves)
-    name = f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' if node.attr else ''}.shared.b16"
-    return code.assembly(
-        f"{name} {_groups([count])}, [${count}];",
-        "=r," * count + "r,~{memory}",
-        code.module.type(node.type),
-        code.cast("ptrtoint", line, "i32"),
-    )
+    name = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' if node.attr else ''}.shared.b16"
+    text, type = name + " {$0, $1, $2, $3}, [$4];", code.module.type(node.type)
+    return code.assembly(text, "=r,=r,=r,=r,r,~{memory}", type, code.cast("ptrtoint", line, "i32"))
 
 
 @lowers(matrices.PERMUTE_BYTES, "cuda")
-def _(code: Code, node: Node, low: Operand, high: Operand) -> Operand:
-    selector = sum(byte << 4 * at for at, byte in enumerate(node.attr))
-    return code.call("llvm.nvvm.prmt", "i32", low, high, literal("i32", selector))
+def _(code: Code, node: Node, *operands: Operand) -> Operand:
+    return code.call("llvm.nvvm.prmt", "i32", *operands)
 
 
 @lowers(matrices.WARP_PRODUCT, "cuda")
