@@ -11,7 +11,7 @@ from ptxjit.runtime.data import operators
 
 if TYPE_CHECKING:
     from ptxjit import extending, random
-    from ptxjit.frameworks.entries import jax_call
+    from ptxjit.frameworks.entries import jax_call, torch_op
     from ptxjit.library import block, pipeline, warp, wmma
     from ptxjit.library.cache_hints import ldca, ldcg, ldcs, ldcv, ldg, ldlu, stcg, stcs, stwb, stwt
     from ptxjit.library.constants import Const
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         "ldca", "ldcg", "ldcs", "ldcv", "ldg", "ldlu", "pipeline", "random", "reduce", "scan",
         "stcg", "stcs", "stwb", "stwt", "vectorize", "warp", "wmma", "declare_device",
         "arange", "argsort", "full", "full_like", "ones", "ones_like", "sort", "zeros",
-        "zeros_like", "jax_call",
+        "zeros_like", "jax_call", "torch_op",
     ]  # fmt: skip
 
 _MODULES = {
@@ -45,7 +45,7 @@ _MODULES = {
     "ptxjit.library": "block pipeline warp wmma",
 }
 _MEMBERS = {
-    "ptxjit.frameworks.entries": "jax_call",
+    "ptxjit.frameworks.entries": "jax_call torch_op",
     "ptxjit.library.cache_hints": "ldca ldcg ldcs ldcv ldg ldlu stcg stcs stwb stwt",
     "ptxjit.library.constants": "Const",
     "ptxjit.library.declarations": "declare_device",

@@ -27,6 +27,7 @@ from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.launcher import configured
 from ptxjit.runtime.passing.arguments import typeof
 from ptxjit.runtime.queueing.events import event
 from ptxjit.runtime.queueing.streams import Stream
@@ -101,10 +102,16 @@ class Tuned:
 
     def configure(self, grid: Any, stream: Any = 0, sharedmem: Any = 0) -> Callable[..., None]:
         """`tuned[grid]`, with a stream and the bytes of dynamic shared memory."""
-        return functools.partial(self._launch, Request(grid, stream, sharedmem))
+        return configured(Tuned._launcher, self, grid, stream, sharedmem)
 
     def forall(self, ntasks: Any, stream: Any = 0, sharedmem: Any = 0) -> Callable[..., None]:
         """A launch with a thread for each of `ntasks`, or for each position of a tuple, x first."""
+        return configured(Tuned._launcher_for_all, self, ntasks, stream, sharedmem)
+
+    def _launcher(self, grid: Any, stream: Any, sharedmem: Any) -> Callable[..., None]:
+        return functools.partial(self._launch, Request(grid, stream, sharedmem))
+
+    def _launcher_for_all(self, ntasks: Any, stream: Any, sharedmem: Any) -> Callable[..., None]:
         extents = ntasks if isinstance(ntasks, tuple) else (ntasks,)
         if len(extents) > 3 or not all(hasattr(n, "__index__") and n >= 0 for n in extents):
             raise LaunchError(f"`forall` takes a count or a tuple of up to 3, not {ntasks!r}")
@@ -115,7 +122,7 @@ class Tuned:
             block = LaunchShape.checked(1, config.block).block
             return tuple(-(-n // each) for n, each in zip(extents, block, strict=False))
 
-        return self.configure(grid, stream, sharedmem)
+        return self._launcher(grid, stream, sharedmem)
 
     def _launch(self, request: Request, /, *args: Any, **kwargs: Any) -> None:
         try:
@@ -123,10 +130,10 @@ class Tuned:
         except TypeError as error:
             raise ArgumentError(f"`{self.kernel.__name__}` was called wrongly: {error}") from None
         bound.apply_defaults()
-        key = get_current_device(), self._key_for(bound)
-        with self._lock:
+        with self._lock, unobserved():
+            key = get_current_device(), self._key_for(bound)
             if key not in self._winners:
-                with unobserved(), ordered(bound.arguments.values(), request.stream) as queue:
+                with ordered(bound.arguments.values(), request.stream) as queue:
                     tuning = request._replace(stream=queue)
                     self._winners[key] = self._choose(tuning, bound.arguments, key[1])
             self.config = config = self._winners[key]

@@ -10,7 +10,7 @@ import dataclasses
 import importlib
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ptxjit.errors import LaunchError
 from ptxjit.runtime.backend import before_opening
@@ -33,6 +33,8 @@ from ptxjit.runtime.queueing.streams import Stream, as_stream, default_stream, f
 if TYPE_CHECKING:
     from ptxjit.runtime.queueing.futures import Future
 
+T = TypeVar("T")
+
 _attempt_fast: Callable[..., Trace | None] | None = None  # Until the fast path is installed.
 
 
@@ -46,7 +48,7 @@ class Launchable:
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launcher:
         """`kernel[grid, block]`, which may go on with a stream and the bytes of shared memory."""
         self._refuse_device_function()
-        return Launcher(self, configuration)
+        return configured(Launcher, self, configuration)
 
     def forall(self, ntasks: Any, tpb: Any = 0, stream: Any = 0, sharedmem: int = 0) -> ForAll:
         """A launch of at least `ntasks` threads along x, or of none if that is 0.
@@ -56,7 +58,7 @@ class Launchable:
         have threads to spare, so the kernel must check its index.
         """
         self._refuse_device_function()
-        return ForAll(self, ntasks, tpb, stream, sharedmem)
+        return configured(ForAll, self, ntasks, tpb, stream, sharedmem)
 
     def _refuse_device_function(self) -> None:
         if self.dispatcher.options.device:
@@ -163,6 +165,13 @@ class Launcher:
 
     def _names_a_stream(self) -> bool:
         return len(self._configuration) > 2 and isinstance(self._configuration[2], Stream)
+
+
+def configured(make: Callable[..., T], kernel: object, *configuration: Any) -> T:
+    """`make(kernel, *configuration)`, a launcher. An observer may give one of its own instead."""
+    if observers and (observer := current_observer()):
+        return observer.see("configure", make, kernel, *configuration)
+    return make(kernel, *configuration)
 
 
 def _call(launcher: Launcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from ptxjit.runtime import backend
 from ptxjit.runtime.data import dlpack, host_arrays
 from ptxjit.runtime.data.views import View
 from ptxjit.runtime.devices.interface import LEGACY_STREAM, Device
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.memory.layouts import Shape
 from ptxjit.runtime.queueing.streams import Stream, wrap_stream
@@ -141,6 +142,8 @@ def _gpu_of_tensor(tensor: Any) -> Device:
 
 
 def _read_tensor(tensor: Any, device: Device) -> Foreign:
+    if observers and (observer := current_observer()):
+        return observer.see("tensor", _read_tensor, tensor, device)
     torch = sys.modules["torch"]
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise ArgumentError("kernels cannot use a sparse or nested tensor; make it dense")

@@ -18,6 +18,7 @@ from ptxjit.runtime.backend import default_capability, depth_of_user, opened_dev
 from ptxjit.runtime.cache.outlines import type_cached
 from ptxjit.runtime.devices import forking
 from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.dispatch import ahead, background, loading
 from ptxjit.runtime.dispatch.extents import needed_extents, short_extents, with_extents
 from ptxjit.runtime.dispatch.parameters import Parameters
@@ -186,7 +187,8 @@ class Dispatcher:
         """The block size that keeps `device` fullest. It is kept, since asking is slow."""
         key = device, shared_bytes
         if key not in self._best_blocks:
-            specialisation = self.choose(self.arguments(self.parameters.bind(args, kwargs)))
+            with unobserved():
+                specialisation = self.choose(self.arguments(self.parameters.bind(args, kwargs)))
             block = min(specialisation.max_threads, _LARGEST_SAFE_BLOCK)
             # Too much shared memory is for the launch to explain.
             if shared_bytes <= specialisation.max_dynamic_shared_bytes(device):

@@ -22,9 +22,8 @@ from ptxjit.errors import (
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.cuda import images
 from ptxjit.runtime.data.arrays import DeviceArray
-from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.devices.observers import current_observer, observers
-from ptxjit.runtime.launcher import read_configuration
+from ptxjit.runtime.launcher import configured, read_configuration
 from ptxjit.runtime.memory.pools import Memory
 from ptxjit.runtime.passing.arguments import Arguments, ArrayArgument, note_write
 from ptxjit.runtime.passing.transfers import HostArray
@@ -151,7 +150,7 @@ class ModuleKernel:
         raise LaunchError(f"`{self.entry}` needs a launch shape: kernel[grid, block](...)")
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> _ModuleLauncher:
-        return _ModuleLauncher(self, *read_configuration("kernel", configuration))
+        return configured(_ModuleLauncher, self, configuration)
 
     @property
     def handle(self) -> int:
@@ -160,10 +159,9 @@ class ModuleKernel:
 
 
 class _ModuleLauncher:
-    def __init__(self, kernel: ModuleKernel, shape: LaunchShape, stream: Any) -> None:
+    def __init__(self, kernel: ModuleKernel, configuration: tuple[Any, ...]) -> None:
         self._kernel = kernel
-        self._shape = shape
-        self._stream = stream
+        self._shape, self._stream = read_configuration("kernel", configuration)
 
     def __call__(self, *args: Any) -> None:
         if observers and (observer := current_observer()):
