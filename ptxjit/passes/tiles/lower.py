@@ -7,9 +7,12 @@ from functools import partial
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import Function
 from ptxjit.passes.running import Pass
+from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.passes.tiles.buffers import place_buffers
 from ptxjit.passes.tiles.distribution import distribute_tiles
 from ptxjit.passes.tiles.ordering import order_accesses
+from ptxjit.passes.tiles.products.multiply import multiply_tiles
+from ptxjit.passes.tiles.products.pipeline import pipeline_loads
 from ptxjit.passes.tiles.transfers import split_runs
 from ptxjit.passes.tiles.windows import describe_windows
 from ptxjit.types import int32
@@ -18,7 +21,7 @@ from ptxjit.types import int32
 def tile_passes(is_sanitized: bool = False) -> list[Pass]:
     return [
         *(order_accesses, describe_windows),
-        # Products and their pipelines go here.
+        *(pipeline_loads, multiply_tiles, simplify),
         distribute_tiles,
         partial(place_buffers, is_static=is_sanitized),
         *([split_runs] if is_sanitized else [take_grid]),

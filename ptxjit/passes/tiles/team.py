@@ -108,8 +108,8 @@ class Team(Writer):
             return self.position()
         return self.binary(ops.AND, self.position(), self.workers - 1)
 
-    def spread(self, values: Sequence[int]) -> Node:
-        """The exclusive or of those `values` whose bit is set in the rank."""
+    def spread(self, values: Sequence[int], rank: Node | None = None) -> Node:
+        """The exclusive or of those `values` whose bit is set in `rank`, or else the thread's."""
         masks: dict[int, int] = defaultdict(int)  # The bits of the rank that move by each distance.
         for at, value in enumerate(values):
             for power in range(value.bit_length()):
@@ -117,7 +117,7 @@ class Team(Writer):
                     masks[power - at] |= 1 << at
         total = const(int32, 0)
         for distance, mask in masks.items():
-            part = self.binary(ops.AND, self.position(), mask)
+            part = self.binary(ops.AND, rank or self.position(), mask)
             part = self.binary(ops.SHL if distance > 0 else ops.SHR, part, abs(distance))
             total = self.binary(ops.XOR, total, part)
         if total.op is not CONST and total.op is not ops.REGISTER:
@@ -202,19 +202,20 @@ class Team(Writer):
         itemsize: int,
         thread_bits: Sequence[Point],
         point: Point,
+        rank: Node | None = None,
     ) -> Node:
-        """Of the element at `point` plus those `thread_bits` that are set in the rank."""
+        """Of the element at `point` plus those `thread_bits` that `spread` would take."""
         offsets = [layout.offset(bit) for bit in thread_bits]
         varying, fixed = reduce(int.__or__, offsets, 0), layout.offset(point)
         # Bits that no thread changes are added, so that they become part of the instruction.
-        own = self.binary(ops.XOR, self._spread_once(tuple(offsets)), fixed & varying)
+        own = self.binary(ops.XOR, self._spread_once(tuple(offsets), rank), fixed & varying)
         return self.offset(self.offset(pointer, own, itemsize), fixed & ~varying, itemsize)
 
-    def _spread_once(self, values: tuple[int, ...]) -> Node:
+    def _spread_once(self, values: tuple[int, ...], rank: Node | None) -> Node:
         for extent in self.extents:
-            if values in extent.shared:
-                return extent.shared[values]
-        return self.extents[-1].shared.setdefault(values, self.spread(values))
+            if (values, rank) in extent.shared:
+                return extent.shared[values, rank]
+        return self.extents[-1].shared.setdefault((values, rank), self.spread(values, rank))
 
     def load_run(
         self,

@@ -1,0 +1,268 @@
+"""Loads the operands of a loop's products some iterations before they are multiplied.
+
+                                    for n in range(stages - 1):
+                                        start to copy tile n to stage n
+    for i in ...:                   for i in ...:
+        a = load(tile i)                wait for tile i; barrier
+        ...                             start to copy tile i + stages - 1, to the last one's stage
+                                        a = stage i % stages
+                                        ...
+
+That is legal if nothing in the loop can change what is loaded, or where from. A tile that cannot be
+copied asynchronously is held in registers during one iteration, and stored at its end.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ptxjit.analysis.aliasing import Aliasing, find_aliasing
+from ptxjit.analysis.effects import shared_layout
+from ptxjit.analysis.loops import nodes_in, rising_loops
+from ptxjit.ir import copies, ops, tiles
+from ptxjit.ir.flow import Loop, loop_nest
+from ptxjit.ir.nodes import Block, Function, Node, const
+from ptxjit.passes.tiles.ahead import can_be_copied, may_load_early, operand_source
+from ptxjit.passes.tiles.panels import WIDEST_PANEL
+from ptxjit.passes.tiles.products.lookahead import Lookahead, State, Unpredictable
+from ptxjit.passes.tiles.products.multiply import Plan, plan_products
+from ptxjit.passes.tiles.products.operands import (
+    Use,
+    contiguous_axis,
+    is_staged,
+    staged_bytes,
+    staged_layout,
+)
+from ptxjit.passes.tiles.products.transfers import Held, Transfer
+from ptxjit.passes.tiles.team import BUFFER, KEEP, Team
+from ptxjit.types import int32
+
+_REWRITE = "pipeline loads"
+_MOST_STAGES = 4
+_RESERVED_BYTES = 2048  # For reductions, and for what the driver keeps in each block.
+# By architecture, since code may be compiled for another than the device's.
+_SHARED_KILOBYTES = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
+_USUAL_SHARED_KILOBYTES = 96
+_OTHER_REGISTERS = 56  # For addresses and operands.
+_MULTIPROCESSOR_REGISTERS = 2**16
+
+
+def pipeline_loads(function: Function) -> None:
+    team = Team(function)
+    plans = plan_products(team)
+    if not plans or not team.architecture:
+        return
+    aliasing = find_aliasing(function)
+    sizes: dict[Block, int] = {}  # The bytes of each loop's stages, by its header.
+    for header in [loop.header for loop in loop_nest(function.blocks()).nested()]:
+        [loop] = (each for each in loop_nest(function.blocks()).nested() if each.header is header)
+        if not (loads := _operand_loads(loop, plans)):
+            continue
+        try:
+            lookahead = Lookahead(function, loop, aliasing)
+        except Unpredictable as reason:
+            _decline(team, next(iter(loads)), reason)
+            continue
+        transfers = [
+            Transfer(team, load, summed_axes)
+            for load, summed_axes in loads.items()
+            if _include(team, lookahead, load, aliasing)
+        ]
+        inner = sum(sizes.get(each.header, 0) for each in loop.nested())
+        stages, transfers = _fit(team, loop, plans, transfers, inner)
+        if transfers:
+            _Pipeline(team, lookahead, transfers, stages).write()
+            sizes[header] = stages * sum(each.nbytes for each in transfers)
+
+
+def _decline(team: Team, load: Node, reason: object) -> None:
+    team.function.remark(_REWRITE, False, f"A tile is not loaded ahead: {reason}.", load.span)
+
+
+def _operand_loads(loop: Loop[Block], plans: dict[Node, Plan]) -> dict[Node, set[int]]:
+    """The loop's own loads from which operands are made, and the summed axes of those that are."""
+    own = [node for item in loop.items if isinstance(item, Block) for node in item.nodes]
+    found: dict[Node, set[int]] = defaultdict(set)
+    for product in (node for block in loop.body for node in block.nodes if node in plans):
+        uses = plans[product].staged_uses(product)
+        for use in uses:
+            found[use.source].add(use.summed_axis)
+        work, seen = [use.source for use in uses], set()
+        while work:
+            if (tile := work.pop()).op is tiles.MAP and tile not in seen:
+                seen.add(tile)
+                work += [operand_source(arg)[0] for arg in tile.args if tiles.is_tile(arg)]
+            found.setdefault(tile, set())
+    return {node: found[node] for node in own if node in found and node.op is tiles.LOAD}
+
+
+def _include(team: Team, lookahead: Lookahead, load: Node, aliasing: Aliasing) -> bool:
+    """Adds the load's window to `lookahead`, if it can be made early."""
+    try:
+        if not can_be_copied(load):
+            raise Unpredictable("only global memory, with a fill of zero, can be")
+        if load not in lookahead.certain:
+            raise Unpredictable("not every iteration loads it")
+        if not may_load_early(load, lookahead.nodes, aliasing):
+            raise Unpredictable("its array may change during the loop")
+        lookahead.include(load.args)
+    except Unpredictable as reason:
+        _decline(team, load, reason)
+        return False
+    return True
+
+
+def _fit(
+    team: Team, loop: Loop[Block], plans: dict[Node, Plan], transfers: list[Transfer], inner: int
+) -> tuple[int, list[Transfer]]:
+    """How many stages to have, and the transfers for which there is room.
+
+    The loops within this one take `inner` bytes of shared memory.
+    """
+    products = [node for node in nodes_in(loop) if node in plans]
+    uses = {use for product in products for use in plans[product].staged_uses(product)}
+    sums = sum(each.type.size * each.type.element.itemsize // 4 for each in products)
+    transfers = sorted(transfers, key=lambda each: (each.registers, each.nbytes))
+    while transfers:
+        loads = {each.load for each in transfers}
+        others = [use for use in uses if use.source not in loads and not is_staged(use)]
+        fixed = _declared_bytes(team) + _RESERVED_BYTES + inner + sum(map(_bytes_for, others))
+        stage = sum(each.nbytes for each in transfers)
+        registers = sums // team.workers + _OTHER_REGISTERS
+        held = sum(each.registers for each in transfers)
+        most = min((_block_bytes(team) - fixed) // stage, _useful_stages(team, loop))
+        if held and registers + held > team.hardware.thread_registers:
+            _decline(team, transfers.pop().load, "there are too few registers to hold it")
+        elif most < 2:
+            _decline(team, transfers.pop().load, "there is too little shared memory")
+        elif not any(each.is_asynchronous for each in transfers):
+            return 2, transfers
+        else:
+            # A second block hides more waiting than a fourth stage does.
+            for_two = (_block_bytes(team) // 2 - fixed) // stage
+            has_registers = 2 * team.threads * (registers + held) <= _MULTIPROCESSOR_REGISTERS
+            return min(most, for_two) if has_registers and for_two >= 2 else most, transfers
+    return 0, []
+
+
+def _block_bytes(team: Team) -> int:
+    """The most shared memory for a block, which is nearly all that a multiprocessor has."""
+    kilobytes = _SHARED_KILOBYTES.get(team.architecture, _USUAL_SHARED_KILOBYTES)
+    return min(team.hardware.block_shared_bytes, kilobytes * 1024)
+
+
+def _declared_bytes(team: Team) -> int:
+    buffers = (node.attr for node in team.function.nodes() if node.op is BUFFER)
+    return shared_layout(team.function)[1] + sum(each.nbytes for each in buffers if each.lasting)
+
+
+def _bytes_for(use: Use) -> int:
+    type = use.source.type
+    return staged_bytes(type, staged_layout(type, contiguous_axis(use.source), [use.summed_axis]))
+
+
+def _useful_stages(team: Team, loop: Loop[Block]) -> int:
+    counted = (each for each in rising_loops(team.function) if each.header is loop.header)
+    iterations = next((each.iteration_range[1] for each in counted), _MOST_STAGES)
+    return min(max(iterations, 2), _MOST_STAGES)
+
+
+class _Pipeline:
+    """Rewrites one loop, which then also carries its stage and the state of the lookahead."""
+
+    def __init__(
+        self, team: Team, lookahead: Lookahead, transfers: Sequence[Transfer], stages: int
+    ) -> None:
+        self._team, self._lookahead, self._stages = team, lookahead, stages
+        self._transfers = {each.load: each for each in transfers}
+        self._is_asynchronous = any(each.is_asynchronous for each in transfers)
+        self._buffers: dict[Transfer, Node] = {}
+        self._held: list[tuple[Transfer, list[Held], Node]] = []
+        self._state = lookahead.start
+        self._stage = const(int32, 0)
+
+    def write(self) -> None:
+        team = self._team
+        team.rewrite(self._replace_load, self._enter, self._leave)
+        for load, transfer in self._transfers.items():
+            how = "by `cp.async`" if transfer.is_asynchronous else "through registers"
+            text = f"A tile is loaded ahead {how}, {transfer.run_bytes} bytes at a time, "
+            text += f"into {self._stages} stages of shared memory."
+            team.function.remark(_REWRITE, True, text, load.span)
+
+    def _enter(self, block: Block) -> None:
+        team, lookahead = self._team, self._lookahead
+        team.span = next(iter(self._transfers)).span
+        if block is lookahead.header:
+            self._stage = team.add_param(block, int32, "stage")
+            self._state = [team.add_param(block, each.type) for each in self._state]
+        elif block is lookahead.body:
+            self._await(self._stages - 2)
+            # After this, all can read this iteration's stage, and none still reads the last one's.
+            team.barrier()
+            self._state = self._start(self._state, self._stepped(self._stage, -1))
+        elif block is lookahead.after:
+            self._await(0)  # The copies for iterations that never came still write zeros.
+            for buffer in self._buffers.values():
+                team.keep(buffer)
+
+    def _leave(self, exit: Node, successors: list[Block]) -> None:
+        if successors != [self._lookahead.header]:
+            return
+        if self._buffers:
+            self._finish()
+            exit.args = [*exit.args, self._stepped(self._stage, 1), *self._state]
+        else:
+            exit.args = [*exit.args, self._stage, *self._fill_first_stages()]
+
+    def _fill_first_stages(self) -> State:
+        team = self._team
+        if any(node.op.orders for node in self._lookahead.nodes):
+            team.op(ops.BARRIER, None)  # The loop's own may be what orders an earlier store.
+        for transfer in self._transfers.values():
+            self._buffers[transfer] = team.buffer(self._stages * transfer.nbytes, WIDEST_PANEL)
+
+        def fill(stage: Node, state: State) -> State:
+            state = self._start(state, team.cast(stage, int32))
+            self._finish()
+            return state
+
+        return team.repeat(0, self._stages - 1, fill, self._state, rolled=True)
+
+    def _start(self, state: State, stage: Node) -> State:
+        values, state = self._lookahead.advance(self._team, state)
+        for load, transfer in self._transfers.items():
+            self._team.span = load.span
+            access = load.with_args([values[arg] for arg in load.args])
+            to = self._place(transfer, stage)
+            self._held.append((transfer, transfer.start(access, state[0], to), to))
+        if self._is_asynchronous:
+            self._team.op(copies.COMMIT_COPIES, None)
+        return state
+
+    def _finish(self) -> None:
+        for transfer, held, to in self._held:
+            self._team.span = transfer.load.span
+            transfer.finish(held, to)
+        self._held.clear()
+
+    def _await(self, pending: int) -> None:
+        if self._is_asynchronous:
+            self._team.op(copies.AWAIT_COPIES, None, attr=pending)
+
+    def _replace_load(self, node: Node) -> Node:
+        if (transfer := self._transfers.get(node)) is None:
+            return KEEP
+        return self._team.unshare(self._place(transfer, self._stage), transfer.layout, node.type)
+
+    def _place(self, transfer: Transfer, stage: Node) -> Node:
+        return self._team.offset(self._buffers[transfer], stage, transfer.nbytes)
+
+    def _stepped(self, stage: Node, step: int) -> Node:
+        """The stage after this one, or for a `step` of -1 the one before."""
+        team = self._team
+        last, first = (self._stages - 1, 0) if step > 0 else (0, self._stages - 1)
+        return team.select(
+            team.compare(stage, "==", last), first, team.binary(ops.ADD, stage, step)
+        )
