@@ -32,13 +32,18 @@ def describe(compiled: Compiled) -> dict[str, Any]:
         if node.op in _NEEDS_OUR_PROCESS:
             message, hint = _NEEDS_OUR_PROCESS[node.op]
             raise UnsupportedError(message, node.span, hint)
-    effects = compiled.effects
+    effects, geometry = compiled.effects, compiled.geometry
+    of_tiles = {}
+    if compiled.facts.block is not None:
+        block = geometry.block if any(geometry.block) else compiled.facts.block
+        of_tiles = {"block": list(block), "tile_shared_bytes": geometry.added_shared_bytes}
     return {
         "entry": compiled.symbol,
         "signature": str(compiled.typed.signature),
         "parameters": [parameter._asdict() for parameter in entry_parameters(compiled)],
         "cooperative": effects.cooperative,
         "dynamic_shared_memory": any(n.op is ops.SHARED and n.attr.nbytes is None for n in nodes),
+        **of_tiles,
         "mailbox_bytes": 8 * MAILBOX_WORDS * effects.reports,
         "failures": [
             {
@@ -61,6 +66,10 @@ def heading(layout: dict[str, Any]) -> str:
         lines += ["", "Launch it with cuLaunchCooperativeKernel."]
     if layout["dynamic_shared_memory"]:
         lines += ["", "It uses the dynamic shared memory that the launch gives."]
+    if "block" in layout:
+        lines += ["", f"Its tiles need a block of exactly {tuple(layout['block'])}."]
+    if nbytes := layout.get("tile_shared_bytes"):
+        lines += ["", f"Add {nbytes} bytes for its tiles to the launch's dynamic shared memory."]
     if layout["mailbox_bytes"]:
         lines += [
             "",

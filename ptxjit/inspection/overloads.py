@@ -45,7 +45,7 @@ class Overload:
 
     def max_cooperative_grid_blocks(self, blockdim: Any, dynsmemsize: int = 0) -> int:
         shape = LaunchShape.checked(1, blockdim, dynsmemsize)
-        return self._program().resident_blocks(shape.threads, shape.shared_bytes)
+        return self._specialisation.resident_blocks(get_current_device(), shape)
 
     @property
     def regs_per_thread(self) -> int:

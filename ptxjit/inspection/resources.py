@@ -23,7 +23,7 @@ class Resources(NamedTuple):
 
 
 def resources_of(launched: LaunchRecord, compiled: Compiled) -> Resources:
-    shape, program = launched.shape, launched.variant.program
+    shape, program = launched.shape.resized(compiled.geometry), launched.variant.program
     if program.device.target.name != "cuda":
         return _estimated(compiled, compiled.effects.static_shared_bytes + shape.shared_bytes)
     blocks = program.active_blocks(shape.threads, shape.shared_bytes)

@@ -105,8 +105,7 @@ class Kernel(Launchable):
         It is for the types of the latest launch, or the last that were declared.
         """
         shape = LaunchShape.checked(1, blockdim, dynsmemsize)
-        program = self.dispatcher.for_examples(()).programs.load(get_current_device()).program
-        return program.resident_blocks(shape.threads, shape.shared_bytes)
+        return self.dispatcher.for_examples(()).resident_blocks(get_current_device(), shape)
 
     def inspect_ptx(
         self, *args: Any, cc: tuple[int, int] | None = None, source: bool = False

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptxjit.compiler import lower_function
-from ptxjit.ir import ops
+from ptxjit.ir import ops, tiles
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.facts import LaunchValues
 from ptxjit.lowering.cpu.target import CpuTarget
 from ptxjit.options import Options
+from ptxjit.passes.running import run_passes
 from ptxjit.passes.scalar.assumptions import assume_architecture
 from ptxjit.passes.scalar.simplify import simplify
+from ptxjit.passes.tiles.lower import tile_passes
+from ptxjit.passes.tiles.team import BUFFER
 from ptxjit.runtime.cpu.device import CpuDevice
 from ptxjit.runtime.cpu.launches import aligned_bytes
 from ptxjit.runtime.cpu.program import CpuProgram
@@ -122,6 +125,9 @@ class Program:
         if any(node.op is ops.ARCHITECTURE for node in kernel.nodes()):
             assume_architecture(kernel, 0)
             simplify(kernel)
+        if any(node.op in tiles.OPS or node.op is BUFFER for node in kernel.nodes()):
+            assume_architecture(kernel, 0)
+            run_passes(kernel, *tile_passes())
         _check_claims(kernel, names)
         self._kernel = kernel
         self._compiled = lower_function(kernel, kernel, CpuTarget(), Options(), kernel.facts)

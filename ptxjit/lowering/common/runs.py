@@ -12,7 +12,8 @@ from ptxjit.lowering.common.target import lowers
 from ptxjit.types import Space
 
 _SPACES = {Space.GLOBAL: ".global", Space.SHARED: ".shared", Space.CONSTANT: ".const"}
-_CONSTRAINTS = {"i8": "h", "i16": "h", "i32": "r"}
+_CONSTRAINTS = {"i8": "h", "i16": "h", "i32": "r", "i64": "l"}
+_VECTOR_ATOMICS_PTX = 81
 
 
 class _Words:
@@ -92,6 +93,25 @@ def _(code: Code, node: Node, pointer: Operand, condition: Operand, *numbers: Op
     text = f"@$1 st{words.space}{words.form} [$0], {words.operands(2)};"
     constraints = ["l", "b", *[_CONSTRAINTS[words.type]] * words.count]
     code.assembly(text, ",".join(constraints), "void", pointer, condition, *words.registers(vector))
+
+
+@lowers(runs.ADD_RUN, "cuda")
+def _(code: Code, node: Node, pointer: Operand, condition: Operand, *numbers: Operand) -> None:
+    type = node.args[2].type
+    if type.bits == 16:
+        words = _Words(code, node)
+        values = words.registers(words.packed(numbers))
+        rounding, kind = ".noftz", numbers[0].suffix + ("x2" if len(numbers) > 1 else "")
+    else:
+        values = [code.cast("bitcast", each, f"i{type.bits}") for each in numbers]
+        rounding, kind = "", f"{'f' if type.is_float else 'u'}{type.bits}"
+    width, operands = "", ", ".join(f"${2 + at}" for at in range(len(values)))
+    if len(values) > 1:
+        code.module.ptx_version = max(code.module.ptx_version, _VECTOR_ATOMICS_PTX)
+        width, operands = f".v{len(values)}", f"{{{operands}}}"
+    text = f"@$1 red.global.add{rounding}{width}.{kind} [$0], {operands};"
+    constraints = ["l", "b", *(_CONSTRAINTS[each.type] for each in values)]
+    code.assembly(text, ",".join(constraints), "void", pointer, condition, *values)
 
 
 def _places(code: Code, node: Node, pointer: Operand, condition: Operand) -> list[Operand]:

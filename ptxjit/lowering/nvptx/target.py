@@ -167,6 +167,8 @@ def _limits(function: Function, options: Options) -> list[str]:
     if function.facts.block is not None:  # Then ptxas keeps to the registers that it allows.
         block = function.geometry.block if any(function.geometry.block) else function.facts.block
         limits["maxntid"] = ",".join(map(str, block))
+        if function.facts.max_grid is None:  # It may be exported, with no guard to check the block.
+            limits["reqntid"] = limits.pop("maxntid")
     if function.geometry.resident_blocks:
         limits["minctasm"] = function.geometry.resident_blocks
     if options.max_registers is not None:

@@ -22,7 +22,7 @@ from ptxjit.passes.tiles import team, views
 from ptxjit.passes.tiles.exchanges import shared_cost, stays_in_warps
 from ptxjit.passes.tiles.layouts import LANE_BITS, Layout, bits_along, bits_of, blocked, log2
 from ptxjit.passes.tiles.reductions import reduction_cost
-from ptxjit.passes.tiles.transfers import access_cost, widest_run
+from ptxjit.passes.tiles.transfers import access_cost
 
 # Costs are roughly in the cycles that a warp takes of its multiprocessor.
 _BARRIER_COST = 40
@@ -175,7 +175,7 @@ class Choice:
         if node.op in (team.PACK, team.UNPACK):
             return [node.attr]
         if node.op in tiles.ACCESSES:
-            return list(self._along(type, node.attr.axis, widest_run(node)))
+            return list(self._along(type, node.attr.axis, node.attr.run))
         if node.op is tiles.REDUCE:
             return self._usual(type)
         run = WIDEST_ACCESS // type.element.itemsize
@@ -223,7 +223,7 @@ def _within_warps(node: Node, held: Layout) -> list[Layout]:
     """A layout for an access that leaves each element in its warp, so that it needs no barrier."""
     if node.op not in tiles.ACCESSES:
         return []
-    warps, kept = held.threads[LANE_BITS:], log2(widest_run(node))
+    warps, kept = held.threads[LANE_BITS:], log2(node.attr.run)
     inner = bits_along(held.shape, node.attr.axis)
     itemsize = tiles.accessed_type(node).element.itemsize
     line = inner[kept : log2(_LINE_LANES * WIDEST_ACCESS // itemsize)]

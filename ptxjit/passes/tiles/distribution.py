@@ -150,11 +150,9 @@ class _Distribution:
             self._unpacked[node] = [registers[point] for point in layout.registers]
         elif node.op is SHARE:
             exchanges.write_shared(team, registers, layout, node.args[0], node.attr)
-        elif node.op is tiles.STORE:
+        else:
             self._remark_on_access(node, layout)
             transfers.store(team, node, registers, layout)
-        else:
-            transfers.atomic_add(team, node, registers, layout)
         return None
 
     def _get(self, tile: Node, layout: Layout) -> Registers:
@@ -200,6 +198,8 @@ class _Distribution:
         return exchanges.convert(self._team, registers, old, new)
 
     def _remark_on_access(self, access: Node, layout: Layout) -> None:
+        if access.op is tiles.ATOMIC_ADD:
+            return
         facts, type = access.attr, tiles.accessed_type(access)
         rewrite = "load a tile widely" if access.op is tiles.LOAD else "store a tile widely"
         run = min(facts.run, layout.run_along(facts.axis))

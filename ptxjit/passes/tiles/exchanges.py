@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from ptxjit.analysis.alignment import WIDEST_ACCESS
@@ -166,28 +166,31 @@ def _staging(source: Layout, target: Layout, itemsize: int) -> tuple[SharedLayou
     """A layout that both can reach with wide accesses, and the bits that number the rounds."""
     shape, most = padded(source.shape), log2(WIDEST_ACCESS // itemsize)
     common = [bit for bit in target.register_bits if bit in source.register_bits]
-    # The reader's own runs come first, so that elements of under 32 bits stay packed.
-    run = sorted(target.register_bits, key=lambda bit: (max(bit) >> most > 0, bit not in common))
-    run = run[:most]
-    spare = [bit for bit in common if bit not in run]
     excess = max(len(bits_of(shape)) - log2(_ROUND_BYTES // itemsize), 0)
-    round_bits = spare[::-1][:excess]
     lanes = [bit for bit in target.threads if bit in bits_of(shape)]
-    rest = [bit for bit in bits_of(shape) if bit not in (*run, *lanes, *round_bits)]
-    shared = SharedLayout.in_order(shape, [*run, *lanes, *rest])
-    return _without_conflicts(shared, source, target, itemsize), round_bits
+
+    def cost(shared: SharedLayout) -> int:
+        return shared_cost(source, shared, itemsize) + shared_cost(target, shared, itemsize)
+
+    def with_run(run: list[Point]) -> tuple[SharedLayout, list[Point]]:
+        round_bits = [bit for bit in reversed(common) if bit not in run][:excess]
+        rest = [bit for bit in bits_of(shape) if bit not in (*run, *lanes, *round_bits)]
+        shared = SharedLayout.in_order(shape, [*run, *lanes, *rest])
+        return _without_conflicts(shared, source, itemsize, cost), round_bits
+
+    # Neighbours in the tile come first among equals, since small elements then stay packed.
+    neighbours = sorted(target.register_bits, key=lambda b: (max(b) >> most > 0, b not in common))
+    longest = [*common, *(bit for bit in neighbours if bit not in common)]
+    runs = neighbours[:most], longest[:most], common[:most]
+    return min(map(with_run, runs), key=lambda each: cost(each[0]))
 
 
 def _without_conflicts(
-    shared: SharedLayout, source: Layout, target: Layout, itemsize: int
+    shared: SharedLayout, source: Layout, itemsize: int, cost: Callable[[SharedLayout], int]
 ) -> SharedLayout:
-    """Moves each lane that is a whole row of banks from the first to the banks that suit best."""
-
-    def cost(each: SharedLayout) -> int:
-        return shared_cost(source, each, itemsize) + shared_cost(target, each, itemsize)
-
+    """Moves each of the writer's lanes that starts a row of banks to the bank that suits best."""
     row, bits = _ROW_BYTES // itemsize, bits_of(shared.shape)
-    shifts = range(0, row, max(_BANK_BYTES // itemsize, 1))
+    shifts = [0, *(1 << power for power in range(log2(row)))]
     for at in [bits.index(bit) for bit in source.threads[:LANE_BITS] if bit in bits]:
         before, offset, after = shared.offsets[:at], shared.offsets[at], shared.offsets[at + 1 :]
         if offset >= row:

@@ -240,6 +240,22 @@ class Team(Writer):
         stored = [self.cast(each, uint8) if each.type is boolean else each for each in values]
         self.op(runs.STORE_RUN, None, pointer, condition, *stored)
 
+    def add_run(self, pointer: Node, values: Sequence[Node], condition: Node = TRUE) -> None:
+        """Adds each atomically. There may be as many as `runs.longest_addition` allows, or one."""
+
+        def one_by_one() -> None:
+            for index, value in enumerate(values):
+                address = self.offset(pointer, index, type.itemsize)
+                self.op(ops.ATOMIC, type, address, value, attr="add")
+
+        type, architecture = values[0].type, self.function.architecture
+        self._check_alignment(pointer, condition, len(values), type)
+        is_global = pointer.type.space is Space.GLOBAL
+        if is_global and architecture and runs.longest_addition(type, architecture):
+            self.op(runs.ADD_RUN, None, pointer, condition, *values)
+        else:
+            self.when(condition, one_by_one)
+
     def _check_alignment(self, pointer: Node, condition: Node, count: int, type: Number) -> None:
         """A GPU would fault where the CPU does not care."""
         if self._checks_alignment and count > 1:

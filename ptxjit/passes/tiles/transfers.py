@@ -31,28 +31,17 @@ def load(team: Team, access: Node, layout: Layout) -> Registers:
 
 
 def store(team: Team, access: Node, registers: Registers, layout: Layout) -> None:
+    """Or adds atomically, if that is what `access` does."""
+
     def in_runs(placed: Placed, length: int, is_inside: bool) -> list[Node]:
         for run in _runs(access, layout, length):
             condition = team.all([is_mine, placed.condition(run[0], is_inside)])
-            team.store_run(placed.address(run[0]), [registers[point] for point in run], condition)
+            write(placed.address(run[0]), [registers[point] for point in run], condition)
         return []
 
+    write = team.store_run if access.op is tiles.STORE else team.add_run
     is_mine = team.is_first_holder(layout.copy_bits)
     _widest(team, access, layout, in_runs)
-
-
-def atomic_add(team: Team, access: Node, registers: Registers, layout: Layout) -> None:
-    def add(point: Point) -> None:
-        value = registers[point]
-        team.op(ops.ATOMIC, value.type, placed.address(point), value, attr="add")
-
-    placed, is_mine = Placed(team, access, layout), team.is_first_holder(layout.copy_bits)
-    for point in layout.registers:
-        team.when(team.all([is_mine, placed.condition(point)]), partial(add, point))
-
-
-def widest_run(access: Node) -> int:
-    return 1 if access.op is tiles.ATOMIC_ADD else int(access.attr.run)
 
 
 def access_cost(access: Node, layout: Layout) -> float:
@@ -63,7 +52,7 @@ def access_cost(access: Node, layout: Layout) -> float:
     def touched(nbytes: int) -> int:
         return 1 << sum(not 0 < bit[axis] * itemsize < nbytes for bit in lanes)
 
-    instructions = len(layout.registers) / min(widest_run(access), layout.run_along(axis))
+    instructions = len(layout.registers) / min(access.attr.run, layout.run_along(axis))
     return instructions * (1 + touched(_LINE_BYTES) + touched(_SECTOR_BYTES) / 4)
 
 

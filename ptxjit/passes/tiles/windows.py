@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ptxjit.analysis.aliasing import find_aliasing
 from ptxjit.analysis.alignment import WIDEST_ACCESS, Multiples
 from ptxjit.analysis.ranges import find_ranges
-from ptxjit.ir import ops, tiles
+from ptxjit.ir import ops, runs, tiles
 from ptxjit.ir.nodes import CONST, Function, Interval, Node, const
 from ptxjit.ir.writer import TRUE
 from ptxjit.passes.tiles.layouts import Layout, Point, Shape
@@ -35,11 +35,16 @@ class WindowFacts(NamedTuple):
 def describe_windows(function: Function) -> None:
     """Gives each access of a tile its `WindowFacts`."""
     ranges, aliasing = find_ranges(function), find_aliasing(function)
+    architecture = Team(function).architecture
     multiples = Multiples(function, most=_LARGEST_MULTIPLE)
     for node in function.nodes():
         if node.op in tiles.ACCESSES:
             seen = dict(zip(node.args, ranges.operands[node], strict=True))
             node.attr = _describe(node, seen, multiples, aliasing.is_unchanging(node.args[0]))
+        if node.op is tiles.ATOMIC_ADD:
+            most = runs.longest_addition(tiles.accessed_type(node).element, architecture) or 1
+            run, whole_run = min(node.attr.run, most), min(node.attr.whole_run, most)
+            node.attr = node.attr._replace(run=run, whole_run=whole_run)
 
 
 def _describe(

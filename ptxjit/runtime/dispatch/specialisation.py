@@ -16,7 +16,7 @@ from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.devices.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
 from ptxjit.runtime.dispatch.programs import Programs, Variant
 from ptxjit.runtime.dispatch.selection import Selection
-from ptxjit.runtime.dispatch.variants import choose_facts
+from ptxjit.runtime.dispatch.variants import choose_facts, plain_facts
 from ptxjit.runtime.passing.transfers import Transfer
 from ptxjit.types import Type
 
@@ -51,6 +51,13 @@ class Specialisation:
             return device.max_shared_bytes - self.effects.static_shared_bytes
         effects, geometry = variant.compiled.effects, variant.compiled.geometry
         return device.max_shared_bytes - effects.static_shared_bytes - geometry.added_shared_bytes
+
+    def resident_blocks(self, device: Device, shape: LaunchShape) -> int:
+        """How many blocks of its plain variant fit on `device` at once."""
+        facts = plain_facts(self.outline, device.hardware, shape.block)
+        variant = self.programs.load(device, facts)
+        shape = shape.resized(variant.compiled.geometry)
+        return variant.program.resident_blocks(shape.threads, shape.shared_bytes)
 
     def selection(self, device: Device) -> Selection:
         known = self._selections
