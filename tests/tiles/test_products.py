@@ -1,63 +1,10 @@
-"""`@` of tiles without `wgmma`. The inputs are small integers, so every product is exact.
+"""`@` of tiles by `mma.sync` and by multiply-adds."""
 
-With no GPU, the CPU back end runs the code of each architecture in turn.
-"""
-
-import math
-
-import ml_dtypes
 import numpy as np
 import pytest
-from support import ARCHITECTURE, BACKEND, assemble, eagerly_specialised, ptxas
+from product_support import BF16, E4M3, E5M2, check_matmul, exact, launch, numbers
 
-import ptxjit
-from ptxjit import blockIdx, tile
-from ptxjit.passes.tiles import team
-
-BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
-
-
-def numbers(shape, dtype, order="C", seed=0):
-    low = 0 if np.dtype(dtype).kind == "u" else -3
-    values = np.random.default_rng([seed, *shape]).integers(low, 4, shape)
-    return np.asarray(values.astype(dtype), order=order)
-
-
-def exact(a, b):
-    return a.astype(np.float64) @ b.astype(np.float64)
-
-
-def launch(architecture, function, grid, threads, *args, **options):
-    """Runs `function` as on `architecture`, or on the GPU that there is. Returns PTX for that."""
-    kernel = ptxjit.jit(function, **{"cache": False, "boundscheck": False, **options})
-    with eagerly_specialised(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(team, "EMULATED_ARCHITECTURE", architecture)
-        kernel[grid, threads](*args)
-        ptx = kernel.inspect_ptx(cc=divmod(architecture, 10))
-    if ptxas() and (BACKEND == "cuda" or architecture != ARCHITECTURE):
-        assemble(ptx, f"sm_{architecture}")
-    return ptx
-
-
-def matmul(rows, columns, depth, tf32=False):
-    def kernel(a, b, out):
-        i, j = blockIdx.x * rows, blockIdx.y * columns
-        total = tile.zeros((rows, columns), out.dtype)
-        for k in range(0, a.shape[1], depth):
-            x, y = tile.load(a, (i, k), (rows, depth)), tile.load(b, (k, j), (depth, columns))
-            total += tile.dot(x, y, tf32=True) if tf32 else x @ y
-        tile.store(out, (i, j), total)
-
-    return kernel
-
-
-def check_matmul(architecture, a, b, tiling, threads=128, tf32=False, **options):
-    sums = np.int32 if a.dtype.kind in "iu" else np.float32
-    out = np.zeros((len(a), b.shape[1]), a.dtype if a.itemsize >= 4 else sums)
-    grid = math.ceil(out.shape[0] / tiling[0]), math.ceil(out.shape[1] / tiling[1])
-    ptx = launch(architecture, matmul(*tiling, tf32), grid, threads, a, b, out, **options)
-    np.testing.assert_array_equal(out, exact(a, b))
-    return ptx
+from ptxjit import tile
 
 
 @pytest.mark.parametrize(
@@ -78,3 +25,84 @@ def test_each_type_has_its_instruction(architecture, dtype, orders, instruction)
     ptx = check_matmul(architecture, a, b, (32, 64, 32))
     assert instruction in ptx
     assert ("cp.async" in ptx) == (architecture >= 80)
+
+
+@pytest.mark.parametrize("architecture, orders", [(75, "FC"), (89, "CF")])
+def test_every_8_bit_float_in_either_operand(architecture, orders):
+    codes = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    for dtype, other in (E4M3, E5M2), (E5M2, E4M3):
+        a, b = np.zeros((256, 32), dtype, orders[0]), np.ones((32, 16), other, orders[1])
+        a[np.arange(256), np.arange(256) % 32] = codes.view(dtype).ravel()
+        ptx = check_matmul(architecture, a, b, (256, 16, 32))
+        assert ("e4m3" in ptx) == (architecture == 89)
+
+
+def test_float32_is_exact_unless_tf32_is_allowed():
+    a, b = np.full((16, 8), 1 + 2**-20, np.float32), np.eye(8, dtype=np.float32)
+    assert "mma" not in check_matmul(80, a, b, (16, 8, 8))
+    a, b = numbers((40, 24), np.float32, "F"), numbers((24, 20), np.float32, "F")
+    assert "m16n8k8.row.col.f32.tf32" in check_matmul(80, a, b, (32, 32, 16), tf32=True)
+
+
+@pytest.mark.parametrize(
+    "dtype, tiling, threads",
+    [
+        (np.float16, (1, 3, 5), 128),
+        (np.float16, (48, 20, 24), 256),
+        (np.int8, (3, 40, 7), 96),
+        (np.float32, (5, 1, 3), 256),
+        (np.float16, (16, 16, 16), 40),
+    ],
+)
+def test_small_and_odd_shapes(dtype, tiling, threads):
+    a, b = numbers((50, 31), dtype), numbers((31, 42), dtype)[::-1]
+    check_matmul(80, a, b, tiling, threads, sanitize=True)
+
+
+def test_padding_adds_nothing_to_a_sum():
+    def kernel(a, out):
+        x = 1 / tile.load(a, (0, 0), (12, 12))  # Its padding may well be infinite.
+        y = (x @ x.T).astype(np.float16)
+        tile.store(out, (0, 0), (16 / y).astype(np.float16) @ x)
+
+    a, out = np.full((12, 12), 2, np.float16), np.zeros((12, 12), np.float32)
+    launch(80, kernel, 1, 32, a, out)
+    assert (out == 6 * float(np.float16(16 / 3))).all()
+
+
+@pytest.mark.parametrize("rows, threads", [(64, 128), (32, 256)])
+def test_a_result_is_the_next_left_operand(rows, threads):
+    def kernel(q, k, v, out):
+        queries, total = tile.load(q, (0, 0), (rows, 32)), tile.zeros((rows, 32), np.float32)
+        for j in range(0, len(k), 32):
+            scores = queries @ tile.load(k, (j, 0), (32, 32)).T
+            weights = np.maximum(scores - scores.max(axis=1)[:, None], -4)
+            total += weights.astype(v.dtype) @ tile.load(v, (j, 0), (32, 32))
+        tile.store(out, (0, 0), total)
+
+    q, k, v = (numbers((n, 32), np.float16, seed=at) for at, n in enumerate([rows, 160, 160]))
+    out = np.zeros((rows, 32), np.float32)
+    ptx = launch(80, kernel, 1, threads, q, k, v, out)
+    scores = exact(q, k.T).reshape(rows, -1, 32)
+    weights = np.maximum(scores - scores.max(axis=2, keepdims=True), -4).reshape(rows, -1)
+    np.testing.assert_array_equal(out, exact(weights, v))
+    assert "cp.async" in ptx
+
+
+def test_one_tile_as_both_operands_and_beside_them():
+    def kernel(a, out):
+        total = tile.zeros((32, 32), np.float32)
+        for k in range(0, len(a), 32):
+            x = tile.load(a, (k, 0), (32, 32))
+            total += x @ x + x.T @ (x + x) + x
+        tile.store(out, (0, 0), total)
+
+    a, out = numbers((96, 32), np.float16), np.zeros((32, 32), np.float32)
+    launch(80, kernel, 1, 128, a, out)
+    parts = (exact(x, x) + 2 * exact(x.T, x) + x for x in a.reshape(3, 32, 32))
+    np.testing.assert_array_equal(out, sum(parts))
+
+
+def test_operands_too_deep_for_shared_memory_are_multiplied_in_parts():
+    a, b = numbers((32, 1000), np.float32), numbers((1000, 32), np.float32, "F")
+    check_matmul(75, a, b, (32, 32, 1024))

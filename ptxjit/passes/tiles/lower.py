@@ -13,6 +13,7 @@ from ptxjit.passes.tiles.distribution import distribute_tiles
 from ptxjit.passes.tiles.ordering import order_accesses
 from ptxjit.passes.tiles.products.multiply import multiply_tiles
 from ptxjit.passes.tiles.products.pipeline import pipeline_loads
+from ptxjit.passes.tiles.products.splitting import split_deep_products
 from ptxjit.passes.tiles.transfers import split_runs
 from ptxjit.passes.tiles.windows import describe_windows
 from ptxjit.types import int32
@@ -21,7 +22,7 @@ from ptxjit.types import int32
 def tile_passes(is_sanitized: bool = False) -> list[Pass]:
     return [
         *(order_accesses, describe_windows),
-        *(pipeline_loads, multiply_tiles, simplify),
+        *(split_deep_products, simplify, pipeline_loads, multiply_tiles, simplify),
         distribute_tiles,
         partial(place_buffers, is_static=is_sanitized),
         *([split_runs] if is_sanitized else [take_grid]),

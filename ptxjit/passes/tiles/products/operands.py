@@ -55,12 +55,20 @@ def contiguous_axis(tile: Node) -> int:
         whole = next((arg for arg in inputs if arg.op is not tiles.BROADCAST), inputs[0])
         source, turns = operand_source(whole)
         is_transposed ^= turns
-    axis = 1
+    axis = int(source.type.shape[1] > 1)
     if source.op is tiles.LOAD:
         axis = source.attr.axis
     elif source.op is UNSHARE:
         axis = int(source.attr.of_bits.get((1, 0)) != 1)
     return axis ^ is_transposed
+
+
+def bytes_to_stage(use: Use) -> int:
+    return 0 if is_staged(use) else staged_bytes(use.source.type, _layout_for(use))
+
+
+def _layout_for(use: Use) -> SharedLayout:
+    return staged_layout(use.source.type, contiguous_axis(use.source), [use.summed_axis])
 
 
 def is_staged(use: Use) -> bool:
@@ -74,10 +82,7 @@ def is_staged(use: Use) -> bool:
 
 def stage(team: Team, uses: Sequence[Use]) -> dict[Use, Node]:
     """Writes each tile to a buffer of its own, and gives the `unshare` that stands for it."""
-    layouts = {
-        use: staged_layout(use.source.type, contiguous_axis(use.source), [use.summed_axis])
-        for use in uses
-    }
+    layouts = {use: _layout_for(use) for use in uses}
     buffers = {
         use: team.buffer(staged_bytes(use.source.type, layout), WIDEST_PANEL)
         for use, layout in layouts.items()

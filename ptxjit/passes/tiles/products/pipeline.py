@@ -18,7 +18,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ptxjit.analysis.aliasing import Aliasing, find_aliasing
-from ptxjit.analysis.effects import shared_layout
 from ptxjit.analysis.loops import nodes_in, rising_loops
 from ptxjit.ir import copies, ops, tiles
 from ptxjit.ir.flow import Loop, loop_nest
@@ -28,22 +27,15 @@ from ptxjit.passes.tiles.panels import WIDEST_PANEL
 from ptxjit.passes.tiles.products.lookahead import Lookahead, State, Unpredictable
 from ptxjit.passes.tiles.products.multiply import Plan, plan_products
 from ptxjit.passes.tiles.products.operands import (
-    Use,
-    contiguous_axis,
-    is_staged,
-    staged_bytes,
-    staged_layout,
+    bytes_to_stage,
 )
+from ptxjit.passes.tiles.products.room import room_for_operands
 from ptxjit.passes.tiles.products.transfers import Held, Transfer
-from ptxjit.passes.tiles.team import BUFFER, KEEP, Team
+from ptxjit.passes.tiles.team import KEEP, Team
 from ptxjit.types import int32
 
 _REWRITE = "pipeline loads"
 _MOST_STAGES = 4
-_RESERVED_BYTES = 2048  # For reductions, and for what the driver keeps in each block.
-# By architecture, since code may be compiled for another than the device's.
-_SHARED_KILOBYTES = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
-_USUAL_SHARED_KILOBYTES = 96
 _OTHER_REGISTERS = 56  # For addresses and operands.
 _MULTIPROCESSOR_REGISTERS = 2**16
 
@@ -126,40 +118,25 @@ def _fit(
     transfers = sorted(transfers, key=lambda each: (each.registers, each.nbytes))
     while transfers:
         loads = {each.load for each in transfers}
-        others = [use for use in uses if use.source not in loads and not is_staged(use)]
-        fixed = _declared_bytes(team) + _RESERVED_BYTES + inner + sum(map(_bytes_for, others))
+        fixed = inner + sum(bytes_to_stage(use) for use in uses if use.source not in loads)
         stage = sum(each.nbytes for each in transfers)
         registers = sums // team.workers + _OTHER_REGISTERS
         held = sum(each.registers for each in transfers)
-        most = min((_block_bytes(team) - fixed) // stage, _useful_stages(team, loop))
+        is_asynchronous = any(each.is_asynchronous for each in transfers)
+        most = (room_for_operands(team) - fixed) // stage
         if held and registers + held > team.hardware.thread_registers:
             _decline(team, transfers.pop().load, "there are too few registers to hold it")
-        elif most < 2:
+        elif most < (2 if is_asynchronous else 1):
             _decline(team, transfers.pop().load, "there is too little shared memory")
-        elif not any(each.is_asynchronous for each in transfers):
-            return 2, transfers
+        elif not is_asynchronous:
+            return min(most, 2), transfers
         else:
-            # A second block hides more waiting than a fourth stage does.
-            for_two = (_block_bytes(team) // 2 - fixed) // stage
+            # A second block hides more waiting than a further stage does.
+            for_two = (room_for_operands(team, blocks=2) - fixed) // stage
             has_registers = 2 * team.threads * (registers + held) <= _MULTIPROCESSOR_REGISTERS
-            return min(most, for_two) if has_registers and for_two >= 2 else most, transfers
+            most = for_two if has_registers and for_two >= 2 else most
+            return min(most, _useful_stages(team, loop)), transfers
     return 0, []
-
-
-def _block_bytes(team: Team) -> int:
-    """The most shared memory for a block, which is nearly all that a multiprocessor has."""
-    kilobytes = _SHARED_KILOBYTES.get(team.architecture, _USUAL_SHARED_KILOBYTES)
-    return min(team.hardware.block_shared_bytes, kilobytes * 1024)
-
-
-def _declared_bytes(team: Team) -> int:
-    buffers = (node.attr for node in team.function.nodes() if node.op is BUFFER)
-    return shared_layout(team.function)[1] + sum(each.nbytes for each in buffers if each.lasting)
-
-
-def _bytes_for(use: Use) -> int:
-    type = use.source.type
-    return staged_bytes(type, staged_layout(type, contiguous_axis(use.source), [use.summed_axis]))
 
 
 def _useful_stages(team: Team, loop: Loop[Block]) -> int:
@@ -188,7 +165,7 @@ class _Pipeline:
         for load, transfer in self._transfers.items():
             how = "by `cp.async`" if transfer.is_asynchronous else "through registers"
             text = f"A tile is loaded ahead {how}, {transfer.run_bytes} bytes at a time, "
-            text += f"into {self._stages} stages of shared memory."
+            text += f"into {self._stages} stage{'s' if self._stages > 1 else ''} of shared memory."
             team.function.remark(_REWRITE, True, text, load.span)
 
     def _enter(self, block: Block) -> None:
@@ -211,6 +188,8 @@ class _Pipeline:
         if successors != [self._lookahead.header]:
             return
         if self._buffers:
+            if self._stages == 1:
+                self._team.barrier()  # The next tile takes the place of the one that was just read.
             self._finish()
             exit.args = [*exit.args, self._stepped(self._stage, 1), *self._state]
         else:
@@ -228,7 +207,7 @@ class _Pipeline:
             self._finish()
             return state
 
-        return team.repeat(0, self._stages - 1, fill, self._state, rolled=True)
+        return team.repeat(0, max(self._stages - 1, 1), fill, self._state, rolled=True)
 
     def _start(self, state: State, stage: Node) -> State:
         values, state = self._lookahead.advance(self._team, state)

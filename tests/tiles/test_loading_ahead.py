@@ -1,0 +1,145 @@
+"""Loads that are made some iterations before their product needs them."""
+
+import numpy as np
+import pytest
+from product_support import BF16, check_matmul, exact, launch, numbers
+
+import ptxjit
+from ptxjit import tile
+
+A, B = numbers((32, 192), np.float16), numbers((192, 32), np.float16)
+
+
+def run(kernel, *args):
+    """The result, and whether it was loaded ahead."""
+    out = np.zeros((32, 32), np.float32)
+    ptx = launch(80, kernel, 1, 128, *args, out)
+    return out, "cp.async" in ptx
+
+
+def step(a, b, k):
+    return tile.load(a, (0, k), (32, 32)) @ tile.load(b, (k, 0), (32, 32))
+
+
+def zeros():
+    return tile.zeros((32, 32), np.float32)
+
+
+@pytest.mark.parametrize("architecture", [75, 80])
+def test_loops_of_any_length_have_their_waits_and_barriers(architecture):
+    def kernel(a, b, out):
+        total = zeros()
+        for stop in range(0, 200, 32):
+            for k in range(0, stop, 32):
+                total += step(a, b, k)
+        tile.store(out, (0, 0), total)
+
+    out = np.zeros((32, 32), np.float32)
+    a, b = A.astype(np.float32), B.astype(np.float32)  # The sanitizer assumes no more alignment.
+    ptx = launch(architecture, kernel, 1, 128, a, b, out, sanitize=True)
+    assert ("cp.async" in ptx) == (architecture == 80)
+    np.testing.assert_array_equal(out, sum(exact(A[:, :n], B[:n]) for n in range(0, 200, 32)))
+
+
+@pytest.mark.parametrize("depth, copy", [(68, ", 8, "), (66, ", 4, "), (67, None)])
+def test_rows_that_are_less_aligned(depth, copy):
+    a, b = numbers((40, depth), BF16), numbers((depth, 40), BF16, "F")
+    ptx = check_matmul(80, a, b, (32, 32, 32))
+    copies = [line for line in ptx.splitlines() if "shared.global" in line]
+    assert bool(copies) == bool(copy) and all(copy in line for line in copies)
+
+
+def test_one_stage_where_two_would_not_fit():
+    a, b = numbers((64, 300), np.float32), numbers((300, 32), np.float32)
+    check_matmul(75, a, b, (64, 32, 128), 256, sanitize=True)
+
+
+def test_any_variables_and_a_table_may_say_where_to_load():
+    def kernel(a, pages, table, out):
+        total, k, n = zeros(), 160, 0
+        while k > -32:
+            total += tile.load(a, (0, k - 8), (32, 32)) @ tile.load(
+                pages[table[n]], (0, 0), (32, 32)
+            )
+            k, n = k - 32, n + 1
+        tile.store(out, (0, 0), total)
+
+    table, pages = np.array([3, 0, 5, 5, 1, 2]), B.reshape(6, 32, 32)
+    out, is_ahead = run(kernel, A, pages, table)
+    shifted = np.pad(A, [(0, 0), (8, 0)])[:, :192]
+    np.testing.assert_array_equal(out, exact(shifted, pages[table[::-1]].reshape(192, 32)))
+    assert is_ahead
+
+
+def test_a_converted_operand_is_loaded_ahead():
+    def kernel(a, b, out):
+        total = zeros()
+        for k in range(0, a.shape[1], 32):
+            weights = tile.load(b, (k, 0), (32, 32)).astype(np.float16) * 2
+            total += tile.load(a, (0, k), (32, 32), fill=1) @ weights
+        tile.store(out, (0, 0), total)
+
+    out, is_ahead = run(kernel, A, B.astype(np.int8))
+    np.testing.assert_array_equal(out, 2 * exact(A, B))
+    assert is_ahead
+
+
+def test_what_the_loop_writes_is_not_loaded_ahead():
+    def kernel(a, b, out):
+        total = zeros()
+        for k in range(0, a.shape[1], 32):
+            total += step(a, b, k)
+            tile.store(b, (k + 32, 0), tile.full((32, 32), k // 32, np.float16))
+        tile.store(out, (0, 0), total)
+
+    b = B.copy()
+    out, _ = run(kernel, A, b)
+    assert (b[32:, 0] == np.arange(160) // 32).all()
+    np.testing.assert_array_equal(out, exact(A, b))
+
+
+def test_a_store_before_the_loop_is_seen():
+    def kernel(a, b, out):
+        b[127 - ptxjit.threadIdx.x, 0] = 7
+        total = zeros()
+        for k in range(0, a.shape[1], 32):
+            total += step(a, b, k)
+        tile.store(out, (0, 0), total)
+
+    b = B.copy()
+    out, is_ahead = run(kernel, A, b)
+    np.testing.assert_array_equal(out, exact(A, b))
+    assert is_ahead and (b[:128, 0] == 7).all()
+
+
+def test_loops_that_skip_or_leave_early():
+    def skips(a, b, wanted, out):
+        total = zeros()
+        for n in range(6):
+            if wanted[n]:
+                total += step(a, b, 32 * n)
+        tile.store(out, (0, 0), total)
+
+    def leaves(a, b, wanted, out):
+        total = zeros()
+        for n in range(6):
+            total += step(a, b, 32 * n)
+            if not wanted[n + 1]:
+                break
+        tile.store(out, (0, 0), total)
+
+    for kernel in skips, leaves:
+        out, _ = run(kernel, A, B, np.arange(7) < 3)
+        np.testing.assert_array_equal(out, exact(A[:, :96], B[:96]))
+
+
+def test_a_failed_check_comes_before_the_load_that_it_guards():
+    def kernel(a, pages, table, out):
+        total = zeros()
+        for n in range(len(table)):
+            total += step(a, pages[table[n]], 0)
+        tile.store(out, (0, 0), total)
+
+    args = A, B.reshape(6, 32, 32), np.array([0, 1, 2**40]), np.zeros((32, 32), np.float32)
+    with pytest.raises(IndexError):
+        launch(80, kernel, 1, 128, *args, boundscheck=True)
