@@ -15,13 +15,15 @@ from ptxjit.analysis.aliasing import find_aliasing
 from ptxjit.analysis.alignment import Multiples
 from ptxjit.analysis.linear import Forms
 from ptxjit.analysis.regions import Region, postdominators, region_after
-from ptxjit.ir import ops
+from ptxjit.ir import ops, tiles
 from ptxjit.ir.flow import loop_nest
 from ptxjit.ir.nodes import BRANCH, CONST, Block, Function, Node, Scope
 from ptxjit.ir.ops import WARP_SIZE
 
 Sources = frozenset[int]  # What a value varies with. The caller says what each number stands for.
 NO_SOURCE: Sources = frozenset()
+_THREAD: Sources = frozenset([0])
+SAME_IN_A_BLOCK = "ntid", "nctaid", "ctaid", "dynamic_smem"  # How such registers' names start.
 
 
 @dataclass
@@ -58,6 +60,18 @@ def find_variance(
 
 def inherited(node: Node, variance: Variance) -> Sources:
     return NO_SOURCE.union(*(variance[arg] for arg in node.args))
+
+
+def varies_in_block(node: Node, variance: Variance) -> Sources:
+    """A rule for `find_variance`.
+
+    Threads that read one address get one value, in a kernel that has no race.
+    """
+    if node.op is ops.REGISTER:
+        return NO_SOURCE if node.attr.startswith(SAME_IN_A_BLOCK) else _THREAD
+    if node.op in tiles.OPS or node.op is ops.COUNTING_BARRIER:
+        return NO_SOURCE
+    return _THREAD if node.op.must_run or node.op.opaque else inherited(node, variance)
 
 
 def _chosen(branch: Block, region: Region, loops: Mapping[Block, set[Block]]) -> list[Node]:

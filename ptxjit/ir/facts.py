@@ -58,6 +58,7 @@ class Hardware(NamedTuple):
     thread_registers: int = 255  # The most for one thread, which its kernel's options may lower.
     cache_bytes: int = 50 << 20  # Of L2.
     brief_work: int = 2**18  # So many accesses take little longer than a launch does.
+    is_targeted: bool = True  # Code is for its own architecture, and not for an older one.
 
 
 class Typical(NamedTuple):

@@ -17,8 +17,8 @@ SWIZZLE_PERIOD = 1024  # Swizzled memory starts at a multiple of this many bytes
 MBARRIER_BYTES = 8
 
 
-def _ordering(name: str, waits: bool = False) -> Op:
-    return Op(name, reads=True, writes=True, scope=Scope.BLOCK, orders=True, waits=waits)
+def _cooperating(name: str, waits: bool = False) -> Op:
+    return Op(name, reads=True, writes=True, scope=Scope.BLOCK, waits=waits)
 
 
 # An int32, in a form that tells the assembler that it is the same throughout a warp.
@@ -28,29 +28,29 @@ ELECT = Op("elect", scope=Scope.WARP)  # True in one lane, the same each time.
 GIVE_REGISTERS = Op("give_registers", scope=Scope.BLOCK)
 TAKE_REGISTERS = Op("take_registers", scope=Scope.BLOCK)
 # attr: a Team. Unlike at `BARRIER`, threads that have returned hold the others up.
-TEAM_BARRIER = _ordering("team_barrier", waits=True)
+TEAM_BARRIER = Op("team_barrier", scope=Scope.BLOCK, orders=True, waits=True)
 
 # An mbarrier's phase ends once all its arrivals, and all the bytes that they announced, have come.
-MBARRIER_INIT = _ordering("mbarrier_init")  # (barrier); attr: the arrivals in each phase
-MBARRIER_ARRIVE = _ordering("mbarrier_arrive", waits=True)  # (barrier): once for the whole warp
-MBARRIER_EXPECT = _ordering("mbarrier_expect")  # (barrier): arrives; attr: the bytes to come
+MBARRIER_INIT = _cooperating("mbarrier_init")  # (barrier); attr: the arrivals in each phase
+MBARRIER_ARRIVE = _cooperating("mbarrier_arrive", waits=True)  # (barrier): once for the whole warp
+MBARRIER_EXPECT = _cooperating("mbarrier_expect")  # (barrier): arrives; attr: the bytes to come
 # (barrier, parity): until the current phase has the other parity. The first phase is even.
-MBARRIER_WAIT = _ordering("mbarrier_wait", waits=True)
-FENCE_ASYNC = _ordering("fence_async")
+MBARRIER_WAIT = _cooperating("mbarrier_wait", waits=True)
+FENCE_ASYNC = _cooperating("fence_async")
 
 TENSOR_MAP = Op("tensor_map")  # A uint64; attr: its index in the kernel's `Geometry`
 # (map, shared, three int32 coordinates, barrier): starts to copy a box, with zeros past the edges.
-TENSOR_LOAD = _ordering("tensor_load")
+TENSOR_LOAD = _cooperating("tensor_load")
 # (map, shared, three int32 coordinates, array): starts to copy a box back, as far as the edges.
-TENSOR_STORE = _ordering("tensor_store")
-# Until the thread's `TENSOR_STORE`s have read shared memory; attr: whether until they have written.
-AWAIT_STORES = _ordering("await_stores")
+TENSOR_STORE = _cooperating("tensor_store")
+# Until the thread's `TENSOR_STORE`s have read shared memory.
+AWAIT_STORES = _cooperating("await_stores")
 
 # (b, a, sums...) gives the new sums; attr: a WarpgroupProduct. `b` points to shared memory, and so
 # does `a`, or else it is four uint32s for each step. Without sums, they start from zero.
-START_PRODUCT = _ordering("start_product", waits=True)
+START_PRODUCT = _cooperating("start_product", waits=True)
 # (sums...) gives them back, and only then may they be used; attr: how many products may go on.
-AWAIT_PRODUCTS = _ordering("await_products")
+AWAIT_PRODUCTS = _cooperating("await_products")
 
 PRODUCT_ROWS = 64
 MOST_PRODUCT_COLUMNS = 256

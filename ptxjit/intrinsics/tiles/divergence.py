@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from ptxjit.analysis.uniformity import NO_SOURCE, Sources, Variance, find_variance, inherited
+from ptxjit.analysis.uniformity import find_variance, varies_in_block
 from ptxjit.errors import TypingError
-from ptxjit.ir import ops, tiles
+from ptxjit.ir import tiles
 from ptxjit.ir.nodes import BRANCH, JUMP, UNREACHABLE, Block, Function, Node
 from ptxjit.source import Span
-
-_THREAD: Sources = frozenset([0])
-_SAME_IN_A_BLOCK = "ntid", "nctaid", "ctaid", "dynamic_smem"
 
 
 def check_uniform_use(kernel: Function) -> None:
     kernel = _without_failures(kernel)
-    variance = find_variance(kernel, {}, _varies)
+    variance = find_variance(kernel, {}, varies_in_block)
     for block in kernel.blocks():
         uses = [node for node in block.nodes if node.op in tiles.OPS]
         for branch, region in variance.regions.items() if uses else ():
@@ -29,15 +26,6 @@ def check_uniform_use(kernel: Function) -> None:
         for node in uses:
             if varying := [arg for arg in node.args if variance[arg]]:
                 raise _differs(node, varying[0])
-
-
-def _varies(node: Node, variance: Variance) -> Sources:
-    """Threads that read one address get one value, in a kernel that has no race."""
-    if node.op is ops.REGISTER:
-        return NO_SOURCE if node.attr.startswith(_SAME_IN_A_BLOCK) else _THREAD
-    if node.op in tiles.OPS or node.op is ops.COUNTING_BARRIER:
-        return NO_SOURCE
-    return _THREAD if node.op.must_run or node.op.opaque else inherited(node, variance)
 
 
 def _without_failures(kernel: Function) -> Function:

@@ -112,8 +112,7 @@ def _(code: Code, node: Node, *operands: Operand) -> None:
 
 @lowers(hopper.AWAIT_STORES, "cuda")
 def _(code: Code, node: Node) -> None:
-    until = "" if node.attr else ".read"
-    _instructions(code, f"cp.async.bulk.commit_group; cp.async.bulk.wait_group{until} 0;")
+    _instructions(code, "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;")
 
 
 @lowers(hopper.START_PRODUCT, "cuda")

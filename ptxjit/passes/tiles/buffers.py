@@ -69,6 +69,15 @@ def place_buffers(function: Function, is_static: bool = False) -> None:
     team.rewrite(rule)
 
 
+def shared_bytes_needed(function: Function) -> int:
+    """What `place_buffers` would bring the total to, if the user has no dynamic memory."""
+    buffers = [node for node in function.nodes() if node.op is BUFFER]
+    offsets = _choose_offsets(buffers, _find_conflicts(function.blocks(), _find_uses(function)))
+    nbytes = max(offset + each.attr.nbytes for each, offset in offsets.items())
+    static_bytes, alignment = shared_layout(function)[1], max(n.attr.alignment for n in buffers)
+    return static_bytes + -static_bytes % alignment + nbytes + -nbytes % 16
+
+
 def _find_uses(function: Function) -> Uses:
     roots = pointer_roots(function)
     found = {}

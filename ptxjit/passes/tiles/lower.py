@@ -10,6 +10,8 @@ from ptxjit.passes.running import Pass
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.passes.tiles.buffers import place_buffers
 from ptxjit.passes.tiles.distribution import distribute_tiles
+from ptxjit.passes.tiles.hopper.rings import choose_stage_count
+from ptxjit.passes.tiles.hopper.roles import add_producer, count_only_users_threads
 from ptxjit.passes.tiles.ordering import order_accesses
 from ptxjit.passes.tiles.products.multiply import multiply_tiles
 from ptxjit.passes.tiles.products.pipeline import pipeline_loads
@@ -22,10 +24,11 @@ from ptxjit.types import int32
 def tile_passes(is_sanitized: bool = False) -> list[Pass]:
     return [
         *(order_accesses, describe_windows),
+        *([] if is_sanitized else [add_producer, simplify]),
         *(split_deep_products, simplify, pipeline_loads, multiply_tiles, simplify),
-        distribute_tiles,
+        *(distribute_tiles, choose_stage_count),
         partial(place_buffers, is_static=is_sanitized),
-        *([split_runs] if is_sanitized else [take_grid]),
+        *([split_runs] if is_sanitized else [count_only_users_threads, take_grid]),
     ]
 
 

@@ -240,6 +240,7 @@ class Device(ABC):
             resident_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
             block_shared_bytes=self.max_shared_bytes,
             cache_bytes=self.attribute("L2_CACHE_SIZE"),
+            is_targeted=self.code_capability == self.compute_capability,
         )
 
     @abstractmethod

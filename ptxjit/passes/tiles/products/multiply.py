@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 def plan_products(team: Team) -> dict[Node, Plan]:
     products = [node for node in team.function.nodes() if node.op is tiles.DOT]
     users = users_across_jumps(team.function.blocks())
-    computed = _computed_from(products, users)
+    computed = computed_from(products, users)
     # All the products then deal out their warps alike, so that rows stay where they are.
     keeps_rows = any(product.args[0] in computed for product in products) or any(
         user.op is tiles.REDUCE and user.attr.axis == 1 for tile in computed for user in users[tile]
@@ -49,7 +49,7 @@ def plan_products(team: Team) -> dict[Node, Plan]:
     return plans
 
 
-def _computed_from(sources: Iterable[Node], users: dict[Node, list[Node]]) -> set[Node]:
+def computed_from(sources: Iterable[Node], users: dict[Node, list[Node]]) -> set[Node]:
     """`sources`, and the tiles that are computed from them element by element."""
     found = set(sources)
     work = list(found)

@@ -1,0 +1,139 @@
+"""Changes which of the user's blocks a block of the launch runs, and when.
+
+    body(blockIdx)      ->      for n in range(blockIdx.x, users_blocks, multiprocessors):
+                                    body(in_groups(n))
+
+Blocks may run in any order. If a block stays for many, its producer loads for the next while the
+others store the last. That suits blocks of equal length. Others are left for the device to deal
+out, the longest first. Either way, blocks that run together are chosen to read the same tiles.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ptxjit.analysis.loops import rising_loops
+from ptxjit.ir import ops
+from ptxjit.ir.builder import Builder
+from ptxjit.ir.flow import reverse_postorder
+from ptxjit.ir.nodes import BRANCH, CONST, RETURN, Block, Function, Node
+from ptxjit.ir.writer import Writer
+from ptxjit.passes.scalar.simplify import substitute
+from ptxjit.passes.threads.thread import Entry
+from ptxjit.passes.tiles.hopper.slices import Slicer
+from ptxjit.types import int32, int64, uint32
+
+_GROUP = 8  # So many indices of the other axes run together.
+_MOST_BLOCKS = 2**31 - 1
+
+
+class Order(NamedTuple):
+    resident: int = 0  # How many blocks stay to run all of the user's, or 0 to launch one for each.
+    slow_axis: int | None = None  # It changes only after a group of the others' indices.
+    is_reversed: bool = False  # That axis counts down.
+
+
+def choose_order(
+    function: Function, slicer: Slicer, loads: Sequence[Node], resident: int, may_stay: bool
+) -> Order:
+    facts = function.facts
+    if not (facts.blocks and facts.max_grid) or facts.blocks[1] <= resident:
+        return Order()
+    is_bounded = min(facts.blocks[1], math.prod(facts.max_grid)) <= _MOST_BLOCKS
+    needed = slicer.slice(loads)
+    branches = [node for node in needed if node.op is BRANCH]
+    if uneven := _axes_in(slicer.slice(branches)):
+        for loop in rising_loops(function):
+            for axis in sorted(uneven) if loop.header.exit in needed and is_bounded else ():
+                if trend := _trend(loop.stop, axis) - _trend(loop.start, axis):
+                    return Order(0, axis, is_reversed=trend > 0)
+        return Order()
+    if not is_bounded:
+        return Order()
+    # In a product, one operand is shared along x and the other along y.
+    axes = [_axes_in(slicer.slice([load])) for load in loads]
+    is_crossed = any(0 not in each for each in axes) and any(each & {0, 1} == {0} for each in axes)
+    return Order(resident if may_stay else 0, 0 if is_crossed else None)
+
+
+def _axes_in(nodes: Iterable[Node]) -> set[int]:
+    names = (node.attr for node in nodes if node.op is ops.REGISTER)
+    return {"xyz".index(name[-1]) for name in names if name.startswith("ctaid")}
+
+
+def _trend(node: Node, axis: int) -> int:
+    """1 if `node` seems to rise with the block's index along `axis`, -1 to fall, and else 0."""
+    if node.op is ops.REGISTER:
+        return int(node.attr == f"ctaid.{'xyz'[axis]}")
+    if node.op is ops.SUB:
+        return _trend(node.args[0], axis) or -_trend(node.args[1], axis)
+    if node.op in (ops.CAST, ops.SHL, ops.SHR, ops.FLOORDIV):
+        return _trend(node.args[0], axis)
+    if node.op in (ops.ADD, ops.MUL, ops.MIN, ops.MAX):
+        negates = node.op is ops.MUL and any(arg.op is CONST and arg.attr < 0 for arg in node.args)
+        trend = _trend(node.args[0], axis) or _trend(node.args[1], axis)
+        return -trend if negates else trend
+    return 0
+
+
+def run_in_order(function: Function, entry: Entry, body: Block, order: Order) -> None:
+    """Goes on from `entry` into `body`, which is the kernel as it was."""
+    build = entry.build
+    blocks = reverse_postorder(body)
+    registers = {f"nctaid.{axis}": extent for axis, extent in zip("xyz", entry.grid, strict=True)}
+    extents = [build.cast(extent, uint32) for extent in entry.grid]
+    has_shared = any(node.op is ops.SHARED for block in blocks for node in block.nodes)
+
+    def run(number: Node, _: Sequence[Node] = ()) -> None:
+        indices = _indices(build, build.cast(number, uint32), extents, order)
+        for axis, index in zip("xyz", indices, strict=True):
+            registers[f"ctaid.{axis}"] = build.cast(index, int32)
+        after = Block()
+        for block in blocks:
+            if block.exit.op is RETURN:
+                Builder(block).jump(after)
+        build.jump(body)
+        build.block = after
+        if order.resident and has_shared:
+            build.barrier()
+
+    if order == Order():
+        build.jump(body)
+        return
+    if order.resident:
+        count = build.binary(ops.MUL, build.binary(ops.MUL, *extents[:2]), extents[2])
+        first = build.cast(entry.register("ctaid.x"), int64)
+        build.repeat(first, build.cast(count, int64), run, step=order.resident, rolled=True)
+    else:
+        x, y, z = (build.cast(entry.register(f"ctaid.{axis}"), uint32) for axis in "xyz")
+        run(_flattened(build, x, extents[0], _flattened(build, y, extents[1], z)))
+    entry.finish()
+    nodes = (node for block in blocks for node in block.nodes if node.op is ops.REGISTER)
+    replaced = {node: registers[node.attr] for node in nodes if node.attr in registers}
+    for old, new in replaced.items():
+        new.range = old.range if new.op is ops.CAST else new.range
+    substitute(function, replaced)
+
+
+def _flattened(build: Writer, index: Node, extent: Node, outer: Node) -> Node:
+    return build.binary(ops.ADD, index, build.binary(ops.MUL, extent, outer))
+
+
+def _indices(build: Writer, number: Node, extents: Sequence[Node], order: Order) -> list[Node]:
+    """Of the user's block that runs as the `number`th."""
+    if order.slow_axis is None:
+        return build.unflatten(number, extents)
+    others = list(extents)
+    length = others.pop(order.slow_axis)
+    # The last group may be smaller. Dividing twice leaves no product to overflow.
+    first = build.binary(ops.AND, build.binary(ops.FLOORDIV, number, length), -_GROUP)
+    left = build.binary(ops.SUB, build.binary(ops.MUL, *others), first)
+    within = build.binary(ops.SUB, number, build.binary(ops.MUL, first, length))
+    member, slow = build.unflatten(within, [build.binary(ops.MIN, left, _GROUP), length])
+    if order.is_reversed:
+        slow = build.binary(ops.SUB, build.binary(ops.SUB, length, 1), slow)
+    indices = build.unflatten(build.binary(ops.ADD, first, member), others)
+    indices.insert(order.slow_axis, slow)
+    return indices

@@ -1,0 +1,261 @@
+"""Decides which products warpgroups make, and which accesses the copy engine makes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ptxjit.analysis.aliasing import find_aliasing
+from ptxjit.analysis.effects import shared_layout
+from ptxjit.analysis.uniformity import find_variance, varies_in_block
+from ptxjit.ir import ops, tiles
+from ptxjit.ir.flow import loop_nest
+from ptxjit.ir.hopper import STEP_BYTES, WARPGROUP_SIZE
+from ptxjit.ir.nodes import Block, Function, Node
+from ptxjit.ir.tensor_maps import GRANULE, MOST_BOX_EXTENT
+from ptxjit.ir.uses import users_across_jumps
+from ptxjit.passes.tiles.ahead import can_be_copied, operand_source
+from ptxjit.passes.tiles.hopper import storing
+from ptxjit.passes.tiles.hopper.block_order import Order, choose_order
+from ptxjit.passes.tiles.hopper.boxes import Mapped, NoMap, mapped
+from ptxjit.passes.tiles.hopper.multiplying import Form, Split, why_not_by_warpgroups
+from ptxjit.passes.tiles.hopper.rings import Ring
+from ptxjit.passes.tiles.hopper.slices import Slicer, can_run_ahead
+from ptxjit.passes.tiles.layouts import padded
+from ptxjit.passes.tiles.panels import panel_width
+from ptxjit.passes.tiles.products.multiply import computed_from
+from ptxjit.types import Space
+
+_BLOCKS = (128, 1, 1), (256, 1, 1), (512, 1, 1)
+_REGISTERS, _THREAD_REGISTERS = 2**16, 255  # Of a multiprocessor, and the most for one thread.
+PRODUCER_REGISTERS = 40
+_SPARE_REGISTERS = 32  # A thread needs so many beside its sums.
+_SPARE_BYTES = 16 * 1024  # Of shared memory, for the tiles that change layout.
+_LEAST_STAGES_FOR_TWO_BLOCKS = 3
+
+
+class Declined(Exception):
+    """Its text says why no product of the kernel is made by warpgroups."""
+
+
+class Operand(NamedTuple):
+    """One of a product's two tiles."""
+
+    dot: Node
+    side: int  # 0 for the left.
+
+    @property
+    def source(self) -> Node:
+        return operand_source(self.dot.args[self.side])[0]
+
+    @property
+    def is_transposed(self) -> bool:
+        return operand_source(self.dot.args[self.side])[1]
+
+    @property
+    def summed_axis(self) -> int:
+        """Of the source."""
+        return 1 - self.side if not self.is_transposed else self.side
+
+
+class Registers(NamedTuple):
+    """For each thread: at the launch, and for the user's once the producer has given some up."""
+
+    at_launch: int
+    taken: int
+
+    @classmethod
+    def of(cls, threads: int, resident_blocks: int) -> Registers:
+        everyone = threads + WARPGROUP_SIZE
+        at_launch = _REGISTERS // (resident_blocks * everyone) // 8 * 8
+        if at_launch >= _THREAD_REGISTERS:
+            return cls(_THREAD_REGISTERS, _THREAD_REGISTERS)
+        left = at_launch * everyone - PRODUCER_REGISTERS * WARPGROUP_SIZE
+        return cls(at_launch, left // threads // 8 * 8)
+
+
+@dataclass
+class Plan:
+    dots: list[Node]
+    rings: dict[Node, Ring] = field(default_factory=dict)  # By their loads.
+    in_rings: set[Operand] = field(default_factory=set)  # Multiplied where the producer put them.
+    # Those that the threads write to shared memory. Any other operand stays in registers.
+    staged: dict[Operand, Form] = field(default_factory=dict)
+    stores: dict[Node, Mapped] = field(default_factory=dict)
+    resident_blocks: int = 1
+    order: Order = field(default_factory=Order)
+
+
+class Planner:
+    def __init__(self, function: Function) -> None:
+        assert function.facts.block is not None
+        self._function, self._hardware = function, function.facts.hardware
+        self._threads = math.prod(function.facts.block)
+        self._blocks, self._nodes = function.blocks(), list(function.nodes())
+        self._homes = {node: block for block in self._blocks for node in block.nodes}
+        self._loops = [loop.body for loop in loop_nest(self._blocks).nested()]
+        self._aliasing, self._slicer = find_aliasing(function), Slicer(function)
+        regions = find_variance(function, {}, varies_in_block).regions.values()
+        self._divergent = [node for each in regions for b in each.blocks for node in b.nodes]
+        self._checks = [node for node in self._nodes if node.op is ops.CHECK]
+        self._refusals: list[str] = []
+
+    def plan(self) -> Plan:
+        """Raises `Declined`. The kernel has a product."""
+        most_sums = min(Registers.of(self._threads, 1).taken - _SPARE_REGISTERS, 192)
+        self._check_kernel()
+        dots = [node for node in self._nodes if node.op is tiles.DOT]
+        reasons = {dot: why_not_by_warpgroups(dot, self._threads, most_sums) for dot in dots}
+        plan = Plan([dot for dot in dots if reasons[dot] is None])
+        if not plan.dots:
+            raise Declined(reasons[dots[0]])
+        self._place_operands(plan)
+        if not plan.rings:
+            raise Declined(self._refusals[0] if self._refusals else "no operand is a loaded tile")
+        if self._bytes(plan, stages=1) + _SPARE_BYTES > self._hardware.block_shared_bytes:
+            raise Declined("the operands would not fit in shared memory")
+        self._add_other_loads(plan)
+        self._add_stores(plan)
+        self._share_multiprocessor(plan)
+        # A thread that fails or returns would not come back for the next block.
+        may_stay = not self._checks and not any(node.op.waits for node in self._divergent)
+        resident = plan.resident_blocks * self._hardware.multiprocessors
+        plan.order = choose_order(self._function, self._slicer, [*plan.rings], resident, may_stay)
+        return plan
+
+    def _check_kernel(self) -> None:
+        """The producer takes no part in the user's barriers, and must end when the others do."""
+        if self._function.facts.block not in _BLOCKS:
+            raise Declined("the block is not 128, 256 or 512 threads along x")
+        if self._hardware.thread_registers < _THREAD_REGISTERS:
+            raise Declined("the kernel limits its registers")
+        for node in self._nodes:
+            if node.op in (ops.COUNTING_BARRIER, ops.GRID_SYNC):
+                raise Declined("the kernel has a barrier that counts, or one across the grid")
+            if node.op.opaque and not node.op.pure:
+                raise Declined("the kernel has inline PTX, or calls outside code")
+            is_dynamic = node.op is ops.SHARED and node.attr.nbytes is None
+            if is_dynamic or (node.op is ops.REGISTER and node.attr == "dynamic_smem_size"):
+                raise Declined("the launch decides how much shared memory is left")
+        if any(node.op is ops.BARRIER for node in self._divergent):
+            raise Declined("some threads may not come to a barrier")
+        if not self._can_run_ahead(self._checks):
+            raise Declined("a check may fail in only some threads, or on a tile's values")
+
+    def _can_run_ahead(self, roots: list[Node]) -> bool:
+        needed = self._slicer.slice(roots).difference(roots)
+        return all(can_run_ahead(node, self._aliasing) for node in needed)
+
+    def _place_operands(self, plan: Plan) -> None:
+        operands = [Operand(dot, side) for dot in plan.dots for side in (0, 1)]
+        for operand in operands:
+            for load in _loads_under(operand.source):
+                self._add_ring(plan, load)
+        for operand in operands:
+            type, ring = operand.source.type, plan.rings.get(operand.source)
+            summed, size = operand.summed_axis, type.element.itemsize
+            # Only 16-bit operands may be transposed. What lies past a tile's depth is not zero.
+            if ring and (size == 2 or ring.form.axis == summed):
+                if type.shape[summed] * size % STEP_BYTES == 0:
+                    ring.form = self._narrowed(ring.form, operand)
+                    plan.in_rings.add(operand)
+                    continue
+            if operand.side == 1 or operand.is_transposed:
+                axis = 1 if size == 2 else summed
+                form = Form(type, axis, panel_width(type.shape[axis], size))
+                plan.staged[operand] = self._narrowed(form, operand)
+        loops = {ring: self._innermost(self._homes[load]) for load, ring in plan.rings.items()}
+        for ring, loop in loops.items():
+            has_inner = any(other and loop and other < loop for other in loops.values())
+            ring.is_deep = not has_inner if loop else not any(loops.values())
+
+    def _narrowed(self, form: Form, operand: Operand) -> Form:
+        """So that each warpgroup's columns start a panel."""
+        if operand.side == 0 or form.axis == operand.summed_axis:
+            return form
+        [columns] = padded((self._split(operand.dot).columns,))
+        return form._replace(width=min(form.width, columns * form.type.element.itemsize))
+
+    def _add_ring(self, plan: Plan, load: Node) -> None:
+        try:
+            plan.rings.setdefault(load, self._ring_for(load))
+        except NoMap as reason:
+            self._refusals.append(f"the copy engine cannot load an operand: {reason}")
+
+    def _ring_for(self, load: Node) -> Ring:
+        type, axis = load.type, load.attr.axis
+        if not can_be_copied(load):
+            raise NoMap("it is not in global memory, or its fill is not zero")
+        source = mapped(self._function, load, self._aliasing)
+        if not load.attr.unchanging:
+            raise NoMap("its array may change during the launch")
+        width = panel_width(type.shape[axis], type.element.itemsize)
+        if width < STEP_BYTES or not 8 <= type.shape[1 - axis] <= MOST_BOX_EXTENT:
+            raise NoMap(f"it needs from 8 to {MOST_BOX_EXTENT} rows of at least {STEP_BYTES} bytes")
+        if not self._can_run_ahead([load]):
+            raise NoMap("whether or where it is loaded depends on what the threads compute")
+        return Ring(load, source, Form(type, axis, width), is_deep=True)
+
+    def _add_other_loads(self, plan: Plan) -> None:
+        """Those in a product's loop, such as of a mask, which would otherwise hold it up."""
+        loops = [self._innermost(self._homes[dot]) for dot in plan.dots]
+        for node in self._nodes:
+            if node.op is tiles.LOAD and node.type.ndim == 2 and node not in plan.rings:
+                if (loop := self._innermost(self._homes[node])) and loop in loops:
+                    self._add_ring(plan, node)
+                    if self._bytes(plan, 2) + _SPARE_BYTES > self._hardware.block_shared_bytes:
+                        plan.rings.pop(node, None)
+
+    def _add_stores(self, plan: Plan) -> None:
+        """Nothing waits for such a store to reach memory, so nothing may need to see it."""
+        is_watched = any(
+            node.op.orders and Space.GLOBAL in ops.spaces_of(node) for node in self._nodes
+        )
+        needed = self._bytes(plan, 2) + storing.buffer_bytes(self._threads) + _SPARE_BYTES // 8
+        if self._checks or is_watched or needed > self._hardware.block_shared_bytes:
+            return
+        results = computed_from(plan.dots, users_across_jumps(self._blocks))
+        for node in self._nodes:
+            if node.op is tiles.STORE and (tile := node.args[-1]) in results:
+                facts = node.attr
+                ends_evenly = facts.whole_run * tile.type.element.itemsize == GRANULE
+                if facts.axis == 1 and all(facts.starts_inside) and ends_evenly:
+                    if storing.fits_panels(tile.type, self._split(tile)):
+                        with suppress(NoMap):
+                            plan.stores[node] = mapped(self._function, node, self._aliasing)
+
+    def _share_multiprocessor(self, plan: Plan) -> None:
+        """One warpgroup leaves the tensor cores idle whenever it does anything else."""
+        sums = max(len(self._split(dot).layout.registers) for dot in plan.dots)
+        stages = _LEAST_STAGES_FOR_TWO_BLOCKS if len(plan.dots) == 1 else 2
+        stores = storing.buffer_bytes(self._threads) if plan.stores else 0
+        nbytes = self._bytes(plan, stages) + stores + _SPARE_BYTES // 16 + 256
+        if self._threads == WARPGROUP_SIZE and sums <= 128:
+            plan.resident_blocks = 2 if 2 * nbytes <= self._hardware.resident_shared_bytes else 1
+
+    def _bytes(self, plan: Plan, stages: int) -> int:
+        rings = (ring.form.nbytes * (stages if ring.is_deep else 1) for ring in plan.rings.values())
+        staged = (form.nbytes for form in plan.staged.values())
+        return sum([*rings, *staged, shared_layout(self._function)[1]])
+
+    def _split(self, tile: Node) -> Split:
+        return Split(tile.type.shape, self._threads // WARPGROUP_SIZE)
+
+    def _innermost(self, block: Block) -> set[Block] | None:
+        return next((body for body in self._loops if block in body), None)
+
+
+def _loads_under(tile: Node) -> Iterator[Node]:
+    """Those of two axes from which `tile` is computed element by element."""
+    seen, work = {tile}, [tile]
+    while work:
+        node = work.pop()
+        if node.op is tiles.LOAD:
+            yield node
+        elif node.op in (tiles.MAP, tiles.TRANSPOSE):
+            fresh = [arg for arg in node.args if tiles.is_tile(arg) and arg not in seen]
+            seen.update(fresh)
+            work += fresh

@@ -1,0 +1,170 @@
+"""Rings of stages in shared memory, through which the producer hands each load's tiles over.
+
+    producer: wait(empty[s]); copy(stage[s], full[s])
+    others:   wait(full[s]); use(stage[s]); arrive(empty[s])
+
+Both sides count the times that they have reached the load, and so agree on `s`. A tile is dead by
+the time that its load comes again, so even a ring of one stage cannot deadlock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ptxjit.errors import counted
+from ptxjit.ir import hopper, ops
+from ptxjit.ir.flow import predecessors
+from ptxjit.ir.hopper import MBARRIER_BYTES, SWIZZLE_PERIOD
+from ptxjit.ir.nodes import JUMP, PARAM, Block, Function, Node, Op, const
+from ptxjit.ir.ops import WARP_SIZE
+from ptxjit.ir.writer import Writer
+from ptxjit.passes.scalar.simplify import substitute
+from ptxjit.passes.tiles.buffers import shared_bytes_needed
+from ptxjit.passes.tiles.hopper.boxes import Mapped
+from ptxjit.passes.tiles.hopper.multiplying import Form
+from ptxjit.passes.tiles.layouts import along
+from ptxjit.passes.tiles.team import Team
+from ptxjit.types import boolean, int32
+
+MOST_STAGES = 8
+_RESERVED_BYTES = 1024  # The system's, of each block's shared memory.
+
+# (buffer) gives how many times its size the buffer is to be, once the other buffers are known.
+STAGE_COUNT = Op("stage_count")
+
+
+@dataclass(eq=False)
+class Ring:
+    load: Node
+    source: Mapped
+    form: Form
+    is_deep: bool  # It has as many stages as fit. Otherwise it has one.
+
+
+class Stages(NamedTuple):
+    """A ring's place in shared memory."""
+
+    count: Node
+    first: Node
+    stride: int
+    barriers: Node  # Each stage's `full`, and then its `empty`.
+
+
+class Stage(NamedTuple):
+    memory: Node
+    full: Node
+    empty: Node
+    parity: Node  # Of the phase of `full` that brings this tile.
+
+
+def set_up(team: Team, rings: Sequence[Ring], warp: Node) -> dict[Ring, Stages]:
+    """Every thread must come here, the producer's too, and then pass a barrier."""
+    deep = [ring for ring in rings if ring.is_deep]
+    stride = sum(ring.form.nbytes for ring in deep)
+    if deep:
+        memory = team.buffer(stride, SWIZZLE_PERIOD, lasting=True)
+        depth = team.op(STAGE_COUNT, int32, memory, range=(1, MOST_STAGES))
+    found = {}
+    for ring in rings:
+        if ring.is_deep:
+            count, first = depth, memory
+            memory = team.offset(memory, ring.form.nbytes)
+        else:
+            count, first = const(int32, 1), team.buffer(ring.form.nbytes, SWIZZLE_PERIOD, True)
+        barriers = team.buffer(2 * MBARRIER_BYTES * (MOST_STAGES if ring.is_deep else 1), 16, True)
+        found[ring] = Stages(count, first, stride, barriers)
+
+    def initialise() -> None:
+        for ring, stages in found.items():
+            for index in range(MOST_STAGES if ring.is_deep else 1):
+                stage = stage_at(team, stages._replace(count=const(int32, MOST_STAGES)), index)
+                team.op(hopper.MBARRIER_INIT, None, stage.full, attr=1)
+                team.op(hopper.MBARRIER_INIT, None, stage.empty, attr=team.threads // WARP_SIZE)
+        team.op(hopper.FENCE_ASYNC, None)
+
+    team.when(team.all([team.compare(warp, "==", 0), team.op(hopper.ELECT, boolean)]), initialise)
+    return found
+
+
+def stage_at(team: Team, stages: Stages, turn: Node | int) -> Stage:
+    """`turn` counts up to twice the number of stages, and then starts again."""
+    turn = turn if isinstance(turn, Node) else const(int32, turn)
+    is_odd = team.compare(turn, ">=", stages.count)
+    index = team.select(is_odd, team.binary(ops.SUB, turn, stages.count), turn)
+    full = team.offset(stages.barriers, index, 2 * MBARRIER_BYTES)
+    memory = team.offset(stages.first, index, stages.stride)
+    return Stage(memory, full, team.offset(full, MBARRIER_BYTES), team.cast(is_odd, int32))
+
+
+def count_turns(blocks: Sequence[Block], load: Node, stages: Stages) -> Node:
+    """Adds a variable that `load` advances, and gives its value there. `blocks` are in order."""
+    before, after = predecessors(blocks), dict[Block, Node]()
+    for block in blocks:
+        if len(before[block]) > 1:
+            block.params.append(turn := Node(PARAM, int32))
+        else:
+            turn = after[before[block][0]] if before[block] else const(int32, 0)
+        if load in block.nodes:
+            found, build = turn, Writer(Block())
+            following = build.binary(ops.ADD, turn, 1)
+            wraps = build.compare(following, "==", build.binary(ops.MUL, stages.count, 2))
+            turn = build.select(wraps, 0, following)
+            block.nodes += build.block.nodes
+        after[block] = turn
+        if block.exit.op is JUMP and len(before[block.successors[0]]) > 1:
+            block.exit.args = [*block.exit.args, turn]
+    return found
+
+
+def produce(team: Team, ring: Ring, load: Node, stage: Stage) -> None:
+    """`load` is the producer's own copy of the ring's."""
+    form = ring.form
+    columns, rows = form.width // form.type.element.itemsize, form.type.shape[1 - form.axis]
+    starts = range(0, form.type.shape[form.axis], columns)
+    descriptor = ring.source.descriptor(team, columns, rows)
+    corners = [ring.source.coordinates(team, load, along(2, form.axis, start)) for start in starts]
+    # A new barrier is as if an odd phase had just ended, so the first round does not wait.
+    team.op(hopper.MBARRIER_WAIT, None, stage.empty, team.binary(ops.XOR, stage.parity, 1))
+    team.op(hopper.MBARRIER_EXPECT, None, stage.full, attr=len(starts) * rows * form.width)
+    for start, corner in zip(starts, corners, strict=True):
+        panel = team.offset(stage.memory, form.offset(form.axis, start))
+        team.op(hopper.TENSOR_LOAD, None, descriptor, panel, *corner, stage.full)
+
+
+def last_uses(blocks: Sequence[Block], load: Node, users: Collection[Node]) -> list[Node | Block]:
+    """The nodes after which a load's tile is dead, and the blocks at whose start it dies."""
+    live_in: set[Block] = set()
+    size = -1
+    while size != (size := len(live_in)):
+        for block in reversed(blocks):
+            is_needed = any(node in users for node in block.nodes)
+            if load not in block.nodes and (is_needed or live_in.intersection(block.successors)):
+                live_in.add(block)
+    found: list[Node | Block] = []
+    for block in blocks:
+        if block in live_in or load in block.nodes:
+            if live_in.intersection(block.successors):
+                found += (each for each in block.successors if each not in live_in)
+            else:
+                found.append([node for node in block.nodes if node is load or node in users][-1])
+    return found
+
+
+def choose_stage_count(function: Function) -> None:
+    """As many as fit in the block's share of a multiprocessor, or else in all of it."""
+    for node in [node for node in function.nodes() if node.op is STAGE_COUNT]:
+        [buffer], hardware = node.args, function.facts.hardware
+        stage_bytes, others = buffer.attr.nbytes, shared_bytes_needed(function) - buffer.attr.nbytes
+        share = hardware.resident_shared_bytes // function.geometry.resident_blocks
+        count = (min(share - _RESERVED_BYTES, hardware.block_shared_bytes) - others) // stage_bytes
+        if count < 2:
+            count = (hardware.block_shared_bytes - others) // stage_bytes
+        count = min(max(count, 1), MOST_STAGES)
+        buffer.attr = buffer.attr._replace(nbytes=count * stage_bytes)
+        substitute(function, {node: const(int32, count)})
+        for block in function.blocks():
+            block.nodes = [each for each in block.nodes if each is not node]
+        text = f"An added warpgroup copies tiles ahead of the loop, into {counted(count, 'stage')}."
+        function.remark("load ahead", True, text, node.span)
