@@ -1,0 +1,185 @@
+"""From a typed kernel to the kernels that carry its gradients backward.
+
+Each thread replays as much of its forward work as it needs, and then goes back over its statements
+in reverse order, barriers included. Arrays are named by the position of their pointers among the
+leaves of the arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from ptxjit.analysis.effects import find_effects, pointer_roots, shared_layout
+from ptxjit.errors import GradientError
+from ptxjit.ir import ops
+from ptxjit.ir.facts import Dims
+from ptxjit.ir.nodes import PARAM, RETURN, Block, Function, Node
+from ptxjit.ir.writer import index
+from ptxjit.passes.gradients import refusals
+from ptxjit.passes.gradients.activity import find_active
+from ptxjit.passes.gradients.convergence import Agreement, converge
+from ptxjit.passes.gradients.emitter import Emitter
+from ptxjit.passes.gradients.form import root_of
+from ptxjit.passes.gradients.gathering import find_gathering
+from ptxjit.passes.gradients.reading import read_kernel
+from ptxjit.passes.gradients.reversal import Reversal
+from ptxjit.passes.gradients.saving import Plan
+from ptxjit.passes.gradients.shadows import Shadows
+from ptxjit.passes.gradients.slices import Slice
+from ptxjit.passes.gradients.stack import TOP, WORKSPACE, Stack
+from ptxjit.passes.gradients.statements import Accesses, Statements
+from ptxjit.passes.running import run_passes
+from ptxjit.passes.scalar.simplify import simplify
+from ptxjit.types import Array, Signature
+
+_MOST_SHARED_BYTES = 48 * 1024
+_MOST_ELEMENTS = 2**60
+
+
+@dataclass(frozen=True)
+class Backward:
+    """The `stages` are launched in order, with the forward launch's grid and block.
+
+    Each takes the forward arguments, and then the shadows in the order of their positions. A shadow
+    comes with the gradient of what its array held after the launch, and is left with that of what
+    it held before.
+
+    With `measure`, all take two more arrays of int64: zeros, one more than there are threads, and
+    a workspace. `measure` runs first, with any workspace, and leaves in the first of those zeros
+    how long that must be. It overwrites `clobbered` as the stages do.
+    """
+
+    stages: tuple[Function, ...] = ()
+    before: frozenset[int] = frozenset()  # These must hold what they held before the launch.
+    after: frozenset[int] = frozenset()  # And these what they held just after it.
+    clobbered: frozenset[int] = frozenset()  # Those of `before` that the replay writes.
+    measure: Function | None = None
+    shared_factor: int = 1  # Dynamic shared memory must be so many times the forward launch's.
+    changed: frozenset[int] = frozenset()  # The arrays whose shadows are written.
+
+
+def derive(
+    typed: Function,
+    shadows: Mapping[int, Array],
+    overlapping: Collection[tuple[int, int]] = (),
+    block: Dims | None = None,
+    grid: Dims | None = None,
+    spent: Collection[int] = (),
+) -> Backward:
+    """The backward kernels of `typed`, or a `GradientError`.
+
+    A shadow has its array's type, or float32 for a narrower float, and its strides in elements. An
+    array with no shadow is a constant. `overlapping` has each pair that may share bytes, as their
+    shadows then do, and `(p, p)` for an array whose own elements may. The result holds only for
+    this `block`, and for grids that are 1 wherever `grid` is; with neither, it needs more atomics.
+    Shadows that are `spent` may be left with anything in them.
+    """
+    memory = read_kernel(typed, overlapping, block, grid)
+    kernel, params = memory.kernel, memory.kernel.params
+    given = {params[position]: shadows[position] for position in sorted(shadows)}
+    unchanging = {root for root in memory.accesses if not memory.writes_near(root)}
+    agreement = Agreement(kernel, unchanging, block is not None and block[0] % ops.WARP_SIZE == 0)
+    converge(kernel, agreement)
+    active = find_active(memory, given)
+    shadowing = Shadows(memory, agreement, active, given, [params[at] for at in spent])
+    refusals.check_derivatives(shadowing, active)
+    statements = Statements(shadowing, agreement, active)
+    if not statements.reversed:
+        return Backward()
+    plan = Plan(statements)
+    refusals.check_replay(memory, plan.replay)
+    replayed = [root_of(node.args[0]) for node in plan.replay.values if node.op is ops.LOAD]
+    refusals.check_synchronisation(memory, [*shadowing.roots, *replayed])
+    stack = Stack(kernel, plan)
+    added = (*given.values(), *(WORKSPACE if stack.needs_workspace else ()))
+
+    def stage(suffix: str, write: Callable[[Emitter], None]) -> Function:
+        out = Emitter(_entry(typed, added), kernel, block)
+        shadowing.halve_dynamic_size(out)
+        write(out)
+        out.under(())
+        out.block.exit = Node(RETURN, None)
+        signature = Signature(typed.signature.return_type, (*typed.signature.args, *added))
+        function = Function(f"{typed.name}_{suffix}", signature, out.entry, is_kernel=True)
+        run_passes(function, simplify)
+        _check_shared_memory(function)
+        return function
+
+    def go_back(out: Emitter, accesses: Accesses) -> None:
+        stack.allocate(out)
+        Reversal(out, statements, plan, stack, accesses).write()
+
+    def write_backward(out: Emitter, accesses: Accesses) -> None:
+        shadowing.allocate(out)
+        go_back(out, accesses)
+
+    def write_measure(out: Emitter) -> None:
+        lengths = Slice(kernel, memory)
+        lengths.add(loops=stack.records)
+        refusals.check_lengths(lengths)
+        out.values[TOP] = index(0)
+        out.run(kernel.body, lengths.kept, stack.state, partial(stack.grow, out))
+        out.under(())
+        stack.claim(out)
+
+    gathering = find_gathering(statements, plan, block, grid)
+    stages = [stage("gather", partial(gathering.write, go_back=go_back))] if gathering else []
+    stages.append(stage("backward", partial(write_backward, accesses=gathering or shadowing)))
+    measure = stage("measure", write_measure) if stack.needs_workspace else None
+    return _described(stages, measure, shadowing)
+
+
+def _entry(typed: Function, added: tuple[Array, ...]) -> Block:
+    entry = Block()
+    entry.params = [param.with_args(()) for param in typed.entry.params]
+    for array in added:
+        for at, leaf in enumerate(array.leaves):
+            is_extent = 1 <= at <= array.ndim
+            entry.params.append(Node(PARAM, leaf, range=(0, _MOST_ELEMENTS) if is_extent else None))
+    return entry
+
+
+def _check_shared_memory(function: Function) -> None:
+    if (needed := shared_layout(function)[1]) > _MOST_SHARED_BYTES:
+        raise GradientError(
+            f"shared arrays and their gradients need {needed} bytes, "
+            f"but a kernel may declare at most {_MOST_SHARED_BYTES}",
+            at=next(node.span for node in function.nodes() if node.op is ops.SHARED),
+            hint="use `shared.array(0, dtype)` and give the size at the launch",
+        )
+
+
+def _described(stages: list[Function], measure: Function | None, shadows: Shadows) -> Backward:
+    memory = shadows.memory
+    params = memory.kernel.params
+    effects = [find_effects(each) for each in (*stages, *([measure] if measure else []))]
+    read = {at for each in effects for at in each.read if at < len(params)}
+    written = {at for each in effects for at in each.written}
+    clobbered = frozenset(at for at in written if at < len(params))
+    after = frozenset(params.index(root) for root in shadows.contested)
+    # A test of whether two arrays overlap must see them where they lie beside one another.
+    compared = {at for each in stages for at in _addresses_used(each) if at < len(params)}
+    compared = {at for at in compared if memory.overlaps_any(params[at])}
+    changed, position = set(), len(params)
+    for root, array in shadows.given.items():
+        changed |= {params.index(root)} if position in written else set()
+        position += len(array.leaves)
+    return Backward(
+        tuple(stages),
+        frozenset(read | clobbered | compared) - after,
+        after,
+        clobbered,
+        measure,
+        1 if shadows.dynamic is None else 2,
+        frozenset(changed),
+    )
+
+
+def _addresses_used(function: Function) -> list[int]:
+    """The parameters whose addresses are taken as numbers."""
+    roots = pointer_roots(function)
+    as_numbers = (node for node in function.nodes() if node.op in (ops.BITCAST, ops.COMPARE))
+    used = {root for node in as_numbers for arg in node.args for root in roots.get(arg, ())}
+    return [at for at, param in enumerate(function.entry.params) if param in used]

@@ -1,0 +1,29 @@
+"""From a typed kernel to its guarded form, and what is known of its accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from ptxjit.ir.facts import Dims
+from ptxjit.ir.nodes import Function
+from ptxjit.passes.gradients.flattening import flatten
+from ptxjit.passes.gradients.indices import array_arguments, flattened_arrays
+from ptxjit.passes.gradients.memory import Memory
+from ptxjit.passes.gradients.preparation import prepare
+
+
+def read_kernel(
+    typed: Function,
+    overlapping: Collection[tuple[int, int]] = (),
+    block: Dims | None = None,
+    grid: Dims | None = None,
+) -> Memory:
+    kernel = flatten(prepare(typed, block, grid))
+    params = kernel.params
+    arrays = {params[at]: array for at, array in array_arguments(typed.signature.args)}
+    flattened = {params[at] for at in flattened_arrays(typed)}
+    pairs = [(params[first], params[second]) for first, second in overlapping]
+    memory = Memory(kernel, arrays, flattened, pairs, block, grid)
+    if memory.reuse_values(kernel.body):
+        return Memory(kernel, arrays, flattened, pairs, block, grid)
+    return memory

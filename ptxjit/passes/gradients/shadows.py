@@ -1,0 +1,240 @@
+"""The gradient of memory lives in a shadow of the same shape.
+
+    y = a[i]            shadow[i] += dy
+    a[i] = y            dy += shadow[i]; shadow[i] = 0
+    atomic.add(a, i, y) dy += shadow[i]
+
+These are atomic unless only one thread can reach the element. So where several threads stored to
+one element, just one of them takes its gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ptxjit.analysis.accesses import access_size
+from ptxjit.ir import ops
+from ptxjit.ir.nodes import Node, Scope, const
+from ptxjit.ir.writer import index
+from ptxjit.passes.gradients.convergence import Agreement
+from ptxjit.passes.gradients.emitter import Emitter, alignment_of
+from ptxjit.passes.gradients.flattening import ACCESSES
+from ptxjit.passes.gradients.form import is_float, root_of
+from ptxjit.passes.gradients.memory import Memory, is_declared
+from ptxjit.passes.gradients.shuffles import Warp
+from ptxjit.passes.gradients.slices import Slice
+from ptxjit.passes.gradients.slopes import working_type
+from ptxjit.types import Array, Number, float32, int32, int64, uint8
+
+EXTREMES = "min", "max", "nanmin", "nanmax"
+
+
+def moved_type(access: Node) -> Any:
+    return access.type or access.args[1].type
+
+
+def is_addition(node: Node) -> bool:
+    return node.op is ops.ATOMIC and node.attr == "add"
+
+
+def is_extreme(node: Node) -> bool:
+    return node.op is ops.ATOMIC and node.attr in EXTREMES and is_float(node)
+
+
+def is_overwrite(node: Node) -> bool:
+    is_exchange = node.op is ops.ATOMIC and node.attr == "xchg"
+    return is_exchange or node.op in (ops.STORE, ops.ATOMIC_STORE)
+
+
+class Shadows:
+    """`given` has the type of each argument's shadow, in the order of the new parameters."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        agreement: Agreement,
+        active: set[Node],
+        given: Mapping[Node, Array],
+        spent: Collection[Node],
+    ) -> None:
+        self.memory, self._agreement, self._active, self.given = memory, agreement, active, given
+        self.roots = [root for root in memory.accesses if root in active]
+        self.widened: set[Node] = set()  # Their shadows hold float32.
+        self.owned_reads: set[Node] = set()
+        self.owned_writes: set[Node] = set()
+        self.contested: set[Node] = set()  # What these hold in the end shows which thread won.
+        self._left_dirty: set[Node] = set()
+        for root in self.roots:
+            self._study(root, root in spent)
+
+    def _study(self, root: Node, is_spent: bool) -> None:
+        memory, accesses = self.memory, self.memory.accesses[root]
+        if any(node.op not in ACCESSES for node in accesses):
+            return  # Which is refused, if it matters.
+        types = set(map(moved_type, accesses))
+        if root in self.given:
+            is_widened = self.given[root].element != memory.arrays[root].element
+        else:
+            is_static = is_declared(root) and root.attr.nbytes is not None
+            is_widened = is_static and len(types) == 1 and working_type(*types) not in types
+        reads = [node for node in accesses if node.op is ops.LOAD and node in self._active]
+        overwrites = [node for node in accesses if is_overwrite(node)]
+        if is_widened:
+            self.widened.add(root)
+        if reads and memory.is_owned(root, reads):
+            self.owned_reads.add(root)
+        if overwrites and memory.is_owned(root, overwrites):
+            self.owned_writes.add(root)
+            if is_spent and not any(map(memory.writes_seen_by, accesses)):
+                self._left_dirty.add(root)
+        elif any(map(is_extreme, accesses)) or any(map(self._is_scatter, overwrites)):
+            if self._can_tell_winner(root):
+                self.contested.add(root)
+
+    def _is_scatter(self, store: Node) -> bool:
+        """Whether data choose its element, so that threads may well bring different values."""
+        chosen = Slice(self.memory.kernel)
+        chosen.add([store.args[0]])
+        return any(node.op is ops.LOAD for node in chosen.values)
+
+    def _can_tell_winner(self, root: Node) -> bool:
+        accesses = self.memory.accesses[root]
+        if root not in self.given or not self.memory.is_alone(root):
+            return False
+        kinds = {node.attr if is_extreme(node) else is_overwrite(node) for node in accesses}
+        candidates = Slice(self.memory.kernel, self.memory)
+        candidates.add([node.args[-1] for node in accesses])
+        # These may round differently when they are run again.
+        is_loose = any(getattr(node.attr, "fast", False) for node in candidates.values)
+        is_loose |= any(is_addition(node) and is_float(node) for node in candidates.effects)
+        are_floats = all(is_float(node.args[-1]) for node in accesses)
+        return len(kinds) == 1 and are_floats and not is_loose
+
+    # Setting up
+
+    @property
+    def dynamic(self) -> Node | None:
+        """The dynamic shared memory, if it needs a shadow. That is the second half."""
+        return next((r for r in self.roots if r.op is ops.SHARED and r.attr.nbytes is None), None)
+
+    def halve_dynamic_size(self, out: Emitter) -> None:
+        if self.dynamic is not None:
+            size = out.op(ops.REGISTER, int32, attr="dynamic_smem_size", range=(0, 2**24))
+            seen = out.kernel.formulas.op(ops.REGISTER, int32, attr="dynamic_smem_size")
+            out.values[seen] = out.values["dynamic bytes"] = out.binary(ops.SHR, size, 1)
+
+    def allocate(self, out: Emitter) -> None:
+        """Finds or makes each shadow. Those that it makes start as zeros."""
+        position = len(out.kernel.params)
+        for root, array in self.given.items():
+            out.values["shadow", root] = out.entry.params[position]
+            position += len(array.leaves)
+        declared = [root for root in self.roots if is_declared(root)]
+        for number, root in enumerate(declared):
+            self._allocate(out, root, number)
+        if any(root.op is ops.SHARED for root in declared):
+            out.barrier()
+
+    def _allocate(self, out: Emitter, root: Node, number: int) -> None:
+        accesses = self.memory.accesses[root]
+        out.span = accesses[0].span
+        types = sorted(map(moved_type, accesses), key=lambda type: type.itemsize)
+        type = float32 if root in self.widened else types[0]
+        if root is self.dynamic:
+            count = out.binary(ops.FLOORDIV, out.values["dynamic bytes"], type.itemsize)
+            count = out.cast(count, int64)
+            shadow = out.element(out.value(root), type, count)
+            self._check_alignment(out, out.mul(count, type.itemsize), types[-1].itemsize)
+        else:
+            nbytes = root.attr.nbytes * type.itemsize // types[0].itemsize
+            type = uint8 if nbytes % type.itemsize else type
+            name = getattr(root.attr.site, "name", None) or "array"
+            allocation = ops.Allocation(f"gradient_{number}_of_{name}", nbytes, root.attr.alignment)
+            shadow, count = (
+                out.op(root.op, root.type, attr=allocation),
+                index(nbytes // type.itemsize),
+            )
+        out.values["shadow", root] = shadow
+        start, step = (0, 1) if root.op is ops.LOCAL else (out.rank_in_block(), out.block_threads())
+        out.repeat(start, count, lambda at, _: out.store(shadow, at, const(type, 0)), step=step)
+
+    def _check_alignment(self, out: Emitter, offset: Node, alignment: int) -> None:
+        if any(access_size(each) < alignment for each in self.memory.accesses[self.dynamic]):
+            message = (
+                f"for a gradient, dynamic shared memory must be a multiple of {alignment} bytes"
+            )
+            failure = ops.Failure(ValueError, (message,), ops.Level.ALWAYS, out.span)
+            is_aligned = out.compare(out.binary(ops.MOD, offset, alignment), "==", 0)
+            out.op(ops.CHECK, None, is_aligned, attr=failure)
+
+    # Going back over an access
+
+    def type_of(self, access: Node) -> Number:
+        return float32 if root_of(access.args[0]) in self.widened else moved_type(access)
+
+    def address(self, out: Emitter, access: Node, pointer: Node | None = None) -> Node:
+        pointer = pointer or access.args[0]
+        if pointer.op not in (ops.ADDRESS, ops.OFFSET):
+            return out.shadow_of(pointer)
+        base = self.address(out, access, pointer.args[0])
+        unit = pointer.attr * self.type_of(access).itemsize // access_size(access)
+        return out.op(pointer.op, base.type, base, *map(out.value, pointer.args[1:]), attr=unit)
+
+    def _alignment(self, access: Node) -> int:
+        is_plain = access.op in (ops.LOAD, ops.STORE) and self.type_of(access) is moved_type(access)
+        return alignment_of(access) if is_plain else self.type_of(access).itemsize
+
+    def add_alone(self, out: Emitter, load: Node, address: Node, gradient: Node) -> None:
+        type, alignment = self.type_of(load), self._alignment(load)
+        held = out.cast(out.op(ops.LOAD, type, address, attr=alignment), gradient.type)
+        total = out.cast(out.binary(ops.ADD, held, gradient), type)
+        out.op(ops.STORE, None, address, total, attr=alignment)
+
+    def give(self, out: Emitter, load: Node, gradient: Node) -> None:
+        root, type = root_of(load.args[0]), self.type_of(load)
+        if root in self._left_dirty:
+            return
+        address = self.address(out, load)
+        if root in self.owned_reads:
+            self.add_alone(out, load, address, gradient)
+            return
+
+        def add(value: Node) -> None:
+            out.op(ops.ATOMIC, type, address, out.cast(value, type), attr="add")
+
+        agree = min(self._agreement(load.args[0]), self._agreement.reaches(load))
+        if root.op is ops.SHARED and agree >= Scope.WARP:
+            # The lanes would take turns, each retrying until its own sum went in.
+            warp = Warp(out)
+            total = warp.total_in_first_lane(gradient)
+            out.when(out.compare(warp.lane, "==", 0), lambda: add(total))
+        else:
+            add(gradient)
+
+    def peek(self, out: Emitter, write: Node) -> Node:
+        address = self.address(out, write)
+        return out.op(ops.LOAD, self.type_of(write), address, attr=self._alignment(write))
+
+    def take(self, out: Emitter, write: Node) -> Node:
+        """The gradient of the value that `write` brought."""
+        root, type = root_of(write.args[0]), self.type_of(write)
+        if is_addition(write) or (root in self._left_dirty):
+            return self.peek(out, write)
+        address, zero = self.address(out, write), const(type, 0)
+
+        def exchange() -> list[Node]:
+            return [out.op(ops.ATOMIC, type, address, zero, attr="xchg")]
+
+        if root in self.contested:
+            pointer, value = map(out.value, write.args)
+            final = out.op(ops.LOAD, value.type, pointer, attr=access_size(write))
+            are_nan = out.all([out.compare(each, "!=", each) for each in (value, final)])
+            return out.when(out.binary(ops.OR, out.compare(value, "==", final), are_nan), exchange)[
+                0
+            ]
+        if root not in self.owned_writes:
+            return exchange()[0]
+        held = self.peek(out, write)
+        out.op(ops.STORE, None, address, zero, attr=self._alignment(write))
+        return held

@@ -1,0 +1,81 @@
+"""Each thread's stack of saved values, with one record for each iteration that saves any.
+
+It is a local array if the loops are known to be short. Otherwise it is a part of the workspace: a
+first kernel runs only as much as decides the loops' lengths, and claims that part.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from ptxjit.ir import ops
+from ptxjit.ir.nodes import Node
+from ptxjit.ir.writer import index
+from ptxjit.passes.gradients.emitter import Emitter
+from ptxjit.passes.gradients.form import Kernel, Repeat
+from ptxjit.passes.gradients.saving import Plan
+from ptxjit.types import Array, Pointer, Space, int64
+
+TOP = "top of the stack"  # A variable: the bytes that are in use.
+WORKSPACE = Array(int64, 1, "C"), Array(int64, 1, "C")  # Where each part starts, and all the parts.
+
+_BASE = "base of the stack"
+_MOST_LOCAL_BYTES = 2048
+
+
+class Stack:
+    def __init__(self, kernel: Kernel, plan: Plan) -> None:
+        self.records = {
+            loop: sorted(each.saved, key=lambda leaf: -leaf.type.itemsize)
+            for loop, each in plan.loops.items()
+            if each.saved
+        }
+        widest = max((each[0].type.itemsize for each in self.records.values()), default=1)
+        self._sizes = {
+            loop: -(-sum(leaf.type.itemsize for leaf in record) // widest) * widest
+            for loop, record in self.records.items()
+        }
+        self._most_bytes = sum(
+            size * math.prod(each.most or math.inf for each in (loop, *kernel.around[loop]))
+            for loop, size in self._sizes.items()
+        )
+        self.needs_workspace = self._most_bytes > _MOST_LOCAL_BYTES
+        self.state = [TOP] if self.records else []
+
+    def allocate(self, out: Emitter) -> None:
+        out.values[TOP] = index(0)
+        if self.needs_workspace:
+            starts, _, words, _ = out.entry.params[-4:]
+            start = out.load(starts, int64, out.add(out.rank_in_grid(), 1))
+            out.values[_BASE] = out.element(words, int64, start)
+        elif self.records:
+            allocation = ops.Allocation("saved_values", int(self._most_bytes), 16)
+            out.values[_BASE] = out.op(ops.LOCAL, Pointer(Space.LOCAL), attr=allocation)
+
+    def claim(self, out: Emitter) -> None:
+        """Ends the first kernel. The workspace's first number becomes the total of the claims."""
+        starts = out.entry.params[-4]
+        words = out.binary(ops.FLOORDIV, out.add(out.values[TOP], 7), 8)
+        start = out.op(ops.ATOMIC, int64, starts, words, attr="add")
+        out.store(starts, out.add(out.rank_in_grid(), 1), start)
+
+    def grow(self, out: Emitter, loop: Repeat) -> None:
+        out.assign(TOP, out.add(out.values[TOP], self._sizes.get(loop, 0)))
+
+    def push(self, out: Emitter, loop: Repeat) -> None:
+        for leaf, address in self._top_record(out, loop):
+            out.store(address, 0, out.value(leaf))
+        self.grow(out, loop)
+
+    def pop(self, out: Emitter, loop: Repeat) -> None:
+        out.assign(TOP, out.add(out.values[TOP], -self._sizes.get(loop, 0)))
+        for leaf, address in self._top_record(out, loop):
+            out.assign(leaf, out.load(address, leaf.type, 0))
+
+    def _top_record(self, out: Emitter, loop: Repeat) -> Iterator[tuple[Node, Node]]:
+        offset = 0
+        for leaf in self.records.get(loop, ()):
+            base, at = out.values[_BASE], out.add(out.values[TOP], offset)
+            yield leaf, out.op(ops.ADDRESS, base.type, base, at, index(1), attr=1)
+            offset += leaf.type.itemsize
