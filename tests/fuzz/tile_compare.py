@@ -2,26 +2,29 @@
 
 import contextlib
 import traceback
+from unittest import mock
 
 import numpy as np
-from support import eagerly_specialised
+from support import BACKEND, eagerly_specialised
 
 import ptxjit
 from fuzz import tile_model
 from fuzz.compare import define
 from fuzz.tile_arrays import difference
 from fuzz.tile_programs import generate
+from ptxjit.passes.tiles import team
 
 
 def _views(program, buffers):
     return [each.of(buffer) for each, buffer in zip(program.arguments, buffers, strict=True)]
 
 
-def _run_as_kernel(program, buffers, options):
+def _run_as_kernel(program, buffers, architecture=0, **options):
     scope = {"np": np, "ptxjit": ptxjit, "tile": ptxjit.tile, **tile_model.NAMED}
     kernel = ptxjit.jit(define(program.source, "<kernel>", scope), cache=False, **options)
     on_device = list(map(ptxjit.to_device, buffers))
-    with eagerly_specialised() if options["specialize"] else contextlib.nullcontext():
+    specialising = eagerly_specialised() if options["specialize"] else contextlib.nullcontext()
+    with specialising, mock.patch.object(team, "EMULATED_ARCHITECTURE", architecture):
         kernel[program.grid, program.threads](*_views(program, on_device), *program.scalars)
     return [each.copy_to_host() for each in on_device]
 
@@ -30,14 +33,16 @@ def mismatch(seed, **options):
     """A report if the program of this seed goes wrong, else None.
 
     Unless `options` say, one seed in four is not specialised, and one in three has bounds checks.
+    On the CPU, `architecture` says which GPU's form of the kernel is run, or 0 for none.
     """
-    options = {"specialize": seed % 4 != 0, "boundscheck": seed % 3 == 0, **options}
+    usual = {"architecture": (0, 75, 80, 90, 90)[seed % 5] if BACKEND == "cpu" else 0}
+    options = usual | {"specialize": seed % 4 != 0, "boundscheck": seed % 3 == 0, **options}
     program, rng = generate(seed), np.random.default_rng(seed)
     buffers = [each.buffer(rng) for each in program.arguments]
     expected = [each.copy() for each in buffers]
     tile_model.run(program.source, program.grid, [*_views(program, expected), *program.scalars])
     try:
-        found = _run_as_kernel(program, buffers, options)
+        found = _run_as_kernel(program, buffers, **options)
         fault = next(filter(None, map(difference, program.arguments, expected, found)), None)
     except Exception:
         fault = traceback.format_exc(limit=-4)

@@ -56,6 +56,8 @@ def apply_ufunc(emit: Emitter, ufunc: np.ufunc, *operands: Value) -> Value:
 
     def result(which: int) -> Value:
         def compute(*items: Value) -> Value:
+            if ufunc is np.power and items[0].type.is_integer and items[1].type.is_signed:
+                items = items[0], emit.call(max, items[1], 0)  # Padding is never checked.
             found = emit.call(ufunc, *items)
             return found if ufunc.nout == 1 else found.members[which]
 

@@ -18,7 +18,7 @@ from ptxjit.ir.flow import loop_nest
 from ptxjit.ir.formulas import Formula
 from ptxjit.ir.nodes import CONST, PARAM, RETURN, Block, Function, Node
 from ptxjit.passes.scalar.simplify import simplify, substitute
-from ptxjit.types import Array, Number, Signature
+from ptxjit.types import Array, Number, Pointer, Signature
 
 
 def map_tiles(
@@ -138,7 +138,7 @@ def _may_fail(check: Node | None) -> TypingError:
 
 def _refuse_effects(function: Function) -> None:
     for node in function.nodes():
-        has_numbers = all(isinstance(arg.type, Number) for arg in node.args)
+        has_numbers = not any(isinstance(arg.type, Pointer | tiles.Tile) for arg in node.args)
         if not (node.op.pure and has_numbers) or node.op.opaque or node.op is ops.REGISTER:
             raise TypingError(
                 "a function of a tile's elements can only compute with numbers, "
