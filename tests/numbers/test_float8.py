@@ -26,6 +26,14 @@ def assert_same_bits(got, expected):
     np.testing.assert_array_equal(got.view(word), expected.view(word))
 
 
+def rounded_once(values, dtype):
+    """Some versions of ml_dtypes go by way of float32. Rounding to odd there makes that right."""
+    with np.errstate(all="ignore"):
+        near = values.astype(np.float32)
+        is_inexact, is_beyond = (near < values) | (near > values), abs(near) > abs(values)
+        return ((near.view(np.uint32) - is_beyond) | is_inexact).view(np.float32).astype(dtype)
+
+
 def cast_to(dtype):
     return lambda x: dtype(x)
 
@@ -50,7 +58,7 @@ def test_casts_to_it_round_once(dtype):
     ours = ptxjit.from_dtype(dtype)
     for source in (np.float32, np.float64):
         values = around_ties(dtype, source)
-        expected = by_numpy(lambda x: x.astype(dtype), values)
+        expected = rounded_once(values, dtype)
         [got] = evaluate([cast_to(dtype)], values).values()
         if source is np.float64:  # A GPU's conversion to float32 may change the sign of a NaN.
             values, got, expected = (each[values == values] for each in (values, got, expected))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ptxjit.analysis.aliasing import Aliasing
 from ptxjit.ir import ops, tiles
@@ -16,6 +16,19 @@ def operand_source(tile: Node) -> tuple[Node, bool]:
     while tile.op is tiles.TRANSPOSE:
         tile, is_transposed = tile.args[0], not is_transposed
     return tile, is_transposed
+
+
+def loads_under(tile: Node) -> Iterator[Node]:
+    """The loads from which `tile` is computed element by element, or which it is."""
+    seen, work = {tile}, [tile]
+    while work:
+        node = work.pop()
+        if node.op is tiles.LOAD:
+            yield node
+        elif node.op in (tiles.MAP, tiles.TRANSPOSE):
+            fresh = [arg for arg in node.args if tiles.is_tile(arg) and arg not in seen]
+            seen.update(fresh)
+            work += fresh
 
 
 def can_be_copied(load: Node) -> bool:

@@ -19,10 +19,10 @@ from collections.abc import Sequence
 
 from ptxjit.analysis.aliasing import Aliasing, find_aliasing
 from ptxjit.analysis.loops import nodes_in, rising_loops
-from ptxjit.ir import copies, ops, tiles
+from ptxjit.ir import copies, ops
 from ptxjit.ir.flow import Loop, loop_nest
 from ptxjit.ir.nodes import Block, Function, Node, const
-from ptxjit.passes.tiles.ahead import can_be_copied, may_load_early, operand_source
+from ptxjit.passes.tiles.ahead import can_be_copied, loads_under, may_load_early
 from ptxjit.passes.tiles.panels import WIDEST_PANEL
 from ptxjit.passes.tiles.products.lookahead import Lookahead, State, Unpredictable
 from ptxjit.passes.tiles.products.multiply import Plan, plan_products
@@ -77,16 +77,10 @@ def _operand_loads(loop: Loop[Block], plans: dict[Node, Plan]) -> dict[Node, set
     own = [node for item in loop.items if isinstance(item, Block) for node in item.nodes]
     found: dict[Node, set[int]] = defaultdict(set)
     for product in (node for block in loop.body for node in block.nodes if node in plans):
-        uses = plans[product].staged_uses(product)
-        for use in uses:
-            found[use.source].add(use.summed_axis)
-        work, seen = [use.source for use in uses], set()
-        while work:
-            if (tile := work.pop()).op is tiles.MAP and tile not in seen:
-                seen.add(tile)
-                work += [operand_source(arg)[0] for arg in tile.args if tiles.is_tile(arg)]
-            found.setdefault(tile, set())
-    return {node: found[node] for node in own if node in found and node.op is tiles.LOAD}
+        for use in plans[product].staged_uses(product):
+            for load in loads_under(use.source):
+                found[load].update([use.summed_axis] if load is use.source else [])
+    return {node: found[node] for node in own if node in found}
 
 
 def _include(team: Team, lookahead: Lookahead, load: Node, aliasing: Aliasing) -> bool:

@@ -19,6 +19,7 @@ from ptxjit.passes.tiles.team import Team
 from ptxjit.types import Number, int32
 
 _LONGEST_RUN = 4
+_LONGEST_STEP = 4
 _MOST_UNROLLED = 512  # Multiplications in one iteration.
 
 
@@ -28,7 +29,7 @@ def multiply(team: Team, product: Node, operands: Sequence[Staged]) -> Node:
     layout = _layout(type.shape, team.workers, [run if x.axis == LINE else 1 for x in operands])
     cells = layout.registers
     # The host gains nothing by wide loads, and would take longer to compile.
-    step = min(run, 1 << log2(depth)) if team.architecture else 1
+    step = min(_LONGEST_STEP, 1 << log2(depth)) if team.architecture else 1
     while step > 1 and step * len(cells) > _MOST_UNROLLED:
         step //= 2
     iterations = -(-depth // step)
@@ -42,7 +43,7 @@ def multiply(team: Team, product: Node, operands: Sequence[Staged]) -> Node:
         for axis, operand in enumerate(operands):
             bits = [*((bit[axis], 0) for bit in layout.threads), *steps]
             points = itertools.product(sorted({cell[axis] for cell in cells}), range(step))
-            length = step if operand.axis == DEPTH else min(run, layout.run_along(axis))
+            length = min(run, step if operand.axis == DEPTH else layout.run_along(axis))
             factors.append(_read(team, operand, bits, rank, list(points), length, type.element))
         left, right = factors
         for k in range(step):
