@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from product_support import BF16, E4M3, E5M2, exact, launch as launch_on, matmul, numbers
 from support import ARCHITECTURE, BACKEND, assemble
-from test_products import BF16, E4M3, E5M2, exact, launch as launch_on, matmul, numbers
 
 import ptxjit
 from ptxjit import blockIdx, tile
