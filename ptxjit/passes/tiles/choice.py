@@ -21,7 +21,7 @@ from ptxjit.ir.tiles import Tile, is_tile
 from ptxjit.passes.tiles import team, views
 from ptxjit.passes.tiles.exchanges import shared_cost, stays_in_warps
 from ptxjit.passes.tiles.layouts import LANE_BITS, Layout, bits_along, bits_of, blocked, log2
-from ptxjit.passes.tiles.reductions import reduction_cost
+from ptxjit.passes.tiles.reductions import count_shuffles, crosses_warps
 from ptxjit.passes.tiles.transfers import access_cost
 
 # Costs are roughly in the cycles that a warp takes of its multiprocessor.
@@ -137,20 +137,27 @@ class Choice:
         user.offers.append(lambda: [source.layout and views.of_view(chain, source.layout)])
 
     def _link_reduction(self, node: Node, weight: int) -> None:
-        def given() -> Layout | None:
-            tile = node.args[0]
+        tile, axis = node.args[0], node.attr.axis
+
+        def used() -> Layout | None:
             source = self._groups.get(views.origin_of(tile)[0])
             if source is not None and source.layout is None:
                 return None
-            used = self._best_for(node, tile, self._layout_of(tile))[1]
-            return used.without_axis(node.attr.axis)
+            return self._best_for(node, tile, self._layout_of(tile))[1]
 
         def cost(layout: Layout) -> float:
-            made = given()
-            return weight * _conversion_cost(made, layout, node.type) if made else 0
+            if (operand := used()) is None:
+                return 0
+            if parts := crosses_warps(operand, [axis]):  # Any layout can gather those.
+                return weight * parts * len(layout.registers)
+            return weight * _conversion_cost(operand.without_axis(axis), layout, node.type)
+
+        def offer() -> list[Layout]:
+            operand = used()
+            return [operand.without_axis(axis), *self._usual(node.type)] if operand else []
 
         self._groups[node].costs.append(cost)
-        self._groups[node].offers.append(lambda: [given()])
+        self._groups[node].offers.append(offer)
 
     def _layout_of(self, tile: Node) -> Layout | None:
         """None if it costs no more in one layout than in another, or is a broadcast."""
@@ -240,8 +247,8 @@ def _working_cost(node: Node, layout: Layout, type: Tile) -> float:
         return shared_cost(layout, node.attr, type.element.itemsize)
     if node.op is tiles.REDUCE:
         axes = range(type.ndim) if node.attr.axis is None else [node.attr.axis]
-        shuffles, parts = reduction_cost(layout, axes)
-        return _SHUFFLE_COST * shuffles + (_BARRIER_COST + parts if parts else 0)
+        parts = crosses_warps(layout, axes)
+        return _SHUFFLE_COST * count_shuffles(layout, axes) + (parts and _BARRIER_COST + parts)
     return 0
 
 

@@ -138,8 +138,10 @@ class _Distribution:
             return layout, dict(zip(layout.registers, node.args, strict=True))
         if node.op is tiles.REDUCE:
             operand = self._get(node.args[0], layout)
-            reduced = reductions.reduce_along(team, node.attr, operand, layout)
-            return layout.without_axis(node.attr.axis), reduced
+            axis, wanted = node.attr.axis, self._held[node]
+            reduced = reductions.reduce_along(team, node.attr, operand, layout, wanted)
+            is_moved = reductions.crosses_warps(layout, [axis])
+            return wanted if is_moved else layout.without_axis(axis), reduced
         return layout, self._compute(node, layout)
 
     def _consume(self, node: Node, layout: Layout) -> Node | None:

@@ -19,15 +19,17 @@ _MOST_READ_BY_EACH = 8  # Of the warps' parts of one result. Lanes share out any
 
 
 def reduce_along(
-    team: Team, reduction: Reduction, registers: Registers, layout: Layout
+    team: Team, reduction: Reduction, registers: Registers, layout: Layout, wanted: Layout
 ) -> Registers:
-    """The result is in `layout.without_axis(reduction.axis)`."""
+    """The result is in `wanted` if it `crosses_warps`, and else in `layout.without_axis`."""
     assert reduction.axis is not None
-    return _reduce(team, reduction, registers, layout, [reduction.axis])
+    return _reduce(team, reduction, registers, layout, [reduction.axis], wanted)
 
 
 def reduce_whole(team: Team, reduction: Reduction, registers: Registers, layout: Layout) -> Node:
-    [result] = _reduce(team, reduction, registers, layout, range(len(layout.shape))).values()
+    everywhere = Layout((1,), ((0,),) * len(layout.threads))
+    axes = range(len(layout.shape))
+    [result] = _reduce(team, reduction, registers, layout, axes, everywhere).values()
     if _has_idle_lanes(team):
         pointer = team.buffer(result.type.itemsize)
         team.store_run(pointer, [result], team.is_first_holder(team.workers - 1))
@@ -36,12 +38,15 @@ def reduce_whole(team: Team, reduction: Reduction, registers: Registers, layout:
     return result
 
 
-def reduction_cost(layout: Layout, axes: Sequence[int]) -> tuple[int, int]:
-    """A thread's shuffles, and the parts of results that it must take from other warps."""
+def crosses_warps(layout: Layout, axes: Sequence[int]) -> int:
+    """How many warps have a part of each result, or 0 if one has it all."""
+    count = sum(at >= LANE_BITS for at in _bits_across(layout, axes))
+    return 1 << count if count else 0
+
+
+def count_shuffles(layout: Layout, axes: Sequence[int]) -> int:
     results = len({_kept(point, axes) for point in layout.registers})
-    across = _bits_across(layout, axes)
-    warps = sum(at >= LANE_BITS for at in across)
-    return results * (len(across) - warps), results << warps if warps else 0
+    return results * sum(at < LANE_BITS for at in _bits_across(layout, axes))
 
 
 def _has_idle_lanes(team: Team) -> bool:
@@ -60,7 +65,12 @@ def _bits_across(layout: Layout, axes: Sequence[int]) -> list[int]:
 
 
 def _reduce(
-    team: Team, reduction: Reduction, registers: Registers, layout: Layout, axes: Sequence[int]
+    team: Team,
+    reduction: Reduction,
+    registers: Registers,
+    layout: Layout,
+    axes: Sequence[int],
+    wanted: Layout,
 ) -> Registers:
     identity = reduction.identity(next(iter(registers.values())).type)
     groups = defaultdict(list)
@@ -75,19 +85,18 @@ def _reduce(
         return results
 
     # The warps' parts are the columns of a small tile, whose rows are then reduced.
-    rows = layout.shape[1 - axes[0]] if len(axes) < len(layout.shape) else 1
-    shape = rows, 1 << len(warps)
+    shape = wanted.shape[0], 1 << len(warps)
 
-    def with_columns_in(rank_bits: Sequence[int]) -> Layout:
-        columns = {at: (0, 1 << power) for power, at in enumerate(rank_bits)}
-        threads = (columns.get(at, (*_kept(b, axes), 0)) for at, b in enumerate(layout.threads))
-        return Layout(shape, tuple(threads))
+    def with_columns(rows: Sequence[Point], rank_bits: Sequence[int]) -> Layout:
+        columns = {at: (0, 1 << power) for power, at in enumerate(rank_bits[: len(warps)])}
+        return Layout(shape, tuple(columns.get(at, (*bit, 0)) for at, bit in enumerate(rows)))
 
-    is_long = shape[1] > _MOST_READ_BY_EACH
-    gathered = with_columns_in(lanes[: len(warps)] if is_long else [])
+    spare_lanes = [at for at, bit in enumerate(wanted.threads[:LANE_BITS]) if not any(bit)]
+    gathered = with_columns(wanted.threads, spare_lanes if shape[1] > _MOST_READ_BY_EACH else [])
+    scattered = with_columns([_kept(bit, axes) for bit in layout.threads], warps)
     parts = {(*point, 0): value for point, value in results.items()}
-    parts = convert(team, parts, with_columns_in(warps), gathered)
-    return _reduce(team, reduction, parts, gathered, [1])
+    parts = convert(team, parts, scattered, gathered)
+    return _reduce(team, reduction, parts, gathered, [1], wanted)
 
 
 def _combine_all(team: Team, reduction: Reduction, values: list[Node]) -> Node:
