@@ -112,25 +112,36 @@ def test_a_store_before_the_loop_is_seen():
     assert is_ahead and (b[:128, 0] == 7).all()
 
 
-def test_loops_that_skip_or_leave_early():
-    def skips(a, b, wanted, out):
-        total = zeros()
-        for n in range(6):
-            if wanted[n]:
-                total += step(a, b, 32 * n)
-        tile.store(out, (0, 0), total)
-
-    def leaves(a, b, wanted, out):
-        total = zeros()
-        for n in range(6):
-            total += step(a, b, 32 * n)
-            if not wanted[n + 1]:
+@pytest.mark.parametrize("architecture", [75, 80])
+def test_a_loop_that_skips_iterations_and_leaves_early(architecture):
+    def kernel(a, pages, table, out):
+        total, n = zeros(), -1
+        while True:
+            n += 1
+            if table[n] >= 0 and n != 3:
+                total += step(a, pages[table[n] if n % 2 else 5 - table[n]], 0)
+            if table[n + 1] == 2**40:
                 break
         tile.store(out, (0, 0), total)
 
-    for kernel in skips, leaves:
-        out, _ = run(kernel, A, B, np.arange(7) < 3)
-        np.testing.assert_array_equal(out, exact(A[:, :96], B[:96]))
+    pages, out = B.reshape(6, 32, 32), np.zeros((32, 32), np.float32)
+    table = np.array([1, 2, -(2**40), 2**41, 0, 3, 2**40])
+    ptx = launch(architecture, kernel, 1, 128, A, pages, table, out)
+    np.testing.assert_array_equal(out, exact(A[:, :32], pages[[4, 2, 5, 3]].sum(axis=0)))
+    assert ("cp.async" in ptx) == (architecture == 80)
+
+
+def test_a_loop_that_ends_on_its_own_result():
+    def kernel(a, b, out):
+        total = zeros()
+        for k in range(0, a.shape[1], 32):
+            total += step(a, b, k)
+            if total.max() > 64:
+                break
+        tile.store(out, (0, 0), total)
+
+    out, is_ahead = run(kernel, np.ones_like(A), np.ones_like(B))
+    assert (out == 96).all() and not is_ahead
 
 
 def test_a_failed_check_comes_before_the_load_that_it_guards():

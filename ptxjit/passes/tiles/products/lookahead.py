@@ -1,24 +1,28 @@
 """Works out what a loop will load in a later iteration.
 
-The nodes that the loop's test and its windows depend on are evaluated a second time, on a copy of
-the loop's variables that runs ahead of the loop itself.
+All that decides whether and where it loads is evaluated a second time, with no branches, on a copy
+of the loop's variables that runs ahead of the loop itself. Beside a value for each node there is
+one for each block, which says whether the iteration comes to it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from ptxjit.analysis.aliasing import Aliasing
 from ptxjit.analysis.loops import blocks_of, nodes_in
 from ptxjit.ir import ops, tiles
-from ptxjit.ir.flow import Loop, immediate_dominators, predecessors
-from ptxjit.ir.nodes import BRANCH, PARAM, Block, Copies, Function, Node
+from ptxjit.ir.flow import Loop, immediate_dominators, predecessors, reachable
+from ptxjit.ir.nodes import BRANCH, PARAM, Block, Function, Node
 from ptxjit.ir.writer import TRUE
 from ptxjit.passes.tiles.ahead import may_load_early
 from ptxjit.passes.tiles.team import Team
 from ptxjit.types import Number, Space
 
-State = Sequence[Node]  # Whether the loop has gone on so far, and then the variables.
+Item = Node | Block
+Evaluate = Callable[[Item], Node]
+State = Sequence[Node]  # Whether an iteration begins at all, and its variables.
 
 
 class Unpredictable(Exception):
@@ -26,88 +30,120 @@ class Unpredictable(Exception):
 
 
 class Lookahead:
-    """For a loop that has one way in, one way back, and no way out but its test."""
-
     def __init__(self, function: Function, loop: Loop[Block], aliasing: Aliasing) -> None:
-        order, header = function.blocks(), loop.header
-        self._aliasing, self.nodes = aliasing, nodes_in(loop)
-        sources = predecessors(order)[header]
-        exits = [to for block in loop.body for to in block.successors if to not in loop.body]
-        if len(sources) != 2 or len(exits) != 1 or exits[0] not in header.successors:
-            raise Unpredictable("the loop has a `break` or a `return`")
+        order, blocks = function.blocks(), blocks_of(loop)
+        self._loop, self._aliasing = loop, aliasing
+        self._before, self._dominators = predecessors(order), immediate_dominators(order)
+        self._homes = {node: block for block in blocks for node in (*block.params, *block.nodes)}
+        self.header, self.nodes = loop.header, nodes_in(loop)
+        self.exits = [to for block in blocks for to in block.successors if to not in loop.body]
+        if len(self._before[self.header]) != 2:
+            raise Unpredictable("the loop has several ways back")
         if any(node.op is ops.CHECK for node in self.nodes):
             raise Unpredictable("a check in the loop could end it")
-        assert header.exit.op is BRANCH
-        self.header, [self.after] = header, exits
-        self.preheader, self.latch = sources
-        [self.body] = (block for block in header.successors if block in loop.body)
-        self._goes_on_if = header.successors[0] is self.body
-        self._test = header.exit.args[0]
-        self._initial = dict(zip(header.params, self.preheader.exit.args, strict=True))
-        self._following = dict(zip(header.params, self.latch.exit.args, strict=True))
-        self._inside = {param for block in blocks_of(loop) for param in block.params}
-        self._inside.update(self.nodes)
+        preheader, self._latch = self._before[self.header]
+        self._initial = dict(zip(self.header.params, preheader.exit.args, strict=True))
+        self._following = dict(zip(self.header.params, self._latch.exit.args, strict=True))
+        self._variables: list[Node] = []
+        self.include([self._latch])
 
-        dominators, block = immediate_dominators(order), self.latch
-        self.certain: list[Node] = []  # What each iteration does exactly once, after the test.
-        while block is not header:
-            if block in loop.items:
-                self.certain[:0] = block.nodes
-            block = dominators[block]
-        self._needed: set[Node] = set()
-        self.include([self._test])
+    def include(self, items: Sequence[Item]) -> None:
+        """Adds the variables that `items` need, or else raises and changes nothing."""
+        needed = set(reachable([*self._variables, *items], self._inputs))
+        self._variables = [param for param in self.header.params if param in needed]
 
-    def include(self, values: Sequence[Node]) -> None:
-        """Makes `values` part of what `advance` computes, or else raises and changes nothing."""
-        needed, work = set(self._needed), list(values)
-        while work:
-            node = work.pop()
-            if node in self._inside and node not in needed:
-                self._check(node)
-                needed.add(node)
-                work += [self._following[node]] if node.op is PARAM else node.args
-        self._needed = needed
-
-    def _check(self, node: Node) -> None:
-        if node.op is ops.LOAD:
-            is_global = node.args[0].type.space is Space.GLOBAL and isinstance(node.type, Number)
-            if not (is_global and may_load_early(node, self.nodes, self._aliasing)):
-                raise Unpredictable("where it loads depends on memory that may change")
-        elif node.op is PARAM and node not in self._following:
-            raise Unpredictable("where it loads depends on a branch in the loop")
-        elif not node.op.pure or node.op.opaque or node.op in tiles.OPS or tiles.is_tile(node):
-            raise Unpredictable("where it loads depends on the loop's own work")
-
-    @property
-    def _variables(self) -> list[Node]:
-        return [param for param in self._initial if param in self._needed]
+    def inputs_of(self, load: Node) -> list[Item]:
+        return [self._homes[load], *load.args]
 
     @property
     def start(self) -> State:
         return [TRUE, *(self._initial[param] for param in self._variables)]
 
-    def advance(self, team: Team, state: State) -> tuple[Copies, State]:
-        """The values in the iteration that `state` begins, and the state after it.
+    def advance(
+        self, team: Team, state: State, loads: Sequence[Node]
+    ) -> tuple[list[tuple[Node, Node]], State]:
+        """In the iteration that `state` begins, each load and whether it is made. Then the next."""
+        values: dict[Item, Node] = dict(zip([self.header, *self._variables], state, strict=True))
+        value = partial(self._value, team, values)
+        made = [(x.with_args(list(map(value, x.args))), value(self._homes[x])) for x in loads]
+        following = [self._following[param] for param in self._variables]
+        return made, [value(self._latch), *map(value, following)]
 
-        The first member of that says whether the loop makes the iteration at all.
-        """
-        happens, *values = state
-        copies = Copies(zip(self._variables, values, strict=True))
-        before_test = set(self.header.nodes)
-        needed = [node for node in self.nodes if node in self._needed]
-        for node in (node for node in needed if node in before_test):
-            copies[node] = _evaluate(team, node, copies, happens)
-        test = copies[self._test]
-        happens = team.binary(ops.AND, happens, test if self._goes_on_if else team.invert(test))
-        for node in (node for node in needed if node not in before_test):
-            copies[node] = _evaluate(team, node, copies, happens)
-        return copies, [happens, *(copies[self._following[param]] for param in self._variables)]
+    def _inputs(self, item: Item) -> Sequence[Item]:
+        if isinstance(item, Block):
+            return self._deciders(item)
+        if (home := self._homes.get(item)) is None:
+            return []
+        if item.op is PARAM and home is self.header:
+            return [self._following[item]]
+        if item.op is PARAM and home in self._loop.items:
+            return [*self._before[home], *self._passed(item)]
+        if item.op is ops.LOAD:
+            is_global = item.args[0].type.space is Space.GLOBAL and isinstance(item.type, Number)
+            if not (is_global and may_load_early(item, self.nodes, self._aliasing)):
+                raise Unpredictable("whether or where it loads depends on memory that may change")
+            return self.inputs_of(item)
+        is_of_tiles = item.op in tiles.OPS or tiles.is_tile(item)
+        if item.op is PARAM or not item.op.pure or item.op.opaque or is_of_tiles:
+            raise Unpredictable("whether or where it loads depends on the loop's own work")
+        return item.args
 
+    def _deciders(self, block: Block) -> Sequence[Item]:
+        if block is self.header:
+            return []
+        if (earlier := self._equivalent(block)) is not None:
+            return [earlier]
+        sources = self._before[block]
+        if not all(each in self._loop.items for each in (block, *sources)):
+            raise Unpredictable("whether or where it loads depends on an inner loop")
+        return [*sources, *(each.exit.args[0] for each in sources if each.exit.op is BRANCH)]
 
-def _evaluate(team: Team, node: Node, copies: Copies, happens: Node) -> Node:
-    """Past the loop's end, nothing that was known of the node still holds."""
-    args = [copies[arg] for arg in node.args]
-    if node.op is ops.LOAD:
-        return team.load_run(node.type, args[0], 1, happens)[0]
-    op = ops.OFFSET if node.op is ops.ADDRESS else node.op
-    return team.op(op, node.type, *args, attr=None if node.attr == ops.EXACT else node.attr)
+    def _equivalent(self, block: Block) -> Block | None:
+        """An earlier block of this loop after which the iteration always comes to `block`."""
+        earlier = self._dominators[block]
+        while earlier not in self._loop.items:
+            earlier = self._dominators[earlier]
+        ends = {self.header, *self.exits}
+        between = reachable(earlier.successors, lambda b: () if b is block else b.successors)
+        return earlier if ends.isdisjoint(between) else None
+
+    def _passed(self, param: Node) -> list[Node]:
+        home = self._homes[param]
+        return [source.exit.args[home.params.index(param)] for source in self._before[home]]
+
+    def _value(self, team: Team, values: dict[Item, Node], item: Item) -> Node:
+        if isinstance(item, Node) and item not in self._homes:
+            return item
+        if item not in values:
+            value = partial(self._value, team, values)
+            if isinstance(item, Block):
+                values[item] = self._is_reached(team, value, item)
+            else:
+                values[item] = self._evaluate(team, value, item)
+        return values[item]
+
+    def _is_reached(self, team: Team, value: Evaluate, block: Block) -> Node:
+        def comes_from(source: Block) -> Node:
+            if source.exit.op is not BRANCH:
+                return value(source)
+            test = value(source.exit.args[0])
+            is_taken = test if source.successors[0] is block else team.invert(test)
+            return team.binary(ops.AND, value(source), is_taken)
+
+        if (earlier := self._equivalent(block)) is not None:
+            return value(earlier)
+        return reduce(partial(team.binary, ops.OR), map(comes_from, self._before[block]))
+
+    def _evaluate(self, team: Team, value: Evaluate, node: Node) -> Node:
+        """Where the iteration does not come to `node`, nothing that was known of it holds."""
+        home = self._homes[node]
+        if node.op is PARAM:
+            chosen, *others = map(value, self._passed(node))
+            for source, passed in zip(self._before[home][1:], others, strict=True):
+                chosen = team.select(value(source), passed, chosen)
+            return chosen
+        args = list(map(value, node.args))
+        if node.op is ops.LOAD:
+            return team.load_run(node.type, args[0], 1, value(home))[0]
+        op = ops.OFFSET if node.op is ops.ADDRESS else node.op
+        return team.op(op, node.type, *args, attr=None if node.attr == ops.EXACT else node.attr)

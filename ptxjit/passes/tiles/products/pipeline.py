@@ -88,11 +88,9 @@ def _include(team: Team, lookahead: Lookahead, load: Node, aliasing: Aliasing) -
     try:
         if not can_be_copied(load):
             raise Unpredictable("only global memory, with a fill of zero, can be")
-        if load not in lookahead.certain:
-            raise Unpredictable("not every iteration loads it")
         if not may_load_early(load, lookahead.nodes, aliasing):
             raise Unpredictable("its array may change during the loop")
-        lookahead.include(load.args)
+        lookahead.include(lookahead.inputs_of(load))
     except Unpredictable as reason:
         _decline(team, load, reason)
         return False
@@ -152,6 +150,11 @@ class _Pipeline:
         self._held: list[tuple[Transfer, list[Held], Node]] = []
         self._state = lookahead.start
         self._stage = const(int32, 0)
+        # An iteration begins after the header's test, unless it has none or loads before that.
+        self._top = header = lookahead.header
+        inside = [block for block in header.successors if block not in lookahead.exits]
+        if len(header.successors) > len(inside) and self._transfers.keys().isdisjoint(header.nodes):
+            [self._top] = inside
 
     def write(self) -> None:
         team = self._team
@@ -168,12 +171,12 @@ class _Pipeline:
         if block is lookahead.header:
             self._stage = team.add_param(block, int32, "stage")
             self._state = [team.add_param(block, each.type) for each in self._state]
-        elif block is lookahead.body:
+        if block is self._top:
             self._await(self._stages - 2)
             # After this, all can read this iteration's stage, and none still reads the last one's.
             team.barrier()
             self._state = self._start(self._state, self._stepped(self._stage, -1))
-        elif block is lookahead.after:
+        elif block in lookahead.exits:
             self._await(0)  # The copies for iterations that never came still write zeros.
             for buffer in self._buffers.values():
                 team.keep(buffer)
@@ -204,12 +207,11 @@ class _Pipeline:
         return team.repeat(0, max(self._stages - 1, 1), fill, self._state, rolled=True)
 
     def _start(self, state: State, stage: Node) -> State:
-        values, state = self._lookahead.advance(self._team, state)
-        for load, transfer in self._transfers.items():
-            self._team.span = load.span
-            access = load.with_args([values[arg] for arg in load.args])
+        loads, state = self._lookahead.advance(self._team, state, list(self._transfers))
+        for (access, happens), transfer in zip(loads, self._transfers.values(), strict=True):
+            self._team.span = access.span
             to = self._place(transfer, stage)
-            self._held.append((transfer, transfer.start(access, state[0], to), to))
+            self._held.append((transfer, transfer.start(access, happens, to), to))
         if self._is_asynchronous:
             self._team.op(copies.COMMIT_COPIES, None)
         return state
