@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from ptxjit.library.cache_hints import ldca, ldcg, ldcs, ldcv, ldg, ldlu, stcg, stcs, stwb, stwt
     from ptxjit.library.constants import Const
     from ptxjit.library.declarations import declare_device
+    from ptxjit.library.gradients.rules import stop_gradient, with_derivative
+    from ptxjit.library.gradients.tape import Tape, no_gradient
     from ptxjit.library.gufuncs import guvectorize
     from ptxjit.library.inline import inline_ptx
     from ptxjit.library.ndarray.creation import (
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
         "stcg", "stcs", "stwb", "stwt", "vectorize", "warp", "wmma", "declare_device",
         "arange", "argsort", "full", "full_like", "ones", "ones_like", "sort", "zeros",
         "zeros_like", "jax_call", "torch_op",
+        "Tape", "no_gradient", "stop_gradient", "with_derivative",
     ]  # fmt: skip
 
 _MODULES = {
@@ -49,6 +52,8 @@ _MEMBERS = {
     "ptxjit.library.cache_hints": "ldca ldcg ldcs ldcv ldg ldlu stcg stcs stwb stwt",
     "ptxjit.library.constants": "Const",
     "ptxjit.library.declarations": "declare_device",
+    "ptxjit.library.gradients.rules": "stop_gradient with_derivative",
+    "ptxjit.library.gradients.tape": "Tape no_gradient",
     "ptxjit.library.gufuncs": "guvectorize",
     "ptxjit.library.inline": "inline_ptx",
     "ptxjit.library.ndarray.creation": "arange full full_like ones ones_like zeros zeros_like",

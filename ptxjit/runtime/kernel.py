@@ -96,6 +96,7 @@ class Kernel(Launchable):
         signature = Signature(None, self.dispatcher.for_examples(args).declared)
         kernel = Kernel(self.py_func, [signature], self.options, self.overrides)
         kernel.dispatcher.type_declared(like=self.dispatcher)
+        kernel.dispatcher.derivative = self.dispatcher.derivative
         kernel.dispatcher.compile_ahead()
         return kernel
 

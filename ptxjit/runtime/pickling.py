@@ -30,7 +30,8 @@ def reduce_kernel(kernel: Any) -> str | tuple[Any, ...]:
                 return super().reducer_override(value)
             # It is made empty and then filled in, since its function may lead back to it.
             state = value.py_func, value.declared, value.options, value.overrides
-            return _empty, (type(value),), state, None, None, _fill
+            rule = value.dispatcher.derivative
+            return _empty, (type(value),), (*state, rule), None, None, _fill
 
     file = io.BytesIO()
     Pickler(file).dump(kernel)
@@ -76,9 +77,10 @@ def _empty(cls: Any) -> Any:
 
 
 def _fill(kernel: Any, state: tuple[Any, ...]) -> None:
-    function, declared, options, overrides = state
+    function, declared, options, overrides, *newer = state
     # Options that are newer than the pickle take their defaults.
     kernel.__init__(function, declared, Options(**vars(options)), overrides)
+    kernel.dispatcher.derivative = newer[0] if newer else None
 
 
 def _load(data: bytes) -> Any:

@@ -101,7 +101,7 @@ class DeviceArray(Operators):
     @property
     def device_ctypes_pointer(self) -> ctypes.c_void_p:
         """The `address`, for ctypes."""
-        self.device.note_exported(self.address)
+        self.note_exported()
         return ctypes.c_void_p(self.address)
 
     def getitem(self, index: Any, stream: Any = 0) -> Any:

@@ -22,7 +22,7 @@ def cuda_array_interface(array: DeviceArray, stream: Stream) -> dict[str, Any]:
     """Describe `array`, naming `stream`, which must follow the work that is queued on it."""
     if observers and (observer := current_observer()):
         return observer.see("export", cuda_array_interface, array, stream)
-    array.device.note_exported(array.address)
+    array.note_exported()
     interface = {
         "version": 3,
         "shape": array.shape,
@@ -62,7 +62,7 @@ def dlpack(
         host = array.copy_to_host()
         address, strides, owner = host_arrays.address_of(host), host.strides, host
         return _capsule(array, address, strides, owner, (protocol.CPU, 0), max_version, True)
-    array.device.note_exported(array.address)
+    array.note_exported()
     if place[0] == protocol.CPU:
         stream.synchronize()  # The consumer has no stream to wait on.
     elif consumer != protocol.NO_ORDERING:

@@ -25,7 +25,7 @@ class NumbaArray(View):
 
     @property
     def gpu_data(self) -> _Pointer:
-        self.device.note_exported(self.address)
+        self.note_exported()
         return _Pointer(ctypes.c_void_p(self.address), self.alloc_size, self)
 
     @property

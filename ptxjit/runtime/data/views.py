@@ -215,6 +215,11 @@ class View:
         strides = layouts.contiguous_strides(shape, self.itemsize, self._order(order))
         return type(self)(memory, memory.address, self.element, shape, strides)
 
+    def note_exported(self) -> None:
+        """Its memory may now be written where we cannot see."""
+        self.memory.is_exported = True
+        self.device.note_exported(self.address)
+
     def checked_alignment(self) -> Self:
         """This array, unless a kernel would fault on its elements."""
         alignment = self.element.alignment

@@ -61,6 +61,8 @@ class Dispatcher:
         self.specialisations: dict[tuple[Type, ...], Specialisation] = {}
         self.plans: Plans | None = None if options.device else ()
         self.last: Trace | None = None  # What the latest launch left.
+        self.derivative: Any = None  # The user's own backward kernel.
+        self._notes: dict[Any, Any] = {}
         self._follows_globals = not declared and not options.numba_rules
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
@@ -149,8 +151,7 @@ class Dispatcher:
 
     def _find(self, signature: Signature) -> Specialisation | ExtentsNeeded:
         with self._lock:
-            if self._follows_globals and (name := self._snapshot.rebound()):
-                self._start_afresh(name)
+            self._heed_globals()
             found = self.specialisations.get(signature.args)
             if found is None:
                 if signature.args in self._unsized:
@@ -168,6 +169,16 @@ class Dispatcher:
                 found = Specialisation(self.name, signature.args, typed, self.options)
                 self.specialisations[signature.args] = found
             return found
+
+    def current_notes(self) -> dict[Any, Any]:
+        """A table for what later layers learn of its specialisations, which goes when they do."""
+        with self._lock:
+            self._heed_globals()
+            return self._notes
+
+    def _heed_globals(self) -> None:
+        if self._follows_globals and (name := self._snapshot.rebound()):
+            self._start_afresh(name)
 
     def replan(
         self, specialisation: Specialisation, change: Callable[[Plans, Snapshot | None], Plans]
@@ -230,7 +241,7 @@ class Dispatcher:
         was_compiled = bool(self.specialisations)
         # The snapshot goes last, so that after Ctrl-C it still shows that the rest is stale.
         self.plans = None if self.options.device else ()
-        self.specialisations, self._unsized = {}, {}
+        self.specialisations, self._unsized, self._notes = {}, {}, {}
         self._snapshot = Snapshot()
         if was_compiled:
             self._count_recompile(f"{rebound} was rebound; pass what changes as an argument")

@@ -44,6 +44,7 @@ class Memory:
     """Memory that stays valid for as long as `owner` lives."""
 
     closed = False  # The device can no longer reach it.
+    is_exported = False  # Another library has been told of it, and may write it at any time.
 
     def __init__(self, device: Device, owner: object = None) -> None:
         self.device = device

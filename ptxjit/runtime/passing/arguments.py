@@ -114,15 +114,21 @@ class Arguments:
             return False
         return all(
             wanted in (None, extent)
-            for _, passed, type in _flattened(self._arguments, parameters)
+            for _, passed, type in self.flattened(parameters)
             if isinstance(type, Array) and not isinstance(passed, Plain)
             for wanted, extent in zip(type.shape, passed.shape, strict=False)
         )
 
+    def flattened(
+        self, parameters: Sequence[Type]
+    ) -> Iterator[tuple[str, Plain | ArrayArgument, Type]]:
+        """Each number and array, with its name and its parameter's type, in order."""
+        return _flattened(self._arguments, parameters)
+
     def arrays(self, parameters: Sequence[Type]) -> Iterator[tuple[int, str, ArrayArgument]]:
         """Each array, with the position of its pointer among the words, and its name."""
         position = 0
-        for name, passed, type in _flattened(self._arguments, parameters):
+        for name, passed, type in self.flattened(parameters):
             if isinstance(passed, ArrayArgument):
                 yield position, name, passed
             position += len(type.leaves)
@@ -130,7 +136,7 @@ class Arguments:
     def words(self, parameters: Sequence[Type]) -> list[int]:
         """One for each leaf of `parameters`. Host arrays must have been uploaded."""
         words: list[int] = []
-        for name, passed, type in _flattened(self._arguments, parameters):
+        for name, passed, type in self.flattened(parameters):
             if not isinstance(passed, Plain):
                 leaves = passed.address, *passed.shape, *passed.strides
                 words += (leaf & _WORD for leaf in leaves[: len(type.leaves)])

@@ -232,7 +232,7 @@ class Transfers:
         self._separated.append(members)
         self._parcels += (_Packed([member]) for member in members)
 
-    def upload(self, stream: Stream) -> None:
+    def upload(self, stream: Stream) -> Allocation:
         for members in self._separated:
             if any(member.written for member in members):
                 names = " and ".join(f"`{member.name}`" for member in members)
@@ -248,6 +248,7 @@ class Transfers:
         for parcel in self._parcels:
             parcel.upload(moves)
         moves.run(staging.upload)
+        return self._memory
 
     def start_download(self, stream: Stream) -> Callable[[], None]:
         """Call this after queueing the kernel, and call its result once the stream has finished."""

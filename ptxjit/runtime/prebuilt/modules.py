@@ -161,7 +161,7 @@ class ModuleKernel:
 class _ModuleLauncher:
     def __init__(self, kernel: ModuleKernel, configuration: tuple[Any, ...]) -> None:
         self._kernel = kernel
-        self._shape, self._stream = read_configuration("kernel", configuration)
+        self._shape, self.stream = read_configuration("kernel", configuration)
 
     def __call__(self, *args: Any) -> None:
         if observers and (observer := current_observer()):
@@ -174,12 +174,18 @@ class _ModuleLauncher:
             return observer.see("module_launch", _ModuleLauncher.spawn, self, *args)
         return self._queue(args, spawning=True).future(None)
 
+    def arrays(self, args: Sequence[Any]) -> list[tuple[Any, bool]]:
+        """Each array among `args`, and whether the kernel may write it."""
+        entry = self._kernel.entry
+        bound = zip(args, _bind(entry, args)[1], entry.parameters, strict=True)
+        return [(arg, not to.const) for arg, value, to in bound if not isinstance(value, bytes)]
+
     def _queue(self, args: Sequence[Any], spawning: bool) -> Arguments:
         module, entry = self._kernel.module, self._kernel.entry
         arrays, values = _bind(entry, args)
         function = module._function(entry.symbol)
         function.check_shape(self._shape)
-        stream = arrays.stream_for(self._stream)
+        stream = arrays.stream_for(self.stream)
         if stream.device is not module.device:
             raise InvalidValueError(
                 f"the module is on device {module.device.id}, "

@@ -21,6 +21,7 @@ _lock = threading.RLock()
 # its values. Entries stay, since a kernel may be dropped before it is heard. 0 means no report.
 _reports: dict[int, tuple[Any, list[Number]]] = {}
 _mailboxes: weakref.WeakSet[Mailbox] = weakref.WeakSet()
+_failures_taken = 0
 _logs: dict[Device, Log] = {}
 _any_kernel_prints = False  # Until one is loaded, there are no logs.
 
@@ -36,6 +37,11 @@ def register(compiled: Compiled) -> int:
             for mailbox in list(_mailboxes):
                 mailbox.open_log()
     return token
+
+
+def failures_taken() -> int:
+    """How many failures have been handed over so far, by all mailboxes."""
+    return _failures_taken
 
 
 def has_log(device: Device) -> bool:
@@ -66,6 +72,7 @@ class Mailbox:
 
     def take(self) -> KernelError | None:
         """Print what kernels have logged, and hand over the failure that was posted, if any."""
+        global _failures_taken
         if self._log is not None:
             self._log.flush()
         if not self._words[checks.FAILURE]:
@@ -79,6 +86,7 @@ class Mailbox:
             error.at = failure.span
             error.block = tuple(words[checks.BLOCK : checks.BLOCK + 3])
             error.thread = tuple(words[checks.THREAD : checks.THREAD + 3])
+            _failures_taken += 1
             # Only now, so that Ctrl-C leaves the failure here.
             self._words[checks.FAILURE] = self._words[checks.CLAIMED] = 0
         return error

@@ -1,0 +1,327 @@
+"""The backward pass of one launch: which kernels it takes, what they need, and launching them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ptxjit.errors import GradientError, stage
+from ptxjit.frontend.typing.limits import room_to_compile
+from ptxjit.ir.nodes import Function
+from ptxjit.library.gradients.calls import Form, Parameter
+from ptxjit.library.gradients.elements import shadow_element
+from ptxjit.library.gradients.images import Block, scale_of
+from ptxjit.library.ndarray.creation import zeros
+from ptxjit.passes.gradients.activity import flows
+from ptxjit.passes.gradients.derive import derive
+from ptxjit.runtime.cache.outlines import Typed
+from ptxjit.runtime.data import copies
+from ptxjit.runtime.data.arrays import DeviceArray, device_array
+from ptxjit.runtime.devices.launch_shape import LaunchShape
+from ptxjit.runtime.dispatch.specialisation import Specialisation
+from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.memory.layouts import byte_span
+from ptxjit.runtime.queueing.streams import Stream
+from ptxjit.types import Array, Optional, Signature, Struct, Tuple, Type, int64
+
+Indices = frozenset[int]
+Pairs = frozenset[tuple[int, int]]
+Shadows = Mapping[int, DeviceArray]
+
+_WORKSPACE = [Parameter(name, Array(int64, 1, "C")) for name in ("starts", "stack")]
+
+
+def kernel_of(function: Function, parameters: Sequence[Parameter], form: Form) -> Kernel:
+    """An ordinary kernel whose typed IR is `function`, and which takes `parameters`."""
+    names: list[str] = []
+    for each in parameters:
+        name = re.sub(r"\W+", "_", each.name).rstrip("_") or "argument"
+        names.append(f"{name}_{len(names)}" if name in names else name)
+    code = (lambda: None).__code__.replace(
+        co_name=function.name,
+        co_qualname=function.name,
+        co_varnames=tuple(names),
+        co_argcount=len(names),
+        co_nlocals=len(names),
+    )
+    types = tuple(each.type for each in parameters)
+    leaves = (name for name, type in zip(names, types, strict=True) for _ in type.leaves)
+    for param, name in zip(function.entry.params, leaves, strict=True):
+        param.attr = param.attr or name
+    options = dataclasses.replace(form.options, numba_rules=False)
+    kernel = Kernel(FunctionType(code, {}), [Signature(None, types)], options, {})
+    typed = Typed(lambda: function)
+    typed.outline = typed.outline._replace(parameters=types, looped_extents=())
+    kernel.dispatcher.specialisations[types] = Specialisation(function.name, types, typed, options)
+    return kernel
+
+
+def forward_kernel(form: Form) -> Kernel:
+    """The kernel itself, but taking a call's `values`."""
+    if forward_kernel not in form.plans:
+        form.plans[forward_kernel] = kernel_of(form.typed.copy(), form.parameters, form)
+    kernel: Kernel = form.plans[forward_kernel]
+    return kernel
+
+
+def flows_of(form: Form) -> Pairs:
+    """Each pair of arrays such that floats that are read from one can be written to the other."""
+    if flows_of not in form.plans:
+        pointers = any(not isinstance(form.parameters[at].type, Array) for at in form.real)
+        if pointers or form.derivative is not None:
+            found = every_flow(form)
+        else:
+            with stage("differentiating", form.name), room_to_compile():
+                pairs = flows(form.typed)
+            index = {form.positions[at]: at for at in form.real}
+            found = frozenset((index[r], index[w]) for r, w in pairs if r in index and w in index)
+        form.plans[flows_of] = found
+    result: Pairs = form.plans[flows_of]
+    return result
+
+
+def every_flow(form: Form) -> Pairs:
+    return frozenset((r, w) for r in form.real & form.read for w in form.real & form.written)
+
+
+class Derived:
+    """Kernels that `derive` wrote.
+
+    They need the arrays in `before` as they were before the launch, and those in `after` as they
+    were just after it. They write the shadows of those in `changed`.
+    """
+
+    def __init__(
+        self, form: Form, active: Indices, overlapping: Pairs, shape: LaunchShape, spent: Indices
+    ) -> None:
+        self._active = sorted(active)
+        position, shadows = form.positions, [_shadow_of(form.parameters[at]) for at in self._active]
+        types: Any = {position[at]: p.type for at, p in zip(self._active, shadows, strict=True)}
+        with stage("differentiating", form.name), room_to_compile():
+            derived = derive(
+                form.typed,
+                types,
+                sorted((position[one], position[other]) for one, other in overlapping),
+                block=shape.block,
+                grid=_kind_of(shape.grid),
+                spent=sorted(position[at] for at in spent),
+            )
+        self.before, self.after = form.indices(derived.before), form.indices(derived.after)
+        self.changed = form.indices(derived.changed)
+        self._clobbered = form.indices(derived.clobbered)
+        self._groups = [
+            group
+            for group in _groups(self.before, overlapping)
+            if len(group) > 1 or group & self._clobbered
+        ]
+        self._derived, self._form = derived, form
+        self._parameters = [*form.parameters, *shadows, *(_WORKSPACE if derived.measure else ())]
+
+    @functools.cached_property
+    def kernels(self) -> list[Kernel]:
+        """In the order of their launches."""
+        derived = self._derived
+        functions = [derived.measure, *derived.stages] if derived.measure else derived.stages
+        return [kernel_of(each, self._parameters, self._form) for each in functions]
+
+    def run(
+        self,
+        values: Sequence[Any],
+        shadows: Shadows,
+        shape: LaunchShape,
+        stream: Stream,
+        originals: Mapping[int, Any] | None = None,
+    ) -> None:
+        """Queue the backward pass. `values` are the call's, with saved arrays in place of some.
+
+        If those no longer overlap as the call's arrays did, `originals` says where they lay.
+        """
+        shared_bytes = shape.shared_bytes * self._derived.shared_factor
+        configuration = shape.grid, shape.block, stream, shared_bytes
+        kernels, more = self.kernels, [shadows[at] for at in self._active]
+        if self._derived.measure is not None:
+            measure, *kernels = kernels
+            stream.refuse_capture("a gradient whose workspace must be measured")
+            starts = zeros(shape.blocks * shape.threads + 1, np.int64, stream=stream)
+            scratch = self._with_scratch(values, originals, stream)
+            measure[configuration](*scratch, *more, starts, starts.blank(shape=(0,)))
+            more += starts, device_array(int(starts.getitem(0, stream)), np.int64, stream=stream)
+        if self._groups:
+            values = self._with_scratch(values, originals, stream)
+        for kernel in kernels:
+            kernel[configuration](*values, *more)
+
+    def _with_scratch(
+        self, values: Sequence[Any], originals: Mapping[int, Any] | None, stream: Stream
+    ) -> list[Any]:
+        """`values`, with copies of the arrays that the kernels overwrite, or that must overlap."""
+        result = list(values)
+        for group in self._groups:
+            places = {at: values[at] if originals is None else originals[at] for at in group}
+            shifts = {values[at].address - place.address for at, place in places.items()}
+            if len(shifts) == 1 and not group & self._clobbered:
+                continue
+            starts, ends = zip(*map(_span, places.values()), strict=True)
+            block = Block(stream.device, min(starts), max(ends))
+            for at, place in places.items():
+                result[at] = block.view(place)
+                copies.copy(result[at], values[at], stream)
+        return result
+
+
+def _span(place: Any) -> tuple[int, int]:
+    return byte_span(place.address, place.shape, place.strides, place.element.itemsize)
+
+
+def _groups(among: Indices, pairs: Pairs) -> Iterator[Indices]:
+    """The arrays that overlap one another, directly or through others of `among`."""
+    inside = frozenset(pair for pair in pairs if among.issuperset(pair))
+    while among:
+        yield (group := linked(frozenset([min(among)]), inside))
+        among -= group
+
+
+@functools.lru_cache(maxsize=4096)
+def reached(start: Indices, pairs: Pairs, backwards: bool = False) -> Indices:
+    """`start`, and all that chains of `pairs` lead to from there."""
+    steps = [pair[::-1] for pair in pairs] if backwards else pairs
+    while (grown := start | {to for at, to in steps if at in start}) != start:
+        start = grown
+    return start
+
+
+def linked(start: Indices, pairs: Pairs) -> Indices:
+    return reached(start, pairs | {(other, one) for one, other in pairs}) if pairs else start
+
+
+def _shadow_of(parameter: Parameter) -> Parameter:
+    name, type, element = parameter
+    if not isinstance(type, Array) or element is None:
+        raise GradientError(
+            f"`{name}` is declared as a pointer, through which no gradient can pass",
+            hint="declare it as an array",
+        )
+    return Parameter(f"d_{name}", dataclasses.replace(type, element=shadow_element(element)))
+
+
+def _kind_of(grid: Sequence[int]) -> Any:
+    return tuple(min(extent, 2) for extent in grid)
+
+
+class Supplied:
+    """The user's own backward kernel, with the members of `Derived`."""
+
+    def __init__(
+        self, form: Form, active: Indices, overlapping: Pairs, shape: LaunchShape, spent: Indices
+    ) -> None:
+        given = frozenset(at for at in form.arrays if at < form.given)
+        if active - given:
+            raise GradientError(
+                f"the derivative of `{form.name}` has no parameter for the gradient of a captured "
+                "array or of a scalar, and one of those depends on a source",
+                hint="pass it as an array",
+            )
+        self._form, self._real = form, sorted(form.real & given)
+        self._rule: Kernel = form.derivative
+        self.before, self.after = form.read & given, (form.written - form.read) & given
+        self.changed = active
+        self._clearing = None
+        if cleared := (active & self.after) - spent:
+            # With no input active, all that is left of a backward kernel is to zero these.
+            try:
+                self._clearing = Derived(form, cleared, overlapping, shape, frozenset())
+            except GradientError as error:
+                reason = f"ptxjit cannot tell what `{form.name}` overwrites: {error.message}"
+                raise GradientError(reason, error.at, "give each launch a new output") from None
+            self.before |= self._clearing.before - self.after
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [self._rule, *(self._clearing.kernels if self._clearing else ())]
+
+    def run(
+        self,
+        values: Sequence[Any],
+        shadows: Shadows,
+        shape: LaunchShape,
+        stream: Stream,
+        originals: Mapping[int, Any] | None = None,
+    ) -> None:
+        flat = (_read_only(each) for each in values)
+        arguments = [_rebuilt(type, flat, self._form) for type in self._form.kernel.parameters]
+        gradients = (
+            shadows[at] if at in shadows else _unwanted(values[at], stream) for at in self._real
+        )
+        self._rule[shape.grid, shape.block, stream, shape.shared_bytes](*arguments, *gradients)
+        if self._clearing is not None:
+            self._clearing.run(values, shadows, shape, stream, originals)
+
+
+def _read_only(value: Any) -> Any:
+    if not isinstance(value, DeviceArray):
+        return value
+    view = value[...]
+    view.writable, view.why_read_only = False, " (a derivative may write only the gradients)"
+    return view
+
+
+def _rebuilt(type: Type, flat: Iterator[Any], form: Form) -> Any:
+    if type.__class__ is Tuple:
+        return tuple(_rebuilt(member, flat, form) for member in type.members)
+    if isinstance(type, Struct | Optional) or not (
+        isinstance(type, Array) or len(type.leaves) <= 2
+    ):
+        raise GradientError(
+            f"`{form.name}` has its own derivative, so it cannot take {type}",
+            hint="pass arrays, numbers and plain tuples of them",
+        )
+    return next(flat)
+
+
+def _unwanted(array: DeviceArray, stream: Stream) -> DeviceArray:
+    block = Block(stream.device, *array.span, scale_of(array))
+    block.clear(stream)
+    return block.view(array)
+
+
+Plan = Derived | Supplied
+
+
+def plan_for(
+    form: Form,
+    active: Indices,
+    overlapping: Pairs,
+    shape: LaunchShape,
+    spent: Indices = frozenset(),
+) -> Plan:
+    """The backward pass of launches like this one, in which the arrays in `active` have shadows.
+
+    `overlapping` has the pairs of arrays that may share bytes. Nothing will read the shadows of
+    those in `spent` afterwards. It raises `GradientError` if there is no derivative.
+    """
+    key = active, overlapping, shape.block, _kind_of(shape.grid), spent
+    if key not in form.plans:
+        kind = Derived if form.derivative is None else Supplied
+        form.plans[key] = kind(form, active, overlapping, shape, spent)
+    plan: Plan = form.plans[key]
+    return plan
+
+
+def needs_of(form: Form, overlapping: Pairs, shape: LaunchShape) -> tuple[Indices, Indices]:
+    """The `before` and `after` that serve whichever arrays turn out to be active."""
+    key = needs_of, overlapping, shape.block, _kind_of(shape.grid)
+    if key not in form.plans:
+        try:
+            active = form.real - {at for at in form.real if form.derivative and at >= form.given}
+            plan = plan_for(form, active, overlapping, shape)
+            form.plans[key] = plan.before, plan.after
+        except GradientError:  # It is for `gradient` to raise, if it needs what has no derivative.
+            form.plans[key] = form.read, form.written
+    needs: tuple[Indices, Indices] = form.plans[key]
+    return needs

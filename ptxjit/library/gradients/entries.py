@@ -1,0 +1,275 @@
+"""What a tape holds: an entry for each operation, which knows how to run it backward.
+
+An entry names its arrays by index. On the way into `backward`, a shadow holds the gradient with
+respect to what the operation left in its array, and on the way out, to what it found there.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ptxjit.errors import GradientError
+from ptxjit.library.gradients import backward
+from ptxjit.library.gradients.adding import add_into
+from ptxjit.library.gradients.backward import Indices, Pairs, Shadows
+from ptxjit.library.gradients.calls import Call
+from ptxjit.library.gradients.images import Saved
+from ptxjit.library.gradients.sites import Site
+from ptxjit.runtime.data import copies
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.queueing.streams import Stream
+from ptxjit.source import Span
+
+Arrays = Mapping[int, DeviceArray]
+
+NONE: frozenset[Any] = frozenset()
+_FIRST, _SECOND = frozenset([0]), frozenset([1])
+_SECOND_TO_FIRST = frozenset([(1, 0)])
+
+
+def users_line() -> tuple[Any, int]:
+    """The code and the line of the nearest caller outside ptxjit."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ptxjit."):
+        frame = frame.f_back
+    return frame.f_code, frame.f_lineno
+
+
+def span_of(line: tuple[Any, int]) -> Span:
+    code, number = line
+    return Span(code.co_filename, code.co_name, number, number)
+
+
+class Entry:
+    """`flows` pairs each array that is read with each to which its floats may be written."""
+
+    read: Indices = NONE
+    written: Indices = NONE
+    flows: Pairs = NONE
+    overlapping: Pairs = NONE
+    # The arrays whose contents `backward` may need, from before the operation and from after it.
+    before: Indices = NONE
+    after: Indices = NONE
+    overwrites = False  # It leaves nothing of what its written arrays held.
+    takes_every_array = False  # `backward` needs the form even of those that it never reads.
+    is_initial = False  # It gives a new array its first contents, which count as its start.
+    is_repeatable = False  # By `forward`.
+    is_repeated = False  # It kept only what the rest of its segment cannot recompute.
+
+    def __init__(self, sites: dict[int, Site]) -> None:
+        self.sites = sites
+        self.line = users_line()
+        self.saved: dict[int, Saved] = {}
+
+    def refusal(self, message: str, hint: str | None = None) -> GradientError:
+        return GradientError(message, span_of(self.line), hint)
+
+    def plan(self, active: Indices, spent: Indices) -> Any:
+        """What `backward` takes. Nothing will read the shadows of those in `spent` afterwards."""
+        return None if self.is_initial or self.written <= spent else self.written
+
+    def changed(self, plan: Any, active: Indices) -> Indices:
+        """The arrays whose shadows `backward` writes."""
+        return active if plan else active - self.written
+
+    def kernels(self, plan: Any) -> list[Kernel]:
+        return []
+
+    def forward(self, arrays: Arrays, stream: Stream) -> None:
+        raise NotImplementedError
+
+    def backward(self, plan: Any, arrays: Arrays, shadows: Shadows, stream: Stream) -> None:
+        """By default, the written arrays have become constants."""
+        for at in plan or ():
+            if at in shadows:
+                _clear(shadows[at], stream)
+
+
+def _clear(shadow: DeviceArray, stream: Stream) -> None:
+    copies.fill(shadow, bytes(shadow.itemsize), stream)
+
+
+class Constant(Entry):
+    """Something that ran under `no_gradient`."""
+
+    overwrites = True
+
+    def __init__(self, sites: dict[int, Site]) -> None:
+        super().__init__(sites)
+        self.written = frozenset(sites)
+
+
+class Fill(Entry):
+    written, overwrites, is_repeatable = _FIRST, True, True
+
+    def __init__(self, destination: Site, pattern: bytes) -> None:
+        super().__init__({0: destination})
+        self._pattern = pattern
+
+    def forward(self, arrays: Arrays, stream: Stream) -> None:
+        copies.fill(arrays[0], self._pattern, stream)
+
+
+class Copy(Entry):
+    written, read, overwrites, is_repeatable = _FIRST, _SECOND, True, True
+
+    def __init__(self, destination: Site, source: Site) -> None:
+        super().__init__({0: destination, 1: source})
+        self.flows = _SECOND_TO_FIRST if source.is_real else NONE
+
+    def plan(self, active: Indices, spent: Indices) -> Any:
+        if 1 in active and self.sites[0].overlaps_itself:
+            raise self.refusal("this writes to a view whose elements share memory")
+        return super().plan(active, spent)
+
+    def forward(self, arrays: Arrays, stream: Stream) -> None:
+        copies.copy(arrays[0], arrays[1], stream)
+
+    def backward(self, plan: Any, arrays: Arrays, shadows: Shadows, stream: Stream) -> None:
+        arrived = shadows[0]
+        if 1 in shadows and self.sites[1] in self.sites[0].kin:
+            arrived = copies.snapshot(arrived, stream)
+            _clear(shadows[0], stream)
+            return add_into(shadows[1], arrived, stream)
+        if 1 in shadows:
+            add_into(shadows[1], arrived, stream)
+        if plan:
+            _clear(arrived, stream)
+
+
+class Upload(Copy):
+    def plan(self, active: Indices, spent: Indices) -> Any:
+        if 1 not in active and not self.is_initial:
+            raise self.refusal(
+                "this overwrites, from the host, an array that depends on a source",
+                "if the new contents are constants, write them inside `with ptxjit.no_gradient():`",
+            )
+        return super().plan(active, spent)
+
+
+class Download(Copy):
+    """It follows an `Escape`, and is there in case its destination is the output."""
+
+
+class Escape(Entry):
+    """Floats go where the tape cannot follow them."""
+
+    read = _FIRST
+
+
+class Opaque(Entry):
+    """An operation with no derivative, which may read any of its arrays."""
+
+    def __init__(self, sites: dict[int, Site], written: Indices, reason: str) -> None:
+        super().__init__(sites)
+        self.read, self.written, self._reason = frozenset(sites), written, reason
+        real = [at for at, site in sites.items() if site.is_real]
+        self.flows = frozenset((r, w) for r in real for w in real if w in written)
+
+    def plan(self, active: Indices, spent: Indices) -> Any:
+        raise self.refusal(self._reason, "if its results are constants, use `ptxjit.no_gradient()`")
+
+
+class Launch(Entry):
+    takes_every_array = True
+
+    def __init__(self, call: Call, sites: dict[int, Site]) -> None:
+        super().__init__(sites)
+        self._form = form = call.form
+        self._shape, self._values = call.shape, list(call.values)
+        for at in sites:
+            self._values[at] = None  # Only the arrays that are needed are kept.
+        self.read, self.written, self.flows = form.read, form.written, backward.flows_of(form)
+        if len(set(sites.values())) < len(sites) or any(each.is_tangled for each in sites.values()):
+            self.overlapping = self._overlaps()
+            if any(at in self.written for pair in self.overlapping for at in pair):
+                self.flows = backward.every_flow(form)
+        if form.real & form.written:
+            self.before, self.after = backward.needs_of(form, self.overlapping, call.shape)
+
+    @property
+    def is_repeatable(self) -> bool:  # type: ignore[override]
+        return self._form.is_repeatable
+
+    def _overlaps(self) -> Pairs:
+        sites, written = self.sites, self.written
+        pairs = {(at, at) for at, site in sites.items() if site.overlaps_itself}
+        for one, site in sites.items():
+            for other in (at for at in sites if at > one and site.start < site.end):
+                is_written = one in written or other in written
+                shares_floats = sites[other] in site.kin and site.is_real and sites[other].is_real
+                if shares_floats or (is_written and sites[other] in site.overlapping):
+                    pairs.add((one, other))
+        return frozenset(pairs)
+
+    def plan(self, active: Indices, spent: Indices) -> backward.Plan:
+        try:
+            return backward.plan_for(self._form, active, self.overlapping, self._shape, spent)
+        except GradientError as error:
+            launch = span_of(self.line)
+            error.at = launch if error.at is None else _called_from(error.at, launch)
+            raise
+
+    def changed(self, plan: backward.Plan, active: Indices) -> Indices:
+        return plan.changed
+
+    def kernels(self, plan: backward.Plan) -> list[Kernel]:
+        return plan.kernels
+
+    def forward(self, arrays: Arrays, stream: Stream) -> None:
+        shape = self._shape
+        kernel = backward.forward_kernel(self._form)
+        kernel[shape.grid, shape.block, stream, shape.shared_bytes](*self._with(arrays))
+
+    def backward(self, plan: Any, arrays: Arrays, shadows: Shadows, stream: Stream) -> None:
+        plan.run(self._with(arrays), shadows, self._shape, stream, self.sites)
+
+    def _with(self, arrays: Arrays) -> list[Any]:
+        values = self._values.copy()
+        for at, array in arrays.items():
+            values[at] = array
+        return values
+
+
+def _called_from(span: Span, outermost: Span) -> Span:
+    caller = outermost if span.caller is None else _called_from(span.caller, outermost)
+    return span._replace(caller=caller)
+
+
+class Total(Entry):
+    """The first array is new. It has the `sum`, `min` or `max` of the second, with axes of one."""
+
+    written, read, flows = _FIRST, _SECOND, _SECOND_TO_FIRST
+
+    def __init__(self, name: str, result: Site, operand: Site) -> None:
+        super().__init__({0: result, 1: operand})
+        self._is_sum = name == "sum"
+        self.before, self.after = (NONE, NONE) if self._is_sum else (_SECOND, _FIRST)
+
+    def backward(self, plan: Any, arrays: Arrays, shadows: Shadows, stream: Stream) -> None:
+        share = shadows[0]
+        if not self._is_sum:  # Equal extremes share it evenly, as in PyTorch.
+            result, operand = arrays[0], arrays[1]
+            is_chosen = (operand == result) | (operand != operand)
+            axes = tuple(at for at, extent in enumerate(result.shape) if extent == 1)
+            share = is_chosen * (share / is_chosen.sum(axes, keepdims=True).astype(share.dtype))
+        add_into(shadows[1], share, stream)
+
+
+class Product(Entry):
+    """The first array is new, and has the dot product of the other two."""
+
+    written = _FIRST
+    read = before = frozenset([1, 2])
+
+    def __init__(self, result: Site, left: Site, right: Site) -> None:
+        super().__init__({0: result, 1: left, 2: right})
+        self.flows = frozenset((at, 0) for at in self.read if self.sites[at].is_real)
+
+    def backward(self, plan: Any, arrays: Arrays, shadows: Shadows, stream: Stream) -> None:
+        for at, other in (1, 2), (2, 1):
+            if at in shadows:
+                add_into(shadows[at], arrays[other] * shadows[0], stream)

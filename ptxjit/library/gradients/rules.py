@@ -1,0 +1,125 @@
+"""`stop_gradient` and `with_derivative`, by which users say how their code is differentiated."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ptxjit.errors import ArgumentError, TypingError
+from ptxjit.frontend.typing.emitter import Emitter
+from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.values.value import Value, tuple_of
+from ptxjit.intrinsics.declare import intrinsic
+from ptxjit.ir import ops
+from ptxjit.ir.nodes import Node
+from ptxjit.library.gradients.elements import is_float
+from ptxjit.library.gradients.scalars import TapeScalar
+from ptxjit.library.gradients.tape import no_gradient
+from ptxjit.runtime.data.wrapping import adopt
+from ptxjit.runtime.jit import jit
+from ptxjit.runtime.kernel import Kernel
+from ptxjit.types import Number, Tuple, void
+
+
+def stop_gradient(x: Any) -> Any:
+    """`x`, as a constant through which no gradient passes.
+
+    In a kernel it is a number or a group of numbers. On the host, a device array gives a copy,
+    and a total that was taken under a tape gives a NumPy scalar.
+    """
+    if isinstance(x, TapeScalar):
+        return x.value
+    if (array := adopt(x)) is None:
+        return x.copy() if isinstance(x, np.ndarray) else x
+    with no_gradient():
+        return array.copy()
+
+
+@overload(stop_gradient)
+def _(emit: Emitter, x: Value) -> Value:
+    if not all(isinstance(leaf, Number) for leaf in x.type.leaves):
+        raise TypingError(
+            f"`stop_gradient` takes numbers, but this is {x.type}",
+            hint="use it on each element that is read",
+        )
+    return Value(x.type, [_with_slopes(emit, part, []) for part in x.parts])
+
+
+def _with_slopes(emit: Emitter, value: Node, pairs: list[Node]) -> Node:
+    if not is_float(value.type):
+        return value
+    return emit.op(ops.WITH_SLOPES, value.type, value, *(emit.cast(n, value.type) for n in pairs))
+
+
+@intrinsic
+def _attached(result: Any, arguments: Any, rule: Any) -> Any:
+    """`result`, whose derivatives by `arguments` are what `rule` gives for them."""
+
+
+@overload(_attached)
+def _(emit: Emitter, result: Value, arguments: Value, rule: Value) -> Value:
+    def sloped(value: Value, slopes: Value) -> Value:
+        if not (isinstance(value.type, Number) and is_float(value.type)):
+            raise TypingError(f"a function with its own derivative gives floats, not {value.type}")
+        pairs: list[Node] = []
+        for argument, slope in zip(given, _each(slopes, len(given), "argument"), strict=True):
+            if slope.type == void:
+                continue
+            if not (isinstance(argument.type, Number) and is_float(argument.type)):
+                raise TypingError(
+                    f"a derivative is by a float, but this argument is {argument.type}",
+                    hint="give None for it, which makes it a constant",
+                )
+            pairs += argument.node, emit.convert(slope, value.type).node
+        return Value(value.type, [_with_slopes(emit, value.node, pairs)])
+
+    given = arguments.members
+    slopes = emit.call(rule, *given)
+    if type(result.type) is not Tuple:
+        return sloped(result, slopes)
+    rows = _each(slopes, len(result.members), "result")
+    return tuple_of(map(sloped, result.members, rows))
+
+
+def _each(group: Value, count: int, what: str) -> list[Value]:
+    members = group.members if isinstance(group.type, Tuple) else [group]
+    if len(members) != count:
+        raise TypingError(
+            f"the derivative must give {count}, one for each {what}, not {group.type}"
+        )
+    return members
+
+
+def with_derivative(derivative: Any) -> Callable[[Any], Kernel]:
+    """A decorator that gives a device function or a kernel a derivative of the user's own.
+
+    For a device function, `derivative` takes the same arguments, and returns the partial
+    derivative by each, or None for a constant. With several results, it returns those for each.
+
+    For a kernel, it is a kernel that is launched in the same shape. It takes the same arguments,
+    and then a gradient for each array of floats, and adds to the gradients of those that are read.
+    """
+    if not callable(derivative):
+        raise ArgumentError(f"a derivative is a function, but this is {derivative!r}")
+
+    def decorate(function: Any) -> Kernel:
+        if not callable(function):
+            raise ArgumentError(f"expected a kernel or a device function, but got {function!r}")
+        if isinstance(function, Kernel) and not function.options.device:
+            rule = derivative if isinstance(derivative, Kernel) else jit(derivative)
+            kernel = Kernel(
+                function.py_func, function.declared, function.options, function.overrides
+            )
+            kernel.dispatcher.type_declared(like=function.dispatcher)
+            kernel.dispatcher.derivative = rule
+            return kernel
+
+        def differentiated(*arguments: Any) -> Any:
+            return _attached(function(*arguments), arguments, derivative)
+
+        return jit(functools.wraps(function, updated=())(differentiated), device=True)
+
+    return decorate

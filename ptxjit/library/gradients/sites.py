@@ -1,0 +1,150 @@
+"""The views of memory that a tape has seen, and which of them overlap.
+
+A site does not keep one of our own arrays alive. Once that is gone its address may be used again,
+by a site that overlaps none of the old ones.
+"""
+
+from __future__ import annotations
+
+import bisect
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ptxjit.library.gradients.elements import agree, holds_floats
+from ptxjit.runtime.data import host_arrays
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.memory import layouts
+from ptxjit.runtime.memory.pools import Allocation
+from ptxjit.types import Element, from_dtype
+
+ALIGNMENT = 256  # A copy keeps its array's own, so the same variants and wide accesses suit it.
+
+
+class Region:
+    """The bytes that some overlapping sites span, which one block of a shadow stands for."""
+
+    def __init__(self, site: Site) -> None:
+        self.start, self.end = site.start, site.end
+        self.sites = [site]
+
+    def absorb(self, other: Region) -> None:
+        self.start, self.end = min(self.start, other.start), max(self.end, other.end)
+        self.sites += other.sites
+        for site in other.sites:
+            site.region = self
+
+
+class Site:
+    """The elements of a device array or a NumPy array.
+
+    `kin` are the sites that share numbers with it, itself among them. `aliens` share bytes, and
+    take them for other types. `outside` is the array, if others can write it unseen.
+    """
+
+    def __init__(self, array: Any, address: int, element: Element, clock: int) -> None:
+        self.address, self.element = address, element
+        self.shape: layouts.Shape = array.shape
+        self.strides: layouts.Shape = array.strides
+        geometry = self.shape, self.strides, element.itemsize
+        self.start, self.end = layouts.byte_span(address, *geometry)
+        self.layout = layouts.layout_of(*geometry)
+        self.overlaps_itself = self.layout == "A" and layouts.may_overlap_itself(*geometry)
+        self.is_real = holds_floats(element) and self.start < self.end
+        self.first_seen = clock
+        self.kin, self.aliens = {self}, set[Site]()
+        self.is_tangled = self.overlaps_itself  # Or any other site.
+        self.region = Region(self)
+        memory = getattr(array, "memory", None)
+        is_ours = type(memory) is Allocation
+        self.memory = weakref.ref(memory) if is_ours else None
+        self.made_under: int = memory.made_under if memory and is_ours else 0
+        self.outside = None if memory and is_ours and not memory.is_exported else array
+        self._array = weakref.ref(array)
+
+    @property
+    def is_alive(self) -> bool:
+        return self.memory is None or self.memory() is not None
+
+    @property
+    def overlapping(self) -> set[Site]:
+        return self.kin | self.aliens if self.aliens else self.kin
+
+    def stand_in(self, device: Device) -> DeviceArray:
+        """Its device array, or if that has gone, one of the same form."""
+        array = self._array()
+        if isinstance(array, DeviceArray) and not (array.follows or array.memory.closed):
+            return array
+        memory = self.memory and self.memory()
+        address = self.address
+        if memory is None:
+            memory = Allocation(device, self.end - self.start + (shift := self.start % ALIGNMENT))
+            address += memory.address + shift - self.start
+        return DeviceArray(memory, address, self.element, self.shape, self.strides)
+
+    def covers(self, other: Site) -> bool:
+        is_within = self.start <= other.start and other.end <= self.end
+        return other is self or (self.layout != "A" and is_within)
+
+    def meets(self, other: Site) -> bool:
+        if max(self.start, other.start) >= min(self.end, other.end):
+            return False
+        if self.layout != "A" and other.layout != "A":
+            return True
+        return host_arrays.may_overlap(self._outline(), other._outline())
+
+    def _outline(self) -> Any:
+        """An array for NumPy to reason about, which must never be read."""
+        return host_arrays.array_at(self.address, self.element.dtype, self.shape, self.strides)
+
+
+class Sites:
+    def __init__(self) -> None:
+        self.all: list[Site] = []
+        self._known: dict[tuple[Any, ...], Site] = {}
+        # Disjoint stretches of addresses in order, and the sites in each.
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+        self._members: list[list[Site]] = []
+
+    def __iter__(self) -> Iterator[Site]:
+        return iter(self.all)
+
+    def of(self, array: Any, clock: int) -> Site:
+        """The site of `array`. If it is new, it is first seen by entry number `clock`."""
+        if isinstance(array, np.ndarray):
+            address, element = host_arrays.address_of(array), from_dtype(array.dtype)
+        else:
+            assert isinstance(array, DeviceArray)
+            address, element = array.address, array.element
+        key = address, element, array.shape, array.strides
+        site = self._known.get(key)
+        if site is None or not site.is_alive:
+            site = self._known[key] = Site(array, address, element, clock)
+            self.all.append(site)
+            if site.start < site.end:
+                self._place(site)
+        return site
+
+    def _place(self, site: Site) -> None:
+        first = bisect.bisect_right(self._ends, site.start)
+        last = bisect.bisect_left(self._starts, site.end)
+        members = [each for group in self._members[first:last] for each in group if each.is_alive]
+        for other in filter(site.meets, members):
+            site.is_tangled = other.is_tangled = True
+            if agree(site, other):
+                site.kin.add(other)
+                other.kin.add(site)
+            else:
+                site.aliens.add(other)
+                other.aliens.add(site)
+            if other.region is not site.region:
+                smaller, larger = sorted((site.region, other.region), key=lambda r: len(r.sites))
+                larger.absorb(smaller)
+        members.append(site)
+        self._starts[first:last] = [min(each.start for each in members)]
+        self._ends[first:last] = [max(each.end for each in members)]
+        self._members[first:last] = [members]

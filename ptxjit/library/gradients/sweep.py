@@ -1,0 +1,189 @@
+"""The backward pass over a recording: which entries matter, and running them in reverse.
+
+A site is *varied* once its floats may depend on a source, and *useful* while the output may depend
+on them. An array of an entry is active, and gets a shadow, if it is both.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ptxjit.errors import GradientError
+from ptxjit.library.gradients.backward import Indices, linked, reached
+from ptxjit.library.gradients.entries import NONE, Download, Entry, Escape
+from ptxjit.library.gradients.images import Image, Keeper, Saved
+from ptxjit.library.gradients.recording import Recording
+from ptxjit.library.gradients.sites import Region, Site
+from ptxjit.runtime.data import copies
+from ptxjit.runtime.queueing.streams import Stream
+
+
+class Step(NamedTuple):
+    number: int  # Of its entry.
+    entry: Entry
+    active: Indices
+    plan: Any
+
+
+def find_steps(
+    recording: Recording, sources: Sequence[Site], output: Site, stream: Stream
+) -> list[Step]:
+    """The entries to run backward, the last first. Raises if a gradient would be wrong."""
+    variation = _Variation(recording.entries, sources)
+    if not variation.ever.isdisjoint(output.aliens):
+        raise GradientError("the output is a view, as another type, of floats that have gradients")
+    useful, steps = {output}, []
+    is_followed = False  # By an entry on which the output depends.
+    for number in reversed(range(len(recording.entries))):
+        entry, (found, reach) = recording.entries[number], variation.of_entries[number]
+        sites = entry.sites
+        if isinstance(entry, Escape) and found and is_followed:
+            raise entry.refusal(
+                "this takes floats that depend on a source out of ptxjit, and the tape cannot "
+                "tell whether they come back in the work that follows",
+                "compute with device arrays; to look at values, use `ptxjit.stop_gradient(x)`",
+            )
+        if number in variation.writes_bits:
+            _refuse_bits(entry, useful)
+        wanted = frozenset(at for at in entry.written if not useful.isdisjoint(sites[at].kin))
+        if not wanted:
+            continue
+        is_followed |= not isinstance(entry, Download)
+        needed = reached(wanted, entry.flows, True)
+        if not needed.isdisjoint(variation.reads_bits.get(number, ())):
+            raise entry.refusal("this reads, as another type, floats that depend on a source")
+        for at in needed:
+            if sites[at].is_real:
+                useful.add(sites[at])
+        active = reach & needed
+        if not active.isdisjoint(wanted):
+            active = linked(active, entry.overlapping)
+            if entry.overlapping:
+                _refuse_mixed_types(entry, active)
+            spent = (active & entry.written) - linked(found, entry.overlapping)
+            steps.append(Step(number, entry, active, entry.plan(active, spent)))
+
+    def matters(site: Site) -> bool:
+        return not (variation.ever.isdisjoint(site.kin) or useful.isdisjoint(site.kin))
+
+    recording.mirrors.refuse_changes(matters, stream)
+    _refuse_lost_paths(sources, useful, variation)
+    return steps
+
+
+class _Variation:
+    """For each entry: the arrays that it finds varied, and those together with all it varies."""
+
+    def __init__(self, entries: Sequence[Entry], sources: Sequence[Site]) -> None:
+        self.of_entries: list[tuple[Indices, Indices]] = []
+        self.ever = set(sources)
+        # The entries that may read varied floats as other floats, or write them as another type.
+        self.reads_bits: dict[int, Indices] = {}
+        self.writes_bits: set[int] = set()
+        self.last_exposed: Entry | None = None  # It left varied floats where others can read.
+        varied, have_leaked = set(sources), False
+        for number, entry in enumerate(entries):
+            sites = entry.sites
+            found = frozenset(
+                at for at, site in sites.items() if site.is_real and not varied.isdisjoint(site.kin)
+            )
+            reach = reached(found, entry.flows) if found else NONE
+            self.of_entries.append((found, reach))
+            if mixed := [at for at, site in sites.items() if site.aliens]:
+                over_varied = frozenset(at for at in mixed if varied & sites[at].aliens)
+                self.reads_bits[number] = over_varied & entry.read
+                have_leaked |= bool(self.reads_bits[number])
+                if have_leaked or over_varied or found & entry.read:
+                    self.writes_bits.add(number)
+            for at in entry.written:
+                site = sites[at]
+                if entry.overwrites and not entry.is_initial:
+                    varied.difference_update(filter(site.covers, site.kin))
+                if at in reach and not (entry.overwrites and found.isdisjoint(entry.read)):
+                    varied.add(site)
+                    self.ever.add(site)
+                    self.last_exposed = entry if site.outside is not None else self.last_exposed
+
+
+def _refuse_bits(entry: Entry, useful: set[Site]) -> None:
+    if any(not useful.isdisjoint(entry.sites[at].aliens) for at in entry.written):
+        raise entry.refusal(
+            "this writes floats as another type, which has no derivative",
+            "for `sort(a)`, use `a[ptxjit.argsort(a)]`",
+        )
+
+
+def _refuse_mixed_types(entry: Entry, active: Indices) -> None:
+    for one, other in entry.overlapping:
+        site, partner = entry.sites[one], entry.sites[other]
+        if one in active and not (partner in site.kin and site.element == partner.element):
+            raise entry.refusal("this is given overlapping arrays of different types")
+
+
+def _refuse_lost_paths(sources: Sequence[Site], useful: set[Site], variation: _Variation) -> None:
+    """A gradient of zeros is not to be trusted, if another library may have carried the values."""
+    for at, source in enumerate(sources):
+        if not source.is_real or not useful.isdisjoint(source.kin):
+            continue
+        message = (
+            f"nothing that the tape recorded leads from source {at} to the output, "
+            "but it cannot see what NumPy or another library computes"
+        )
+        hint = "use device arrays for all that lies between them"
+        if variation.last_exposed is not None:
+            raise variation.last_exposed.refusal(f"{message} from the results of this", hint)
+        if source.memory is None:
+            raise GradientError(message, hint=hint)
+
+
+def run_backward(
+    recording: Recording, steps: list[Step], shadows: Image, kept: set[Region], stream: Stream
+) -> None:
+    """Queue `steps`. A shadow is dropped after its last use, unless its region is in `kept`."""
+    last_uses = {step.entry.sites[at].region: step.number for step in steps for at in step.active}
+    endings: dict[int, list[Region]] = {}
+    for region in last_uses.keys() - kept:
+        endings.setdefault(last_uses[region], []).append(region)
+    starts, device = recording.segment_starts, stream.device
+    for segment, group in itertools.groupby(steps, lambda s: bisect.bisect(starts, s.number) - 1):
+        within = list(group)
+        recomputed = _repeat(recording.entries, starts[segment], within, stream)
+        for number, entry, active, plan in within:
+            saved, sites = recomputed.pop(number, entry.saved), entry.sites
+            arrays = {
+                at: saved[at].array if at in saved else site.stand_in(device)
+                for at, site in sites.items()
+                if at in saved or entry.takes_every_array
+            }
+            entry.backward(plan, arrays, {at: shadows[sites[at]] for at in active}, stream)
+            for region in endings.get(number, ()):
+                shadows.release(region)
+
+
+def _repeat(
+    entries: Sequence[Entry], first: int, steps: list[Step], stream: Stream
+) -> dict[int, dict[int, Saved]]:
+    """Run a segment again in scratch memory, and give what its `steps` need, by their numbers."""
+    needy = (s for s in steps if s.entry.is_repeated and (s.entry.before or s.entry.after))
+    found: dict[int, dict[int, Saved]] = {step.number: {} for step in needy}
+    scratch, keeper = Image(stream, is_shadow=False), Keeper()
+    for number in range(first, max(found, default=-1) + 1):
+        if not (entry := entries[number]).is_repeated:
+            continue
+        sites = entry.sites
+        arrays = {at: scratch[site] for at, site in sites.items()}
+        for at, saved in entry.saved.items():
+            keeper.before_writing(sites[at], stream)
+            copies.copy(arrays[at], saved.array, stream)
+        if number in found:
+            found[number] |= {at: keeper.keep(sites[at], arrays[at]) for at in entry.before}
+        for at in entry.written:
+            keeper.before_writing(sites[at], stream)
+        entry.forward(arrays, stream)
+        if number in found:
+            later = entry.after - entry.before
+            found[number] |= {at: keeper.keep(sites[at], arrays[at]) for at in later}
+    return found

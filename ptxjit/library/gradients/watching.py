@@ -1,0 +1,176 @@
+"""Notices the writes that a tape does not record: other libraries', and other threads'."""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ptxjit.errors import GradientError
+from ptxjit.intrinsics import atomic
+from ptxjit.intrinsics.grid import grid
+from ptxjit.library.broadcasting import loop_views, unravelled
+from ptxjit.library.gradients.calls import Call
+from ptxjit.library.gradients.entries import span_of, users_line
+from ptxjit.library.gradients.sites import Site
+from ptxjit.library.ndarray.creation import zeros
+from ptxjit.library.ndarray.queueing import queue_for
+from ptxjit.library.universal import BLOCK
+from ptxjit.runtime.data import copies, host_arrays
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.devices.observers import Observer, observers
+from ptxjit.runtime.jit import jit
+from ptxjit.runtime.launcher import Launcher
+from ptxjit.runtime.memory.layouts import Window
+from ptxjit.runtime.queueing.streams import Stream
+from ptxjit.types import integer_type
+
+Line = tuple[Any, int]
+
+
+class _Thread(threading.local):
+    stops_gradients = False  # It is inside `no_gradient`.
+
+
+this_thread = _Thread()
+
+
+@jit
+def _compare(mirror: Any, words: Any, verdict: Any, number: int) -> None:
+    flat = grid(1)
+    if flat < words.size:
+        index = unravelled(flat, words.shape, words.ndim)
+        if words[index] != mirror[index]:
+            atomic.cas(verdict, 0, 0, number)
+
+
+def _as_words(array: DeviceArray) -> DeviceArray:
+    size = math.gcd(8, array.itemsize, array.address, *array.strides)
+    window = Window((*array.shape, array.itemsize // size), (*array.strides, size))
+    return array._viewed(window, integer_type(8 * size, signed=False))
+
+
+class Mirrors:
+    """A copy of each array that others can write, as the tape last saw it."""
+
+    def __init__(self) -> None:
+        self._copies: dict[Site, Any] = {}
+        self._lines: list[Line] = []  # Of the checks, which count from 1.
+        # For each site, the number of the first check that failed, or 0.
+        self._verdicts: dict[Site, Any] = {}
+
+    def check(self, sites: Iterable[Site], line: Line, stream: Stream) -> None:
+        self._lines.append(line)
+        number = len(self._lines)
+        for site in self._copies.keys() & sites:
+            array, mirror = site.outside, self._copies[site]
+            if isinstance(array, np.ndarray):
+                if not self._verdicts.get(site) and _bytes_of(array) != mirror:
+                    self._verdicts[site] = number
+                continue
+            if site not in self._verdicts:
+                self._verdicts[site] = zeros(1, np.int64, stream=stream)
+            words = _as_words(array)
+            views = loop_views([_as_words(mirror), words], (0, 0), words.shape)
+            _compare[-(-words.size // BLOCK), BLOCK, stream](*views, self._verdicts[site], number)
+
+    def refresh(self, sites: Iterable[Site], stream: Stream) -> None:
+        for site in sites:
+            if isinstance(array := site.outside, np.ndarray):
+                self._copies[site] = _bytes_of(array)
+            elif array is not None:
+                self._copies[site] = copies.snapshot(array, stream)
+                if isinstance(array.memory, host_arrays.Region) and not stream.capturing:
+                    stream.synchronize()  # The host may write it as soon as we return.
+
+    def forget(self, sites: Iterable[Site]) -> None:
+        for site in sites:
+            self._copies.pop(site, None)
+
+    def __contains__(self, site: Site) -> bool:
+        return site in self._copies
+
+    def finish(self, line: Line, stream: Stream) -> None:
+        for site in self._copies:
+            if isinstance(site.outside, np.ndarray):
+                self.check([site], line, stream)
+            else:
+                with queue_for(site.outside) as queue:
+                    queue.wait_for(stream)
+                    self.check([site], line, queue)
+                    stream.wait_for(queue)
+        self._copies.clear()
+
+    def refuse_changes(self, matters: Callable[[Site], bool], stream: Stream) -> None:
+        for site in filter(matters, self._verdicts):
+            verdict = self._verdicts[site]
+            if isinstance(verdict, DeviceArray):
+                stream.refuse_capture("the gradient of an array that another library can write")
+                verdict = verdict.getitem(0, stream)
+            if verdict:
+                raise GradientError(
+                    f"an array of shape {site.shape} that depends on a source was changed "
+                    "outside ptxjit while the tape recorded, before this line",
+                    span_of(self._lines[verdict - 1]),
+                    "change it with a kernel, or with the operators of a device array",
+                )
+
+
+def _bytes_of(array: Any) -> bytes:
+    host_arrays.await_access(array)
+    result: bytes = array.tobytes()
+    return result
+
+
+class Strays(Observer):
+    """What other threads write while a tape is open. `clock` counts the tape's entries."""
+
+    def __init__(self, clock: Callable[[], int]) -> None:
+        super().__init__()
+        self._clock = clock
+        self._writes: dict[tuple[Any, ...], tuple[int, Line]] = {}
+
+    def on_launch(self, run: Callable[[], Any], launcher: Launcher, *arguments: Any) -> Any:
+        call = Call.of(launcher, *arguments)
+        self._note([call.values[at] for at in call.form.written], is_computed=True)
+        return run()
+
+    def on_copy(self, run: Callable[[], Any], destination: DeviceArray, *rest: Any) -> Any:
+        self._note([destination], is_computed=True)
+        return run()
+
+    def on_fill(self, run: Callable[[], Any], destination: DeviceArray, *rest: Any) -> Any:
+        self._note([destination], is_computed=False)
+        return run()
+
+    on_spawn, on_upload = on_launch, on_fill
+
+    def _note(self, arrays: list[Any], is_computed: bool) -> None:
+        is_computed &= not this_thread.stops_gradients
+        for each in observers.copy():
+            if isinstance(strays := each.elsewhere, Strays):
+                for array in (each for each in arrays if isinstance(each, DeviceArray)):
+                    key = weakref.ref(array.memory), array.span, is_computed
+                    strays._writes[key] = strays._clock(), users_line()
+
+    def refuse(self, sites: Iterable[Site]) -> None:
+        """Raise if one wrote to a site once the tape knew it, or may have computed its floats."""
+        if not self._writes:
+            return
+        by_memory: dict[int, list[Site]] = {}
+        for site in sites:
+            by_memory.setdefault(id(site.memory), []).append(site)
+        for (memory, (start, end), is_computed), (clock, line) in self._writes.copy().items():
+            for site in by_memory.get(id(memory), ()):
+                matters = site.first_seen < clock or (is_computed and site.is_real)
+                if matters and max(start, site.start) < min(end, site.end):
+                    raise GradientError(
+                        "another thread wrote to one of the tape's arrays here, while it recorded",
+                        span_of(line),
+                        "a tape records only its own thread; others may make new arrays for it "
+                        "inside `with ptxjit.no_gradient():`",
+                    )

@@ -1,0 +1,1 @@
+"""Tests of tapes, and of the kernels that they derive."""
