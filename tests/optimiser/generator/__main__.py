@@ -5,16 +5,12 @@ PTXJIT_BACKEND=cpu PYTHONPATH=.:tests python -m optimiser.generator --count 250 
 
 import argparse
 import collections
-import multiprocessing
 import os
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 
+from feeding import feed
 from optimiser.generator import FAMILIES
 from optimiser.generator.checking import attempt
-
-_REPORTS_SHOWN = 3
 
 
 def _arguments():
@@ -31,42 +27,18 @@ def _arguments():
     return given
 
 
-def _work(jobs, deadline, results, failures):
-    """Feed one process. It is replaced after a failure, which may have spoilt it."""
-    while jobs and time.time() < deadline:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-            while time.time() < deadline:
-                try:
-                    job = jobs.popleft()
-                except IndexError:
-                    return
-                try:
-                    results[job], report = child.submit(attempt, *job).result()
-                except BrokenProcessPool:
-                    results[job], report = (), "{}, seed {}: the process died or hung".format(*job)
-                if report:
-                    failures.append(job)
-                    if len(failures) <= _REPORTS_SHOWN:
-                        print(report, end="\n\n", flush=True)
-                    break
-
-
 def main():
     given, start = _arguments(), time.time()
     families = given.families or list(FAMILIES)
     seeds = range(given.first, given.first + given.count)
-    jobs = collections.deque((family, seed) for seed in seeds for family in families)
+    jobs = [(family, seed) for seed in seeds for family in families]
     if given.show:
         for family, seed in jobs:
             program = FAMILIES[family](seed)
             print(f"# {family}, seed {seed}", program.source, *program.launches(), "", sep="\n")
         return 0
     os.environ.setdefault("PTXJIT_VERIFY", "1")
-    results, failures = {}, []
-    work = jobs, start + given.seconds, results, failures
-    with ThreadPoolExecutor(given.workers) as feeders:
-        for feeder in [feeders.submit(_work, *work) for _ in range(given.workers)]:
-            feeder.result()
+    results, failures = feed(attempt, jobs, given.workers, start + given.seconds)
     for family in families:
         done = [rewrites for (name, _), rewrites in results.items() if name == family]
         counts = collections.Counter(name for rewrites in done for name in rewrites)

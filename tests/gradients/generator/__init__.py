@@ -1,0 +1,1 @@
+"""Seeded programs of several launches, whose gradients must match finite differences."""

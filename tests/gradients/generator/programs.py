@@ -1,0 +1,113 @@
+"""Writes whole programs: a kernel or two, and a host function that launches them a few times."""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
+
+from gradients.generator.kernels import BINS, PARAMETERS, PRELUDE, KernelWriter, Statement, lines_of
+
+_VECTORS = "w", "x", "y", "z"
+ARRAYS = *_VECTORS, "m", "total"
+
+# Between launches. Each of `a`, `b` and `c` is another of the vectors.
+_HOST_STEPS = [
+    "{a}.copy_to_device({b})",
+    "{a}[2:9] = {b}[:7]",
+    "{a}[1:] = {a}[:-1]",
+    "{a}[::2].fill(0.25)",
+    "{a} += 0.5 * {b} * {c}",
+    "{a}[:] = {b}[::-1] * total[1]",
+    "{a}[:] = m.sum(axis=1) * 0.3",
+    "m *= 0.9 + 0.1 * {a}[:, None]",
+    "{a}[:] = {b}[order]",
+    "scale = 0.5 + np.tanh(({a} @ {b}) / len({a}))",
+    "scale = 0.3 * {a}.max()",
+    "counts[:] = counts[::-1]",
+]
+
+
+class Program(NamedTuple):
+    seed: int
+    length: int
+    packing: str  # The arrays are "apart", or are the "rows" or the "columns" of one.
+    checkpoint_every: int | None
+    sources: tuple
+    output: str
+    kernels: tuple  # Of statements, as `host` is.
+    host: tuple
+    features: frozenset
+
+    @property
+    def source(self):
+        head = f"def run({', '.join(ARRAYS)}, order, counts):\n    scale = np.float64(0.6)"
+        lines = [*lines_of(self.kernels), head, *lines_of(self.host, "    ")]
+        return "\n".join([PRELUDE, *lines, ""])
+
+    def inputs(self):
+        """The arrays of floats by their names, and those of integers."""
+        rng, n = np.random.default_rng(self.seed), self.length
+        shapes = {**dict.fromkeys(_VECTORS, n), "m": (n, 3), "total": BINS}
+        if self.packing != "apart":
+            shapes = {"whole": (8, n) if self.packing == "rows" else (n, 8)}
+        floats = {name: rng.uniform(-1, 1, shape) for name, shape in shapes.items()}
+        return floats, (rng.integers(0, n, n), rng.integers(0, 5, n))
+
+    def views(self, arrays):
+        """The float arguments of `run`, from arrays like those of `inputs`."""
+        if self.packing == "apart":
+            return [arrays[name] for name in ARRAYS]
+        if self.packing == "columns":
+            whole = arrays["whole"]
+            return [*(whole[:, at] for at in range(4)), whole[:, 4:7], whole[:BINS, 7]]
+        whole = arrays["whole"]
+        return [*(whole[at] for at in range(4)), whole[4:7].reshape(-1, 3), whole[7, :BINS]]
+
+
+def generate(seed):
+    rng = random.Random(seed)
+    block, blocks, is_guarded = rng.choice([32, 64]), rng.randint(1, 3), rng.random() < 0.4
+    length = block * blocks - (rng.randint(1, 9) if is_guarded else 0)
+    writer = KernelWriter(rng, block, is_guarded)
+    names = ["first", "second"][: 1 if rng.random() < 0.85 else 2]
+    kernels = tuple(
+        Statement(
+            f"@ptxjit.jit\ndef {name}({PARAMETERS}):",
+            (Statement(writer.opening()), *writer.statements()),
+        )
+        for name in names
+    )
+    packing = rng.choice(["apart", "rows", "rows", "columns"])
+    host, launches = [], rng.randint(1, 2) if packing == "apart" else rng.randint(2, 4)
+    shares_inputs = rng.random() < 0.15
+    for at in range(max(launches, len(names))):
+        a, b, u, v = rng.sample(_VECTORS, 4)
+        if rng.random() < 0.4:
+            host.append(Statement(rng.choice(_HOST_STEPS).format(a=a, b=b, c=u)))
+        arguments = f"{a}, {a if shares_inputs else b}, {u}, {v}, m, total, order, counts, scale"
+        host.append(Statement(f"{names[at % len(names)]}[{blocks}, {block}]({arguments})"))
+    sources, output = ("whole",), "whole"
+    if packing == "apart":
+        sources, output = tuple({a: 0, **dict.fromkeys(rng.sample(ARRAYS, 2))}), u
+    every = rng.choice([1, 2]) if rng.random() < 0.1 else None
+    features = frozenset(writer.features)
+    return Program(seed, length, packing, every, sources, output, kernels, tuple(host), features)
+
+
+def smaller(program):
+    """Each program that lacks one of this one's statements."""
+    for at, (head, (opening, *body)) in enumerate(program.kernels):
+        for fewer in _without_one(tuple(body)):
+            kernel = Statement(head, (opening, *fewer))
+            yield program._replace(
+                kernels=(*program.kernels[:at], kernel, *program.kernels[at + 1 :])
+            )
+    yield from (program._replace(host=fewer) for fewer in _without_one(program.host) if fewer)
+
+
+def _without_one(statements):
+    for at, (text, body) in enumerate(statements):
+        before, after = statements[:at], statements[at + 1 :]
+        has_else = bool(after) and after[0].text == "else:"
+        yield (*before, *after[has_else:])
+        yield from ((*before, Statement(text, fewer), *after) for fewer in _without_one(body))
