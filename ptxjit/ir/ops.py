@@ -60,8 +60,8 @@ CAST = Op("cast", fold=folding.cast)  # By value, or from one address space to g
 BITCAST = Op("bitcast")  # Between numbers of one width, or a pointer and a 64-bit integer.
 EXTRACT = Op("extract")  # attr: which of a node's several results
 
-# Each of these equals its first operand, and says how to differentiate it. All are of one type.
-# (value, x, slope, y, slope, ...). With no slope, the value is a constant.
+# Each of these equals its first operand, and says how to differentiate it.
+# (value, x, slope, y, slope, ...), all of one type. With no slope, the value is a constant.
 WITH_SLOPES = Op("with_slopes")
 COMPOSITE = Op("composite")  # (value, operands...); attr: the function that the value is of those
 

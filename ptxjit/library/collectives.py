@@ -2,7 +2,7 @@
 
 Operands are only ever combined with their neighbours, the earlier on the left, in a tree that
 depends on nothing but their number. So any associative function will do, with no identity, and
-floats round alike on every run. Shared memory holds values as 32-bit words, so they may be tuples.
+floats round alike on every run. Values may be tuples.
 """
 
 from __future__ import annotations
@@ -13,11 +13,10 @@ from typing import Any
 from ptxjit.intrinsics.assembly import architecture
 from ptxjit.intrinsics.barriers import syncthreads, syncthreads_count
 from ptxjit.intrinsics.grid import blockDim, threadIdx
-from ptxjit.intrinsics.memory import shared
 from ptxjit.intrinsics.warps import ballot_sync, shfl_down_sync, shfl_sync, shfl_up_sync
 from ptxjit.ir.ops import WARP_SIZE
-from ptxjit.library.words import converted, from_words, to_words
-from ptxjit.types import uint32
+from ptxjit.library.slots import get, put, slots_for
+from ptxjit.library.words import converted
 
 _DISTANCES = 1, 2, 4, 8, 16
 
@@ -45,21 +44,6 @@ def shuffled(shuffle: Any, value: Any, argument: int, lanes: int) -> Any:
     return shuffle((1 << lanes) - 1, value, argument)
 
 
-def put(slots: Any, slot: int, value: Any) -> None:
-    """Store `value` in column `slot` of `slots`, which has a row for each of its words."""
-    row = 0
-    for word in to_words(value):
-        slots[row, slot] = word
-        row += 1
-
-
-def get(slots: Any, slot: int, model: Any) -> Any:
-    words: Any = ()
-    for _ in to_words(model):
-        words += (slots[len(words), slot],)
-    return from_words(words, model)
-
-
 def reduce_to_first_lane(value: Any, op: Any, lane: int, lanes: int, count: int) -> Any:
     """Fold the values of the first `count` of the warp's `lanes`. Only lane 0 gets the result."""
     for distance in _DISTANCES:
@@ -84,7 +68,7 @@ def scan_warp(value: Any, op: Any, lane: int, lanes: int, count: int) -> Any:
 
 def reduce_block(value: Any, op: Any, rank: int, threads: int, count: int) -> Any:
     # The result has a slot of its own, so the next call cannot overwrite it before it is read.
-    slots = shared.array((len(to_words(value)), WARP_SIZE + 1), uint32)
+    slots = slots_for(value, WARP_SIZE + 1)
     warp, lane, lanes = rank // WARP_SIZE, rank % WARP_SIZE, lanes_beside(rank, threads)
     value = reduce_to_first_lane(value, op, lane, lanes, min(lanes, count - warp * WARP_SIZE))
     if lane == 0:
@@ -103,7 +87,7 @@ def reduce_block(value: Any, op: Any, rank: int, threads: int, count: int) -> An
 
 def scan_block(value: Any, op: Any, rank: int, threads: int, count: int) -> tuple[Any, Any, Any]:
     """The scan up to this thread, that up to the one before (if any), and the block's total."""
-    slots = shared.array((len(to_words(value)), 2 * WARP_SIZE), uint32)
+    slots = slots_for(value, 2 * WARP_SIZE)
     warp, lane, lanes = rank // WARP_SIZE, rank % WARP_SIZE, lanes_beside(rank, threads)
     warps, valid = (count + WARP_SIZE - 1) // WARP_SIZE, min(lanes, count - warp * WARP_SIZE)
     value = scan_warp(value, op, lane, lanes, valid)

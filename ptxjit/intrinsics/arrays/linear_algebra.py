@@ -32,13 +32,14 @@ from ptxjit.intrinsics.arrays.reductions import (
     constant,
     extreme,
     reduce,
+    root_of_total,
     squared_size,
     total,
 )
 from ptxjit.intrinsics.arrays.shapes import aligned, all_of, equal, require, stretcher
 from ptxjit.intrinsics.arrays.temporaries import ArrayLike, element_of, holding
 from ptxjit.intrinsics.declare import AnyArray, Constant, ConstantBool
-from ptxjit.intrinsics.numbers.floats import select
+from ptxjit.intrinsics.numbers.floats import differentiated_as, select
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Node, const
 from ptxjit.types import Array, Number, boolean, int64
@@ -215,14 +216,15 @@ def _(
 
         if is_euclidean:
             squares = total(run, real, lambda item: squared_size(emit, widened(item)))
-            return emit.call(np.sqrt, squares)
+            return root_of_total(emit, emit.call(np.sqrt, squares), squares, 0.5)
         run = run.mapped(lambda item: emit.call(abs, widened(item)), real)
         if math.isinf(order):
             return extreme(run, np.maximum if order > 0 else np.minimum)
         if order in (0, 1):
             return total(run, real, lambda size: size if order else scalar(emit.truth(size)))
         powers = total(run, real, lambda size: emit.call(operator.pow, size, order))
-        return emit.convert(emit.call(operator.pow, powers, 1 / order), real)
+        root = emit.convert(emit.call(operator.pow, powers, 1 / order), real)
+        return root_of_total(emit, root, powers, 1 / order)
 
     return reduce(emit, "norm", body, x, axis, keepdims)
 
@@ -309,11 +311,14 @@ def _solved(emit: Emitter, matrix: Matrix, sides: Matrix) -> list[Value]:
 @overload(np.linalg.det)
 def _(emit: Emitter, a: ArrayLike, /) -> Value:
     rows, type = _square(emit, "det", as_operand(emit, a))
+    elements = [each for row in rows for each in row]
     is_odd = _eliminate(emit, rows)
     product = select(emit, is_odd, constant(emit, -1, type), constant(emit, 1, type))
     for at, row in enumerate(rows):
         product = emit.call(operator.mul, product, row[at])
-    return emit.call(operator.add, product, constant(emit, 0, type))  # No negative zero.
+    result = emit.call(operator.add, product, constant(emit, 0, type))  # No negative zero.
+    # The steps above lose the slopes of what lies under a pivot of 0.
+    return differentiated_as(emit, "complex" if type.is_complex else "det", result, *elements)
 
 
 @overload(np.linalg.inv)

@@ -16,7 +16,7 @@ from ptxjit.intrinsics.arrays.expressions import as_operand, elementwise
 from ptxjit.intrinsics.arrays.promotion import kinds_of, promoted
 from ptxjit.intrinsics.arrays.temporaries import ArrayLike, element_of, is_array_like, is_sequence
 from ptxjit.intrinsics.declare import AnyArray, Integer
-from ptxjit.intrinsics.numbers.floats import select
+from ptxjit.intrinsics.numbers.floats import differentiated_as, select
 from ptxjit.intrinsics.numbers.ufuncs import on_arrays, require_output_array
 from ptxjit.types import Array, Element, Number, int64, void
 
@@ -118,11 +118,23 @@ def _clip(
     if not steps and is_array_like(a):
         a = emit.call(np.array, a)
     for ufunc, bound in steps:
-        a = emit.call(ufunc, a, within_reach(emit, a, ufunc, bound))
+        a = _bounded(emit, ufunc, emit.unwrap(a), emit.unwrap(within_reach(emit, a, ufunc, bound)))
     if out.type == void:
         return a
     assign(emit, out, a)
     return out
+
+
+def _bounded(emit: Emitter, ufunc: np.ufunc, a: Value, bound: Value) -> Value:
+    """Unlike the ufunc's own, the gradient at the bound itself goes wholly to `a`."""
+    slopes = "at_least" if ufunc is np.maximum else "at_most"
+    if is_array_like(a) or is_array_like(bound):
+        return on_arrays(emit, ufunc, [a, bound], slopes=slopes)
+    result = emit.call(ufunc, a, bound)
+    if not isinstance(result.type, Number):
+        return result
+    operands = (emit.convert(each, result.type) for each in (a, bound) if result.type.is_float)
+    return differentiated_as(emit, slopes, result, *operands)
 
 
 def within_reach(emit: Emitter, a: Value, ufunc: np.ufunc, bound: Value) -> Value:

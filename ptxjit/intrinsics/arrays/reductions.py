@@ -28,7 +28,7 @@ from ptxjit.intrinsics.arrays.shapes import (
 )
 from ptxjit.intrinsics.arrays.temporaries import ArrayLike, element_of
 from ptxjit.intrinsics.declare import AnyArray, ConstantBool, Real, is_true, typed
-from ptxjit.intrinsics.numbers.floats import select
+from ptxjit.intrinsics.numbers.floats import differentiated_as, select
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const
 from ptxjit.types import Array, Element, Number, Time, boolean, int64, numpy_int64, uint64
@@ -170,7 +170,8 @@ def _var(run: Run, dtype: Element | None = None, ddof: Value | None = None) -> V
 
 
 def _std(run: Run, dtype: Element | None = None, ddof: Value | None = None) -> Value:
-    return run.emit.call(np.sqrt, _var(run, dtype, ddof))
+    variance = _var(run, dtype, ddof)
+    return root_of_total(run.emit, run.emit.call(np.sqrt, variance), variance, 0.5)
 
 
 def _any(run: Run) -> Value:
@@ -198,7 +199,26 @@ def _count_nonzero(run: Run) -> Value:
 def extreme(run: Run, ufunc: np.ufunc) -> Value:
     if not isinstance(run.element, Number | Time) or getattr(run.element, "is_complex", False):
         raise TypingError(f"`{run.name}()` cannot take an array of {run.element}")
-    return run.fold(run.first(), lambda best, item: run.emit.call(ufunc, best, item))
+    emit = run.emit
+    if not getattr(run.element, "is_float", False):
+        return run.fold(run.first(), lambda best, item: emit.call(ufunc, best, item))
+
+    def step(state: Value, item: Value) -> Value:
+        """Ties are counted only so that they can share a gradient evenly."""
+        best, ties = state.members
+        winner = emit.call(ufunc, best, item)
+        earlier = emit.select(emit.compare(winner.node, "==", best.node), ties.node, 0)
+        wins = emit.cast(emit.compare(winner.node, "==", item.node), int64)
+        counts = scalar(earlier), scalar(wins)
+        winner = differentiated_as(emit, "best_so_far", winner, best, item, *counts)
+        return tuple_of([winner, scalar(emit.binary(ops.ADD, earlier, wins))])
+
+    return run.fold(tuple_of([run.first(), emit.constant(0)]), step).members[0]
+
+
+def root_of_total(emit: Emitter, root: Value, total: Value, exponent: float) -> Value:
+    """`root` is `total ** exponent`. As for a norm, its gradient at zero is zero."""
+    return differentiated_as(emit, "norm", root, total, emit.constant(exponent))
 
 
 def _ptp(run: Run) -> Value:

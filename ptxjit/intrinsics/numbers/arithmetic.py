@@ -124,7 +124,7 @@ def _(emit: Emitter, left: Real, right: Real) -> Value:
     if left.constant is not DYNAMIC and right.constant is not DYNAMIC and right.constant:
         exact = divmod(type.nearest(left.constant), type.nearest(right.constant) or math.nan)
         return tuple_of(number(type, const(type.strong, each)) for each in exact)
-    return call_float_routine(emit, _float_divmod, left, right, type=type)
+    return call_float_routine(emit, _float_divmod, left, right, type=type, slopes=["floor", "mod"])
 
 
 @overload(operator.floordiv, operator.ifloordiv)

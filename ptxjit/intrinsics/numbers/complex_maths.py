@@ -26,7 +26,7 @@ _LARGE = 1e9  # From here on, 1 is lost beside the square, even in a double.
 
 def _call(emit: Emitter, routine: Callable[..., Any], *args: Value) -> Value:
     type = promotion.complex_of(float_type(emit, *args).component)
-    return call_float_routine(emit, routine, *args, type=type)
+    return call_float_routine(emit, routine, *args, type=type, slopes=["complex"])
 
 
 def _meaning_of(function: object) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -79,7 +79,7 @@ def _polar(z: Any) -> Any:
 
 @overload(cmath.rect)
 def _(emit: Emitter, r: Real, phi: Real, /) -> Value:
-    return call_float_routine(emit, _rect, r, phi)
+    return call_float_routine(emit, _rect, r, phi, slopes=["complex"])
 
 
 def _rect(r: Any, phi: Any) -> Any:

@@ -164,7 +164,7 @@ def _(emit: Emitter, base: Value, exponent: Value) -> Value:
         return as_result(
             emit, call_routine(emit, cmath.sqrt, emit.convert(base, type.strong)), type
         )
-    return call_float_routine(emit, _power, base, exponent, type=type)
+    return call_float_routine(emit, _power, base, exponent, type=type, slopes=["complex"])
 
 
 def _power(base: Any, exponent: Any) -> Any:

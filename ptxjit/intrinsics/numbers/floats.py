@@ -5,7 +5,7 @@ C's functions come from libdevice on the GPU and from the C library on the CPU.
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -93,12 +93,42 @@ def call_routine(
 
 
 def call_float_routine(
-    emit: Emitter, routine: Callable[..., Any], *args: Value, type: Number | None = None
+    emit: Emitter,
+    routine: Callable[..., Any],
+    *args: Value,
+    type: Number | None = None,
+    slopes: Sequence[str] = (),
 ) -> Value:
-    """Inline `routine` with all its arguments in one working precision."""
+    """Inline `routine` with all its arguments in one working precision.
+
+    `slopes` has a name for each result, by which it is `differentiated_as`.
+    """
     type = type or float_type(emit, *args)
     operands = [emit.convert(arg, working_type(type)) for arg in args]
-    return as_result(emit, call_routine(emit, routine, *operands), type)
+    result = call_routine(emit, routine, *operands)
+    if len(slopes) > 1:
+        pairs = zip(slopes, result.members, strict=True)
+        result = tuple_of(differentiated_as(emit, name, each, *operands) for name, each in pairs)
+    elif slopes:
+        result = differentiated_as(emit, slopes[0], result, *operands)
+    return as_result(emit, result, type)
+
+
+def differentiated_as(emit: Emitter, name: str, result: Value, *operands: Value) -> Value:
+    """`result`, whose gradient follows a rule of `passes.gradients.slopes` and not its own steps.
+
+    Those may have special cases that give the right value, but with the wrong slope.
+    """
+    given = [part for each in operands for part in each.parts]
+
+    def marked(part: Node) -> Node:
+        is_constant = all(each.op is CONST for each in (part, *given))
+        if is_constant or not getattr(part.type, "is_float", False):
+            return part
+        return emit.op(ops.COMPOSITE, part.type, part, *given, attr=name)
+
+    parts = [marked(part) for part in result.parts]
+    return result if parts == list(result.parts) else Value(result.type, parts)
 
 
 @lowers(ops.FAST_MATH, "cpu")

@@ -20,6 +20,7 @@ from ptxjit.intrinsics.numbers.floats import (
     call_c,
     call_float_routine,
     call_routine,
+    differentiated_as,
     float_type,
     fused,
     working_type,
@@ -105,7 +106,7 @@ def _(emit: Emitter, x: Real, y: Real, /) -> Value:
     divisor = y.constant
     if x.constant is DYNAMIC and divisor is not DYNAMIC:
         if 1 <= divisor < 2**64 and math.frexp(divisor)[0] == 0.5:
-            return call_float_routine(emit, _fmod_power_of_two, x, y)
+            return call_float_routine(emit, _fmod_power_of_two, x, y, slopes=["fmod"])
     return call_c(emit, "fmod", x, y)
 
 
@@ -141,7 +142,7 @@ def _is_integral(value: Value) -> bool:
 
 @overload(math.modf)
 def _(emit: Emitter, x: Real, /) -> Value:
-    return call_float_routine(emit, _modf, x)
+    return call_float_routine(emit, _modf, x, slopes=["modf", "trunc"])
 
 
 def _modf(x: Any) -> tuple[Any, Any]:
@@ -179,7 +180,8 @@ def _(emit: Emitter, x: Real, y: Real, /, *, steps: Integer | None = None) -> Va
     moved = call_routine(emit, _step_towards, *bits, sign, steps or 1)
     result = reinterpret(emit, emit.convert(moved, bits[0].type), type.strong).node
     either_nan = emit.binary(ops.OR, emit.call(math.isnan, x).node, emit.call(math.isnan, y).node)
-    return Value(type, [emit.select(either_nan, math.nan, result)])
+    stepped = Value(type, [emit.select(either_nan, math.nan, result)])
+    return differentiated_as(emit, "nextafter", stepped, x, y)
 
 
 def _step_towards(start: Any, goal: Any, sign: Any, steps: Any) -> Any:

@@ -9,7 +9,14 @@ from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.intrinsics.declare import Integer, Real
 from ptxjit.intrinsics.numbers.arithmetic import apply, result_type
-from ptxjit.intrinsics.numbers.floats import as_result, call_c, float_type, select, working_type
+from ptxjit.intrinsics.numbers.floats import (
+    as_result,
+    call_c,
+    differentiated_as,
+    float_type,
+    select,
+    working_type,
+)
 from ptxjit.ir import ops
 from ptxjit.types import Number, float32
 
@@ -79,13 +86,16 @@ def _float_power(emit: Emitter, type: Number, base: Value, exponent: Value) -> V
         exponent.constant is not DYNAMIC and exponent.constant % 1 == 0
     )
     size = call_c(emit, "fabs", base) if is_whole else base
-    result = call_c(emit, "pow", size, emit.convert(exponent, working))
+    power = emit.convert(exponent, working)
+    result = call_c(emit, "pow", size, power)
     if is_whole:
         odd = emit.truth(emit.call(operator.mod, exponent, 2))
         result = select(emit, odd, call_c(emit, "copysign", result, base), result)
     if emit.options.fastmath and working is float32:
         is_zero = emit.call(operator.eq, exponent, 0).node
         result = select(emit, is_zero, multiply_out(emit, base, 0), result)
+    if is_whole or emit.options.fastmath:
+        result = differentiated_as(emit, "pow", result, base, power)
     return as_result(emit, result, type)
 
 
@@ -107,4 +117,5 @@ def _without_pow(emit: Emitter, base: Value, exponent: Value) -> Value | None:
         # Unlike `sqrt`, `pow` gives 0.0 for -0.0, and infinity for its negative.
         lowest = emit.compare(base.node, "==", -math.inf)
         root = call_c(emit, "fabs", select(emit, lowest, base, root))
+        root = differentiated_as(emit, "sqrt", root, base)
     return reciprocal(root) if known < 0 else root

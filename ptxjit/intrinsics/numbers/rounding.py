@@ -10,7 +10,13 @@ from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Accepts, overload
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.intrinsics.declare import Float, Integer, Real
-from ptxjit.intrinsics.numbers.floats import as_result, call_c, call_routine, working_type
+from ptxjit.intrinsics.numbers.floats import (
+    as_result,
+    call_c,
+    call_routine,
+    differentiated_as,
+    working_type,
+)
 from ptxjit.intrinsics.numbers.maths import fma
 from ptxjit.intrinsics.numbers.powers import square_and_multiply
 
@@ -71,7 +77,7 @@ def round_decimals(emit: Emitter, number: Value, ndigits: Value, exact_ties: boo
     x = emit.convert(number, working)
     limits = _LARGEST_POWER_OF_TEN[working], 2.0 ** types.precision(working)
     result = call_routine(emit, _round_float, x, ndigits, *limits, exact_ties)
-    return as_result(emit, result, number.type)
+    return as_result(emit, differentiated_as(emit, "round", result, x), number.type)
 
 
 def _round_float(x: Any, ndigits: Any, most_digits: Any, whole_from: Any, exact_ties: Any) -> Any:

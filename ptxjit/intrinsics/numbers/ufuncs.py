@@ -31,6 +31,7 @@ from ptxjit.intrinsics.numbers.floats import (
     call_c,
     call_float_routine,
     call_routine,
+    differentiated_as,
     float_type,
     select,
 )
@@ -137,14 +138,19 @@ def on_arrays(
     inputs: list[Value],
     out: Value | None = None,
     otherwise: Callable[..., Any] | None = None,
+    slopes: str | None = None,
 ) -> Value:
-    """`ufunc(*inputs, out)`. Elements that are not numbers may be left to an operator."""
+    """`ufunc(*inputs, out)`. Elements that are not numbers may be left to an operator.
+
+    With `slopes`, each result is `differentiated_as` that.
+    """
     inputs = [as_operand(emit, each) for each in inputs]
 
     def compute(*items: Value) -> Value:
         if otherwise is not None and not all(isinstance(each.type, Number) for each in items):
             return emit.call(otherwise, *items)
-        return _on_scalars(emit, ufunc, list(items))
+        result = _on_scalars(emit, ufunc, list(items))
+        return differentiated_as(emit, slopes, result, *items) if slopes else result
 
     if ufunc.nout > 1:
         return tuple_of(_one_result(emit, ufunc, compute, inputs, at) for at in range(ufunc.nout))
@@ -279,7 +285,7 @@ for _ufunc, _routine in _COMPLEX_ORDER.items():
 def _register_routine(ufunc: np.ufunc, routine: Callable[..., Any]) -> None:
     @_meaning(ufunc)
     def _(emit: Emitter, *args: Real) -> Value:
-        return call_float_routine(emit, routine, *args)
+        return call_float_routine(emit, routine, *args, slopes=[ufunc.__name__])
 
 
 def _register_complex_routine(ufunc: np.ufunc, routine: Callable[..., Any]) -> None:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import combinations
 
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
@@ -145,6 +147,49 @@ def _extreme_number(wins: str) -> Rule:
     return rule
 
 
+def _best_so_far(y: Term, best: Term, item: Term, earlier: Term, own: Term) -> Sequence[Slope]:
+    """`earlier` elements equal the result, and `own` is 1 if this one does. None equals a NaN."""
+    ties = earlier + own
+    return *(ties.where("==", 0, math.nan, count / ties) for count in (earlier, own)), 0, 0
+
+
+def _cofactors(y: Term, *elements: Term) -> Sequence[Slope]:
+    """By Laplace's expansion, which divides by nothing and so holds for a singular matrix too."""
+    order = math.isqrt(len(elements))
+
+    def signed_sum(terms: Iterable[tuple[Sequence[int], Slope]]) -> Slope:
+        """Each term has the sign of a permutation."""
+        signed = [
+            -term if sum(a > b for a, b in combinations(columns, 2)) % 2 else term
+            for columns, term in terms
+        ]
+        return sum(signed[1:], signed[0])
+
+    @cache
+    def minor(row: int, columns: tuple[int, ...]) -> Slope:
+        """Of these columns, from this row down."""
+        if len(columns) <= 1:
+            return elements[row * order + columns[0]] if columns else 1
+        splits = [(each, tuple(other for other in columns if other != each)) for each in columns]
+        return signed_sum(
+            ((first, *rest), elements[row * order + first] * minor(row + 1, rest))
+            for first, rest in splits
+        )
+
+    def cofactor(row: int, column: int) -> Slope:
+        others = [each for each in range(order) if each != column]
+        splits = [
+            (above, tuple(each for each in others if each not in above))
+            for above in combinations(others, row)
+        ]
+        return signed_sum(
+            ((*above, column, *below), minor(0, above) * minor(row + 1, below))
+            for above, below in splits
+        )
+
+    return [cofactor(row, column) for row in range(order) for column in range(order)]
+
+
 def _log_of_sum(exponential: str) -> Rule:
     return lambda y, a, b: [1 / (1 + gap.call(exponential)) for gap in (b - a, a - b)]
 
@@ -201,7 +246,6 @@ _OF_ONE: dict[str, Callable[[Term, Term], Slope]] = {
     "double2float": lambda y, x: 1,
     "frexp": lambda y, x: x.where("==", 0, 1, y / x),
     "modf": lambda y, x: 1,
-    "norm": lambda y, squares: y.where("==", 0, 0, 0.5 / y),
 }
 
 
@@ -223,6 +267,12 @@ _FUNCTIONS: dict[str, Rule] = {
     "fdim": lambda y, a, b: (a.where(">", b, 1, 0), a.where(">", b, -1, 0)),
     "fdivide": _ARITHMETIC[ops.DIV],
     "atan2": _angle,
+    "at_least": lambda y, x, bound: (x.where(">=", bound, 1, 0), x.where("<", bound, 1, 0)),
+    "at_most": lambda y, x, bound: (x.where("<=", bound, 1, 0), x.where(">", bound, 1, 0)),
+    "best_so_far": _best_so_far,
+    "norm": lambda y, total, exponent: (y.where("==", 0, 0, exponent * y / total), 0),
+    "det": _cofactors,
+    "heaviside": lambda y, x, middle: (0, x.where("==", 0, 1, 0)),
     "copysign": lambda y, x, sign: (_sign(x) * _sign(y), 0),
     "nextafter": lambda y, x, goal: (x.where("==", goal, 0, 1), 0),
     "logaddexp": _log_of_sum("exp"),
