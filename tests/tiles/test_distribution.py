@@ -151,6 +151,23 @@ def test_stores_in_a_loop_wait_only_if_they_may_overlap(step, expected):
     assert min(barriers(fill), 1) == expected
 
 
+def test_a_loop_of_loads_waits_once_for_what_came_before_it():
+    def repeat(x, out, count):
+        scratch = ptxjit.shared.array(32, float32)
+        scratch[31 - threadIdx.x] = x[threadIdx.x]
+        total = tile.zeros(32, float32)
+        for start in range(count):
+            total += tile.load(scratch, start, 32)
+        tile.store(out, 0, total)
+
+    x, kernel = numbers(32), jit(repeat)
+    for each in jit(repeat, sanitize=True), kernel:
+        each[1, 32](x, out := np.zeros_like(x), 32)
+        assert (out == x.cumsum()[::-1]).all()
+    function = kernel.explain().compiled.function
+    assert [node.op.name for node in function.entry.nodes].count("barrier") == barriers(kernel) == 1
+
+
 def test_the_sanitizer_sees_blocks_race_through_tiles():
     def overlap(out):
         tile.store(out, blockIdx.x * 60, tile.full(64, blockIdx.x, np.int32))

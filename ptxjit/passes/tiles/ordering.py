@@ -6,71 +6,100 @@
 
 The user cannot know which thread moves an element, so the block acts as one: a tile's access comes
 after all that any thread did before it, and before all that any does after it. Each barrier is
-beside a tile's access, where the whole block is sure to come.
+beside a tile's access or before a loop with one, where the whole block is sure to come.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ptxjit.analysis.aliasing import find_aliasing
 from ptxjit.analysis.intervals import recorded
 from ptxjit.analysis.linear import Forms
-from ptxjit.analysis.loops import Counted, changing_in, rising_loops
+from ptxjit.analysis.loops import Counted, changing_in, nodes_in, rising_loops
 from ptxjit.analysis.phases import is_block_barrier
 from ptxjit.ir import ops, tiles
-from ptxjit.ir.nodes import Block, Function, Node
+from ptxjit.ir.flow import loop_nest
+from ptxjit.ir.nodes import JUMP, Block, Function, Node
 from ptxjit.types import Pointer, Space
 
 # An access since the last barrier, and whether a repeat of it would touch other elements.
 Pending = tuple[Node, bool]
 
 
+class _Hazard(NamedTuple):
+    earlier: Node
+    block: Block  # Where the barrier goes, and before which of its nodes.
+    position: int
+
+
 def order_accesses(function: Function) -> None:
-    while (found := _Search(function).first_hazard()) is not None:
-        access, is_before, space = found
-        for block in function.blocks():
-            if access in block.nodes:
-                barrier = Node(ops.BARRIER, None, attr=space, span=access.span)
-                block.nodes.insert(block.nodes.index(access) + (not is_before), barrier)
+    search = _Search(function)
+    while (hazard := search.first_hazard()) is not None:
+        space = Space.SHARED if ops.spaces_of(hazard.earlier) == {Space.SHARED} else None
+        barrier = Node(ops.BARRIER, None, attr=space, span=hazard.earlier.span)
+        hazard.block.nodes.insert(hazard.position, barrier)
 
 
 class _Search:
     def __init__(self, function: Function) -> None:
         self._aliasing = find_aliasing(function)
         self._blocks = function.blocks()
+        self._loops = {loop.header: loop for loop in loop_nest(self._blocks).nested()}
         self._advancing = {
-            (latch, loop.header): set(_advancing_accesses(loop))
-            for loop in rising_loops(function)
-            for latch in loop.latches
+            loop.header: set(_advancing_accesses(loop)) for loop in rising_loops(function)
         }
 
-    def first_hazard(self) -> tuple[Node, bool, Space | None] | None:
-        """A tile's access, whether the barrier goes before it, and the barrier's attr."""
-        rank = {block: at for at, block in enumerate(self._blocks)}
+    def first_hazard(self) -> _Hazard | None:
         pending_before: dict[Block, dict[Pending, None]] = {block: {} for block in self._blocks}
         changed = True
         while changed:
             changed = False
             for block in self._blocks:
                 pending = dict(pending_before[block])
-                for node in block.nodes:
-                    if node.op.orders and is_block_barrier(node):
-                        spaces = ops.spaces_of(node)
-                        pending = {k: None for k in pending if not ops.spaces_of(k[0]) <= spaces}
-                    elif (node.op.reads or node.op.writes) and any(_pointers(node)):
-                        for earlier, has_moved in pending:
-                            if not (earlier is node and has_moved) and self._clash(earlier, node):
-                                return _remedy(earlier, node)
-                        pending[node, False] = None
+                if hazard := self._walk(block, pending) or self._before_loop(block, pending):
+                    return hazard
                 for successor in block.successors:
                     passed = pending
-                    if rank[successor] <= rank[block]:
-                        moving = self._advancing.get((block, successor), set())
+                    if successor in self._loops and block in self._loops[successor].body:
+                        moving = self._advancing.get(successor, ())
                         passed = {(node, node in moving): None for node, _ in pending}
                     changed |= not passed.keys() <= pending_before[successor].keys()
                     pending_before[successor] |= passed
         return None
+
+    def _walk(self, block: Block, pending: dict[Pending, None]) -> _Hazard | None:
+        """Brings `pending` to the end of `block`, unless there is a hazard on the way."""
+        for at, node in enumerate(block.nodes):
+            if node.op.orders and is_block_barrier(node):
+                for each in [e for e in pending if ops.spaces_of(e[0]) <= ops.spaces_of(node)]:
+                    del pending[each]
+            elif (node.op.reads or node.op.writes) and any(_pointers(node)):
+                if (earlier := self._clashing(pending, node)) is None:
+                    pending[node, False] = None
+                elif node.op in tiles.ACCESSES:
+                    return _Hazard(earlier, block, at)
+                else:
+                    home = next(each for each in self._blocks if earlier in each.nodes)
+                    return _Hazard(earlier, home, home.nodes.index(earlier) + 1)
+        return None
+
+    def _before_loop(self, block: Block, pending: dict[Pending, None]) -> _Hazard | None:
+        """One barrier on the only way into a loop saves one in each iteration."""
+        loop = self._loops.get(block.successors[0]) if block.exit.op is JUMP else None
+        if loop is None or block in loop.body:
+            return None
+        if sum(loop.header in each.successors for each in set(self._blocks) - loop.body) > 1:
+            return None
+        for node in nodes_in(loop):
+            if node.op in tiles.ACCESSES and (earlier := self._clashing(pending, node)):
+                return _Hazard(earlier, block, len(block.nodes))
+        return None
+
+    def _clashing(self, pending: Iterable[Pending], node: Node) -> Node | None:
+        others = (each for each, has_moved in pending if not (each is node and has_moved))
+        return next((each for each in others if self._clash(each, node)), None)
 
     def _clash(self, one: Node, other: Node) -> bool:
         if one.op not in tiles.ACCESSES and other.op not in tiles.ACCESSES:
@@ -79,12 +108,6 @@ class _Search:
             return False
         pairs = ((left, right) for left in _pointers(one) for right in _pointers(other))
         return any(self._aliasing.may_overlap(*pair) for pair in pairs)
-
-
-def _remedy(earlier: Node, later: Node) -> tuple[Node, bool, Space | None]:
-    is_shared = ops.spaces_of(earlier) == {Space.SHARED}
-    is_before = later.op in tiles.ACCESSES
-    return later if is_before else earlier, is_before, Space.SHARED if is_shared else None
 
 
 def _pointers(node: Node) -> Iterator[Node]:
