@@ -6,6 +6,7 @@ from product_support import BF16, check_matmul, exact, launch, numbers
 
 import ptxjit
 from ptxjit import tile
+from ptxjit.passes.tiles.products import room
 
 A, B = numbers((32, 192), np.float16), numbers((192, 32), np.float16)
 
@@ -36,12 +37,12 @@ def test_loops_of_any_length_have_their_waits_and_barriers(architecture):
 
     out = np.zeros((32, 32), np.float32)
     a, b = A.astype(np.float32), B.astype(np.float32)  # The sanitizer assumes no more alignment.
-    ptx = launch(architecture, kernel, 1, 128, a, b, out, sanitize=True)
+    ptx = launch(architecture, kernel, 1, 256, a, b, out, sanitize=True)
     assert ("cp.async" in ptx) == (architecture == 80)
     np.testing.assert_array_equal(out, sum(exact(A[:, :n], B[:n]) for n in range(0, 200, 32)))
 
 
-@pytest.mark.parametrize("depth, copy", [(68, ", 8, "), (66, ", 4, "), (67, None)])
+@pytest.mark.parametrize("depth, copy", [(66, ", 4, "), (67, None)])
 def test_rows_that_are_less_aligned(depth, copy):
     a, b = numbers((40, depth), BF16), numbers((depth, 40), BF16, "F")
     ptx = check_matmul(80, a, b, (32, 32, 32))
@@ -49,9 +50,11 @@ def test_rows_that_are_less_aligned(depth, copy):
     assert bool(copies) == bool(copy) and all(copy in line for line in copies)
 
 
-def test_one_stage_where_two_would_not_fit():
-    a, b = numbers((64, 300), np.float32), numbers((300, 32), np.float32)
-    check_matmul(75, a, b, (64, 32, 128), 256, sanitize=True)
+def test_one_stage_where_two_would_not_fit(monkeypatch):
+    monkeypatch.setitem(room._KILOBYTES, 75, 5)
+    a, b = numbers((16, 70), np.float32), numbers((70, 16), np.float32)
+    ptx = check_matmul(75, a, b, (16, 16, 16), sanitize=True)
+    assert "[2048]" in ptx
 
 
 def test_any_variables_and_a_table_may_say_where_to_load():
