@@ -12,7 +12,6 @@ from ptxjit.frontend.typing.overloads import constant_of, constant_rule
 from ptxjit.frontend.values.value import Value, static
 
 
-@types.type_rule
 def _number_named_by(written: Any) -> types.Number | None:
     if not isinstance(written, getattr(sys.modules.get("torch"), "dtype", ())):
         return None
@@ -22,6 +21,7 @@ def _number_named_by(written: Any) -> types.Number | None:
     return number
 
 
+types.type_rule(_number_named_by)
 _other_object = constant_rule(object) or (lambda emit, value: static(value))
 
 

@@ -68,6 +68,8 @@ def _check(value: Any) -> None:
     elif not (value is None or callable(value) or isinstance(value, (*_CONSTANTS, Const))):
         if recognised(value) is not None:  # Another library's name for a type.
             return
+        if type(value).__module__ == "torch" and type(value).__name__.startswith("Sym"):
+            return  # A size in a `torch_op` that is being traced, which launches nothing.
         raise ArgumentError(
             "`Const` takes a number, a string, None, an enum member, a type, a function "
             f"or a tuple of those, but this is a {type(value).__name__}"

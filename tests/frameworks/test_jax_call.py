@@ -136,3 +136,91 @@ def test_a_kernel_s_failure_is_raised():
 def test_misuse_is_refused(attempt, words):
     with pytest.raises(ptxjit.ArgumentError, match=words):
         attempt()
+
+
+def test_the_gradient_is_derived_for_arrays_and_traced_numbers():
+    def loss(function):
+        return jax.grad(lambda x, a: (function(x, a) * X).sum(), (0, 1))
+
+    expected = loss(lambda x, a: jnp.sin(a * x))(X, 1.5)
+    assert_close(jax.jit(loss(waved))(X, 1.5), expected)
+    assert_close(loss(waved)(X, 1.5), expected)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.checkpoint], ids=["all", "remat"])
+def test_the_gradient_passes_through_a_scan_of_updates_in_place(wrap):
+    def gradient(advance):
+        def loss(x, v):
+            scanned = wrap(lambda state, _: (advance(*state), None))
+            return (jax.lax.scan(scanned, (x, v), length=10)[0][0] ** 2).sum()
+
+        return jax.jit(jax.grad(loss, (0, 1)))(X, -X)
+
+    found = gradient(lambda x, v: jax_call(step[2, 32], x, v, 0.1))
+    assert_close(found, gradient(lambda x, v: step_in_jax(x, v, 0.1)))
+
+
+@ptxjit.jit
+def scatter(totals, last, x, places):
+    i = ptxjit.grid(1)
+    ptxjit.atomic.add(totals, places[i], x[i] * x[i])
+    if i == 0:
+        last[0] = x[0]
+
+
+def test_what_a_kernel_leaves_keeps_its_gradient_and_what_it_overwrites_loses_it():
+    places = jnp.arange(37) % 3
+
+    def gradient(function):
+        def loss(*arrays):
+            totals, last = function(*arrays)
+            return totals @ jnp.arange(4.0) + (last**2).sum()
+
+        return jax.grad(loss, (0, 1, 2))(X[:4], X[:3], X)
+
+    found = gradient(lambda *arrays: jax_call(scatter[1, 37], *arrays, places))
+    expected = gradient(lambda t, last, x: (t.at[places].add(x * x), last.at[0].set(x[0])))
+    assert_close(found, expected)
+
+
+def test_gradients_map_over_a_batch_and_keep_a_narrow_type():
+    batch = jnp.stack([X, -X]).astype(jnp.bfloat16)
+    found = jax.vmap(jax.grad(lambda x: waved(x).sum()))(batch)
+    assert_close(found, 2 * jnp.cos(2 * batch), tolerance=0.02)
+
+
+def test_a_kernel_with_no_derivative_is_refused_only_if_one_is_needed():
+    @ptxjit.jit
+    def swap(x):
+        ptxjit.atomic.cas(x, 0, x[1], x[2])
+
+    def loss(x, y):
+        return (jax_call(swap[1, 1], x) * y).sum()
+
+    assert_close(jax.grad(loss, 1)(X, X), X)
+    with pytest.raises(ptxjit.GradientError, match="atomic.cas"):
+        jax.grad(loss, 0)(X, X)
+
+
+def test_other_derivatives_are_refused():
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jvp(waved, (X,), (X,))
+    with pytest.raises(ValueError, match="cannot be differentiated"):
+        jax.grad(lambda x: jax.grad(lambda y: waved(y).sum())(x).sum())(X)
+
+
+@pytest.mark.gpu
+def test_it_is_ordered_with_long_work_on_xla_s_stream():
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs JAX's CUDA plugin")
+
+    def run(x, function):
+        for _ in range(4):
+            x = function((x @ x / 2048).reshape(-1)).reshape(x.shape)
+        return x
+
+    x = jax.random.uniform(jax.random.key(0), (2048, 2048))
+    found, expected = (
+        jax.jit(run, static_argnums=1)(x, each) for each in (waved, lambda y: jnp.sin(2 * y))
+    )
+    assert_close(found, expected, tolerance=1e-3)

@@ -44,6 +44,7 @@ def swish_backward(upstream, x):
 
 
 OPERATORS = {
+    "derived": ptxjit.torch_op(swish_body),
     "given": ptxjit.torch_op(swish_body, backward=swish_backward),
 }
 
@@ -175,6 +176,16 @@ def test_an_autotuned_kernel_is_launched_and_traced():
 
     x = random(70).detach()
     assert_close(torch.compile(tuned_swish, fullgraph=True, backend="eager")(x), silu(x))
+
+
+def test_a_symbolic_size_may_be_a_constant_of_the_kernel():
+    @ptxjit.torch_op
+    def lengths(x: Tensor) -> Tensor:
+        count_up[1, x.shape[0]](out := torch.zeros_like(x), ptxjit.Const(x.shape[0]))
+        return out
+
+    model = torch.compile(lengths, fullgraph=True, dynamic=True, backend="eager")
+    assert [model(torch.ones(n, device=BACKEND)).tolist() for n in (2, 3)] == [[2] * 2, [3] * 3]
 
 
 def test_functions_of_one_name_are_separate_operators():

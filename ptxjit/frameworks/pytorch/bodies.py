@@ -28,6 +28,7 @@ class Body(Observer):
         super().__init__()
         self.name = getattr(function, "__name__", "the operator")
         self.inputs = tensors_in(args)
+        self.skipped_a_launch = False
         self._function, self._args, self._kwargs = function, args, kwargs
 
     def call(self) -> Any:
@@ -66,6 +67,7 @@ class Body(Observer):
             grid = grid[0] if len(grid) > 1 else None
         extents = grid if isinstance(grid, tuple | list) else [grid]
         is_empty = all(type(each) is int and each >= 0 for each in extents) and 0 in extents
+        self.skipped_a_launch |= is_empty
         return _launch_nothing if is_empty else run()
 
     def _device(self) -> AbstractContextManager[object]:

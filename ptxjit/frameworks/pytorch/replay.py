@@ -6,7 +6,7 @@ something looks at memory, so the last one, which only fills the results, is nev
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,10 +19,12 @@ from ptxjit.errors import GradientError
 from ptxjit.frameworks.pytorch.bodies import CAPTURED
 from ptxjit.frameworks.pytorch.recording import Recording
 from ptxjit.frameworks.pytorch.tensors import map_tensors, storage_of, tensors_in
+from ptxjit.library.gradients.calls import Call
+from ptxjit.runtime.devices.observers import unobserved
 
 _Key = torch._C.DispatchKey
-# These reach a tensor's memory without an operation of PyTorch's.
-_LOOKS = frozenset("tolist numpy data_ptr __array__ __dlpack__ __repr__".split())
+# These reach a tensor's memory, or let another library, without an operation of PyTorch's.
+_LOOKS = frozenset("tolist detach numpy data_ptr __array__ __dlpack__ __repr__".split())
 
 
 def gradients(
@@ -84,17 +86,18 @@ class Replay(Recording):
         """Make the launch that was put off. Autograd has counted its writes already."""
         if self._put_off is not None:
             (run, written), self._put_off = self._put_off, None
-            with self.unseen(), torch.autograd._unsafe_preserve_version_counter(written):
+            with (
+                unobserved(),
+                self.unseen(),
+                torch.autograd._unsafe_preserve_version_counter(written),
+            ):
                 run()
 
     def check(self, used: Sequence[Tensor], written: Sequence[Tensor]) -> None:
         if any(each.requires_grad and storage_of(each) not in self.own_storages for each in used):
             raise GradientError(f"`{self.name}` {CAPTURED}")
         if any(storage_of(each) not in self.own_storages for each in written):
-            raise GradientError(
-                f"`{self.name}` writes a tensor that it did not allocate, so it cannot be run "
-                "again for its gradient"
-            )
+            raise self._outside_write()
 
     def refuse(self, error: GradientError) -> None:
         raise error
@@ -103,13 +106,32 @@ class Replay(Recording):
         self.catch_up()
         return super().see(event, operation, *arguments)
 
-    def defer(self, run: Callable[[], None], written: Sequence[Tensor]) -> None:
+    def check_launch(self, call: Call, tensors: Mapping[int, Tensor]) -> None:
+        super().check_launch(call, tensors)
+        self.check(
+            list(tensors.values()), [tensors[at] for at in call.form.written & tensors.keys()]
+        )
+        for at in call.form.written - tensors.keys():
+            if getattr(getattr(call.values[at], "memory", None), "made_under", 0) != self.serial:
+                raise self._outside_write()
+
+    def launch(self, run: Callable[[], None], written: Sequence[Tensor], wait: bool) -> None:
+        torch.autograd.graph.increment_version(written)
         self._put_off = run, tuple(written)
+        if wait:
+            self.catch_up()
+
+    def _outside_write(self) -> GradientError:
+        return GradientError(
+            f"`{self.name}` writes an array that it did not allocate, so it cannot be run again "
+            "for its gradient",
+            hint="pass any state in, and return its new value",
+        )
 
 
 class _Operations(TorchDispatchMode):
     def __init__(self, replay: Replay) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._replay = replay
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

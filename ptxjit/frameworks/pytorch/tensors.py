@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ptxjit.runtime.backend import get_current_device
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.memory.pools import Memory
+from ptxjit.types import Element, from_dtype
+
+_element_of = functools.cache(from_dtype)
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -43,7 +51,7 @@ def root_of(tensor: Tensor) -> Tensor:
 
 
 def is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
 def unshared(results: Any, others: Iterable[Tensor]) -> Any:
@@ -57,3 +65,25 @@ def unshared(results: Any, others: Iterable[Tensor]) -> Any:
         return tensor
 
     return map_tensors(own, results)
+
+
+def array_of(tensor: Tensor) -> DeviceArray:
+    """Where `tensor` lies, which does not keep it alive."""
+    element = _element_of(tensor.dtype)
+    strides = tuple([step * element.itemsize for step in tensor.stride()])
+    memory = Memory(get_current_device())
+    return DeviceArray(memory, tensor.data_ptr(), element, tuple(tensor.shape), strides)
+
+
+def array_over(
+    tensor: Tensor, like: DeviceArray, element: Element | None = None, origin: int | None = None
+) -> DeviceArray:
+    """The elements of `tensor` that lie as those of `like` do, counting from the address `origin`.
+
+    By default they are of its `element`, and its first is the tensor's.
+    """
+    element = element or like.element
+    scale = element.itemsize // like.element.itemsize
+    address = tensor.data_ptr() + (0 if origin is None else scale * (like.address - origin))
+    strides = like.strides if scale == 1 else tuple(scale * step for step in like.strides)
+    return DeviceArray(like.memory, address, element, like.shape, strides, True, like.layout)

@@ -1,4 +1,4 @@
-"""One launch as a pure function of JAX arrays, with a derived gradient."""
+"""Reads the arguments of `jax_call`, and finds the operation for launches like theirs."""
 
 from __future__ import annotations
 
@@ -11,14 +11,13 @@ import numpy as np
 
 from ptxjit.errors import ArgumentError
 from ptxjit.frameworks import nesting
-from ptxjit.frameworks.xla.primitive import Primitive, Slot
+from ptxjit.frameworks.xla.operations import Operation
+from ptxjit.frameworks.xla.primitive import Slot
 from ptxjit.frameworks.xla.scalars import loading_numbers
 from ptxjit.runtime.backend import get_current_device
-from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.launcher import ForAll, Launcher
-from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import from_dtype
 
 _operations: dict[Hashable, Operation] = {}
@@ -55,20 +54,20 @@ def _operation_for(
     arguments = kernel.dispatcher.arguments(values)
     specialisation = kernel.dispatcher.choose(arguments)
     holes = {id(array): number for number, array in enumerate(stand_ins)}
-    positions, slots = [0] * len(slots), list(slots)
+    slots = list(slots)
     for position, name, array in arguments.arrays(specialisation.parameters):
         if (at := holes.get(id(array))) is None:
             raise ArgumentError(f"argument `{name}` must be a JAX array; use `jnp.from_dlpack`")
         is_written = position in specialisation.effects.written
         if not (is_written or slots[at].is_operand):
             raise ArgumentError(f"argument `{name}` has no value, but the kernel never writes it")
-        positions[at], slots[at] = position, slots[at]._replace(is_result=is_written)
+        slots[at] = slots[at]._replace(is_result=is_written)
     if not any(slot.is_result for slot in slots):
         raise ArgumentError(f"`{kernel.__name__}` writes no argument, so it would have no result")
     shape = _shape_of(launcher, kernel, values)
     key = specialisation, shape, nesting.key_of(template), tuple(slots)
     if key not in _operations:
-        _operations[key] = Operation(kernel, shape, template, slots, positions)
+        _operations[key] = Operation(kernel, shape, template, slots)
     return _operations[key]
 
 
@@ -86,30 +85,3 @@ def _shape_of(
     if stream is not None:
         raise ArgumentError("`jax_call` launches on XLA's stream, so the launch can name no other")
     return shape
-
-
-class Operation:
-    """`apply` takes an array or None for each slot, and lists those that are written."""
-
-    def __init__(
-        self,
-        kernel: Kernel,
-        shape: LaunchShape | None,
-        template: Sequence[Any],
-        slots: Sequence[Slot],
-        positions: Sequence[int],
-    ) -> None:
-        self._kernel = kernel
-        self._shape = shape
-        self._template = template
-        self._slots = slots
-        self._positions = positions
-        self._description = f"{kernel.__module__}.{kernel.__qualname__} {shape}"
-        self._forward = Primitive(self._launch, slots, self._description)
-        self.apply = lambda *arrays: self._forward(arrays)
-
-    def _launch(self, arrays: Sequence[DeviceArray], stream: Stream) -> None:
-        if (shape := self._shape) is not None:
-            values = nesting.filled(self._template, arrays)
-            args, kwargs = self._kernel.dispatcher.parameters.unbind(values)
-            self._kernel[shape.grid, shape.block, stream, shape.shared_bytes](*args, **kwargs)

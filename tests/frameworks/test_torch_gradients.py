@@ -1,0 +1,349 @@
+"""Derived gradients of operators that mix launches with PyTorch's operations: right, or refused."""
+
+import dataclasses
+import math
+from operator import add
+
+import numpy as np
+import pytest
+from support import BACKEND
+
+import ptxjit
+
+torch = pytest.importorskip("torch")
+Tensor = torch.Tensor
+
+
+@ptxjit.jit
+def sine_times(out, x, y):
+    i = ptxjit.grid(1)
+    if i < out.shape[0]:
+        out[i] = math.sin(x[i]) * y[i]
+
+
+def launch(out, x, y):
+    sine_times[1, 32](out, x, y)
+
+
+def launch_in_torch(out, x, y):
+    out.copy_(x.clone().sin() * y.clone())
+
+
+def random(*shape, device=BACKEND):
+    return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+
+
+def operator_of(body, launch=launch):
+    def mixed(x: Tensor, y: Tensor) -> Tensor:
+        return body(launch, x, y)
+
+    return ptxjit.torch_op(mixed)
+
+
+def replayed(operator):
+    """Under any dispatch mode it is opaque, as it is when compiled."""
+
+    class Passing(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            return op(*args, **(kwargs or {}))
+
+    def call(*args):
+        with Passing():
+            return operator(*args)
+
+    return call
+
+
+@pytest.fixture(params=[lambda operator: operator, replayed], ids=["recorded", "replayed"])
+def route(request):
+    return request.param
+
+
+def arithmetic_around(launch, x, y):
+    launch(out := torch.zeros_like(x), (x * y).exp(), y.flip(0))
+    return out * x + y
+
+
+def copies_of_views(launch, x, y):
+    out = x.new_empty(3, 2)
+    launch(out.view(-1), x.view(2, 3).T.reshape(-1), y.view(2, 3).T.contiguous().view(-1))
+    return out.T.reshape(-1)
+
+
+def written_twice(launch, x, y):
+    launch(out := torch.empty_like(x), x, y)
+    launch(out[:4], y[:4], x[2:])
+    return out
+
+
+def in_place(launch, x, y):
+    out = x.clone()
+    for _ in range(3):
+        launch(out, out, y)
+    return out
+
+
+def ping_pong(launch, x, y):
+    old, new = x * 1, torch.empty_like(x)
+    for _ in range(3):
+        launch(new, old, y)
+        old, new = new, old.zero_()
+    return old
+
+
+def rows_of_one_buffer(launch, x, y):
+    history = x.new_zeros(3, 6)
+    history[0] = x
+    for at in range(2):
+        launch(history[at + 1], history[at], y)
+    return history.sum(0)
+
+
+def overwritten_by_constants(launch, x, y):
+    launch((out := x * y)[::2], x.new_ones(3), x.new_ones(3))
+    return out
+
+
+def changed_afterwards(launch, x, y):
+    launch(out := torch.empty_like(x), scaled := x * 2, y)
+    scaled.mul_(3)
+    return out.add_(scaled)
+
+
+def one_tensor_twice(launch, x, y):
+    launch(out := torch.empty_like(x), x, x)
+    return out
+
+
+def broadcast(launch, x, y):
+    launch(first := torch.empty_like(x), x[2:3].expand(6), y)
+    launch(out := torch.empty_like(x), first[:1].expand(6), first)
+    return out
+
+
+def detached_input(launch, x, y):
+    launch(out := torch.empty_like(x), x.detach(), y)
+    return out
+
+
+def steered_by_a_result(launch, x, y):
+    launch(out := torch.full_like(x, 9), x, y)
+    return out * (2 if out.tolist()[0] == 9 else 3)
+
+
+BODIES = [
+    *(arithmetic_around, copies_of_views, written_twice, in_place, ping_pong, rows_of_one_buffer),
+    *(overwritten_by_constants, changed_afterwards, one_tensor_twice, broadcast, detached_input),
+    steered_by_a_result,
+]
+
+
+def value_and_gradients(function, x, y):
+    result = function(x, y)
+    seed = torch.linspace(1, 2, len(result)).to(result)
+    kept = seed.clone()
+    first, again = (
+        torch.autograd.grad(result, (x, y), seed, retain_graph=True, materialize_grads=True)
+        for _ in range(2)
+    )
+    torch.testing.assert_close((again, seed), (first, kept))
+    return result, first
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_the_gradient_is_that_of_the_same_function_in_pytorch(body, route):
+    x, y = random(6), random(6)
+    expected = value_and_gradients(lambda x, y: body(launch_in_torch, x, y), x, y)
+    torch.testing.assert_close(value_and_gradients(route(operator_of(body)), x, y), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("body", [arithmetic_around, written_twice, ping_pong])
+def test_tensors_on_the_host_have_gradients_too(body, route):
+    x, y = random(6, device="cpu"), random(6, device="cpu")
+    expected = value_and_gradients(lambda x, y: body(launch_in_torch, x, y), x, y)
+    torch.testing.assert_close(value_and_gradients(route(operator_of(body)), x, y), expected)
+
+
+def test_a_replay_leaves_out_the_last_launch():
+    @ptxjit.jit
+    def last(out, x, y):
+        out[ptxjit.grid(1)] = x[ptxjit.grid(1)] * y[0]
+
+    operator = operator_of(copies_of_views, last[1, 6])
+    viewing = operator_of(one_tensor_twice, last[1, 6])
+    for each, is_launched in (operator, True), (viewing, False):
+        result = replayed(each)(random(6), random(6))
+        last.dispatcher.last = None
+        result.sum().backward()
+        assert (last.dispatcher.last is not None) == is_launched
+
+
+def test_it_works_under_checkpointing():
+    from torch.utils.checkpoint import checkpoint
+
+    x, y, operator = random(6), random(6), operator_of(ping_pong)
+    found = value_and_gradients(lambda *a: checkpoint(operator, *a, use_reentrant=False), x, y)
+    torch.testing.assert_close(found, value_and_gradients(operator, x, y))
+
+
+def test_one_operator_calls_another(route):
+    inner = operator_of(in_place)
+    outer = operator_of(lambda launch, x, y: arithmetic_around(launch, inner(x, y), y))
+    assert torch.autograd.gradcheck(route(outer), (random(6), random(6)), fast_mode=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    weight: Tensor
+    table: np.ndarray
+    epsilon: float
+
+
+@ptxjit.jit
+def normalise(out, scales, largest, x, layer):
+    row, column = ptxjit.blockIdx.x, ptxjit.threadIdx.x
+    value = x[row, column]
+    scale = 1 / math.sqrt(ptxjit.block.reduce(value * value, add) / x.shape[1] + layer.epsilon)
+    out[row, column] = value * scale * layer.weight[column] + layer.table[column]
+    if column == 0:
+        scales[row], largest[row] = scale, np.argmax(x[row])
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_several_results_instances_and_a_reduction(route, dtype):
+    table = np.arange(32.0)
+
+    @ptxjit.torch_op
+    def norm(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        results = torch.empty_like(x), x.new_empty(len(x)), x.new_empty(len(x), dtype=torch.int64)
+        normalise[x.shape](*results, x, layer=Layer(weight, table, 0.01))
+        return results
+
+    x, weight = (random(*shape).to(dtype) for shape in ((3, 32), (32,)))
+    out, scales, largest = route(norm)(x, weight)
+    assert torch.equal(largest, x.argmax(1))
+    scale = (x.double().square().mean(1) + 0.01).rsqrt()
+    tolerance = {"rtol": 0.05, "atol": 0.05} if dtype is torch.bfloat16 else {}
+    for found, expected in (out, x * scale[:, None] * weight), (scales, scale):
+        gradients = (
+            torch.autograd.grad(each.sum(), (x, weight), retain_graph=True, materialize_grads=True)
+            for each in (found, expected)
+        )
+        torch.testing.assert_close(*gradients, **tolerance)
+
+
+def through_detach(launch, x, y):
+    launch((out := torch.empty_like(x)).detach(), x, y)
+    return out
+
+
+def stale_history(launch, x, y):
+    launch((out := x * y).data, x.detach(), y.detach())
+    return out
+
+
+def all_detached(launch, x, y):
+    launch(out := torch.empty_like(x), x.detach(), y.detach())
+    return out
+
+
+def through_our_array(launch, x, y):
+    launch(between := ptxjit.device_array(6), x, y)
+    launch(out := torch.empty_like(x), between, y)
+    return out
+
+
+def through_our_view(launch, x, y):
+    launch(out := torch.empty_like(x), ptxjit.from_dlpack(x), y)
+    return out
+
+
+def through_numpy(launch, x, y):
+    launch(between := np.zeros(6), x, y)
+    return torch.from_numpy(between).to(x) * y
+
+
+def with_no_derivative(launch, x, y):
+    ptxjit.jit(lambda a: [ptxjit.atomic.cas(a, 0, a[1], a[2]), None][1])[1, 1](out := x * y)
+    return out
+
+
+@pytest.mark.parametrize(
+    "body, words",
+    [
+        (through_detach, "two tensors share"),
+        (stale_history, "two tensors share"),
+        (all_detached, "detaches its arguments"),
+        (through_our_array, "`out` is not a tensor"),
+        (through_our_view, "other than as an argument"),
+        (through_numpy, "`out` is not a tensor|did not allocate"),
+        (with_no_derivative, "atomic.cas"),
+    ],
+)
+def test_what_cannot_be_followed_runs_but_has_no_gradient(body, words, route):
+    x, y = random(6), random(6)
+    result = route(operator_of(body))(x, y)
+    torch.testing.assert_close(result, body(launch, x.detach(), y.detach()))
+    with pytest.raises(ptxjit.GradientError, match=words):
+        result.sum().backward()
+
+
+def test_overwriting_what_pytorch_saved_is_refused(route):
+    def body(launch, x, y):
+        launch(out := x.exp(), out, y)
+        return out
+
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        route(operator_of(body))(random(6), random(6)).sum().backward()
+
+
+def test_overwriting_indices_that_pytorch_saved_is_refused(route):
+    @ptxjit.jit
+    def copy_and_reset(out, x, places):
+        i = ptxjit.grid(1)
+        out[i], places[i] = x[i], 0
+
+    def body(launch, x, y):
+        places = torch.arange(6, device=BACKEND)
+        copy_and_reset[1, 6](out := torch.empty_like(x), x[places], places)
+        return out + y
+
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        route(operator_of(body))(random(6), random(6)).sum().backward()
+
+
+def test_changing_an_argument_before_the_backward_is_refused(route):
+    result = route(operator_of(one_tensor_twice))(x := random(6) * 1, random(6))
+    x.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_what_would_differ_the_second_time_is_recorded_but_not_replayed():
+    outside, counter = random(6), ptxjit.zeros(1)
+
+    @ptxjit.jit
+    def count_and_scale(out, x, counter):
+        counter[0] += 1
+        for i in range(x.size):
+            out[i] = x[i] * counter[0]
+
+    def counting(launch, x, y):
+        count_and_scale[1, 1](out := torch.empty_like(x), x, counter)
+        return out
+
+    def times(factor):
+        return lambda launch, x, y: x * factor()
+
+    for body, words in [
+        (times(lambda: torch.rand(6, device=BACKEND)), "draws random numbers"),
+        (times(lambda: outside), "not among its arguments"),
+        (counting, "did not allocate"),
+    ]:
+        operator, x = operator_of(body), random(6)
+        result = operator(x, x)
+        operator(x, x)
+        torch.testing.assert_close(torch.autograd.grad(result.sum(), x)[0], result / x)
+        with pytest.raises(ptxjit.GradientError, match=words):
+            replayed(operator)(x, x).sum().backward()
