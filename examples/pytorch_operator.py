@@ -1,6 +1,6 @@
-"""A differentiable PyTorch operator from two kernels. Needs `pip install torch`.
+"""Trains a network through a kernel, whose gradient is derived. Needs `pip install torch`.
 
-Tensors on the GPU are used in place, and launches go on PyTorch's current stream.
+The kernel is the activation x + sin(ax)² / a, with a frequency `a` to learn for each channel.
 """
 
 import math
@@ -10,46 +10,48 @@ import torch
 import ptxjit
 
 
-def sigmoid(x):
-    return 1 / (1 + math.exp(-x))
-
-
 @ptxjit.jit
-def swish(x, out):
-    i = ptxjit.grid(1)
-    if i < x.size:
-        out[i] = x[i] * sigmoid(x[i])
+def snake_kernel(x, frequencies, out):
+    channel, row = ptxjit.grid(2)
+    if row < x.shape[0] and channel < x.shape[1]:
+        a = frequencies[channel]
+        out[row, channel] = x[row, channel] + math.sin(a * x[row, channel]) ** 2 / a
 
 
-@ptxjit.jit
-def swish_gradient(x, upstream, out):
-    i = ptxjit.grid(1)
-    if i < x.size:
-        s = sigmoid(x[i])
-        out[i] = upstream[i] * s * (1 + x[i] * (1 - s))
-
-
-def elementwise(kernel, *tensors):
-    out = tensors[0].new_empty(tensors[0].shape)
-    kernel.forall(out.numel())(*(each.reshape(-1) for each in tensors), out.view(-1))
+@ptxjit.torch_op
+def snake(x: torch.Tensor, frequencies: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    snake_kernel.forall((x.shape[1], x.shape[0]))(x, frequencies, out)
     return out
 
 
-class Swish(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        context.save_for_backward(x)
-        return elementwise(swish, x)
+class Network(torch.nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.first = torch.nn.Linear(1, channels)
+        self.frequencies = torch.nn.Parameter(torch.linspace(1, 4, channels))
+        self.last = torch.nn.Linear(channels, 1)
 
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context, upstream):
-        return elementwise(swish_gradient, *context.saved_tensors, upstream)
+    def forward(self, x):
+        return self.last(snake(self.first(x), self.frequencies))
 
 
 torch.manual_seed(0)
-x = torch.randn(5, 7, dtype=torch.float64, device=ptxjit.backend_name(), requires_grad=True)
+device = ptxjit.backend_name()
+network = Network(16).to(device)  # `torch.compile(network, fullgraph=True)` works too.
+x = torch.linspace(-3, 3, 64, device=device)[:, None]
+target = torch.sin(3 * x) + x / 2
 
-torch.testing.assert_close(Swish.apply(x.T), torch.nn.functional.silu(x.T))
-assert torch.autograd.gradcheck(Swish.apply, (x,))
-print(f"Swish and its gradient were right on: {x.device}")
+optimiser = torch.optim.Adam(network.parameters(), lr=0.03)
+losses = []
+for _ in range(100):
+    optimiser.zero_grad()
+    loss = torch.nn.functional.mse_loss(network(x), target)
+    loss.backward()
+    optimiser.step()
+    losses.append(loss.item())
+
+assert losses[-1] < losses[0] / 50
+inputs = [each.detach().double().requires_grad_() for each in (x[:6].view(2, 3), x[-3:, 0])]
+assert torch.autograd.gradcheck(snake, inputs)
+print(f"The loss fell from {losses[0]:.3f} to {losses[-1]:.4f} on {device}")
