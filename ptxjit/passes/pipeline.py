@@ -61,7 +61,11 @@ def specialising_passes(facts: Facts) -> list[Pass]:
 
 def passes_for_tiles(facts: Facts, finishes: bool = True, is_sanitized: bool = False) -> list[Pass]:
     """For a kernel with tiles, whose threads are dealt out already. `facts` must have its block."""
-    lowering = [*_learning_passes(facts), *lower.tile_passes(is_sanitized), simplify]
+    lowering = [
+        *_learning_passes(facts),
+        partial(lower.lower_tiles, is_sanitized=is_sanitized),
+        simplify,
+    ]
     return [*lowering, *_finishing_passes()] if finishes else lowering
 
 

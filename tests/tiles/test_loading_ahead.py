@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import support
 from product_support import BF16, check_matmul, exact, launch, numbers
 
 import ptxjit
@@ -157,3 +158,19 @@ def test_a_failed_check_comes_before_the_load_that_it_guards():
     args = A, B.reshape(6, 32, 32), np.array([0, 1, 2**40]), np.zeros((32, 32), np.float32)
     with pytest.raises(IndexError):
         launch(80, kernel, 1, 128, *args, boundscheck=True)
+
+
+def test_stages_give_way_to_other_needs_for_shared_memory(monkeypatch):
+    def kernel(a, b, out):
+        rows, total = tile.load(a, (0, 0), (32, 192)), zeros()  # It is staged before both loops.
+        for k in range(0, a.shape[1], 32):
+            total += step(a, b, k)
+        for _ in range(len(a) // 16):
+            total += rows @ rows.T
+        tile.store(out, (0, 0), total)
+
+    hardware = support.TINY_HARDWARE._replace(block_shared_bytes=22 * 1024)
+    monkeypatch.setattr(support, "TINY_HARDWARE", hardware)
+    out, is_ahead = run(kernel, A, B)
+    np.testing.assert_array_equal(out, exact(A, B) + 2 * exact(A, A.T))
+    assert not is_ahead

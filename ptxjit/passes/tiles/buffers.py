@@ -23,6 +23,10 @@ _SMALL_BYTES = 1024  # A barrier would cost more than it saves to reuse so littl
 Uses = dict[Node, set[Node]]  # The buffers that each node touches.
 
 
+class TooLarge(CompileError):
+    """The buffers need more shared memory than a block may have."""
+
+
 def place_buffers(function: Function, is_static: bool = False) -> None:
     """Unless `is_static`, they go before the user's dynamic memory if they are too large."""
     buffers = [node for node in function.nodes() if node.op is BUFFER]
@@ -40,7 +44,7 @@ def place_buffers(function: Function, is_static: bool = False) -> None:
     static_bytes = shared_layout(function)[1]
     total = static_bytes + -static_bytes % alignment + nbytes
     if total > (most := function.facts.hardware.block_shared_bytes):
-        raise CompileError(
+        raise TooLarge(
             f"the tiles of `{function.name}` bring its shared memory to {total} bytes, "
             f"but a block may have at most {most}",
             at=max(buffers, key=lambda each: each.attr.nbytes).span,

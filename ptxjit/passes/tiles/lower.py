@@ -6,9 +6,9 @@ from functools import partial
 
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import Function
-from ptxjit.passes.running import Pass
+from ptxjit.passes.running import Pass, run_passes
 from ptxjit.passes.scalar.simplify import simplify
-from ptxjit.passes.tiles.buffers import place_buffers
+from ptxjit.passes.tiles.buffers import TooLarge, place_buffers
 from ptxjit.passes.tiles.distribution import distribute_tiles
 from ptxjit.passes.tiles.hopper.rings import choose_stage_count
 from ptxjit.passes.tiles.hopper.roles import add_producer, count_only_users_threads
@@ -30,6 +30,20 @@ def tile_passes(is_sanitized: bool = False) -> list[Pass]:
         partial(place_buffers, is_static=is_sanitized),
         *([split_runs] if is_sanitized else [count_only_users_threads, take_grid]),
     ]
+
+
+def lower_tiles(function: Function, is_sanitized: bool = False) -> None:
+    """Loads are planned before other needs for shared memory are known, and give way to them."""
+    passes, untouched = tile_passes(is_sanitized), function.copy()
+    try:
+        run_passes(function, *passes)
+    except TooLarge:
+        vars(function).update(vars(untouched))
+        text = "No tile is loaded ahead: there is too little shared memory."
+        function.remark("pipeline loads", False, text)
+        run_passes(
+            function, *(each for each in passes if each not in (add_producer, pipeline_loads))
+        )
 
 
 def take_grid(function: Function) -> None:

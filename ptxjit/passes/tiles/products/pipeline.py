@@ -36,6 +36,7 @@ from ptxjit.types import int32
 
 _REWRITE = "pipeline loads"
 _MOST_STAGES = 4
+_SPARE_BYTES = 16 * 1024  # Further stages leave this much, for tiles that change layout.
 _OTHER_REGISTERS = 56  # For addresses and operands.
 _MULTIPROCESSOR_REGISTERS = 2**16
 
@@ -126,15 +127,18 @@ def _fit(
             # A second block hides more waiting than a further stage does.
             for_two = (room_for_operands(team, blocks=2) - fixed) // stage
             has_registers = 2 * team.threads * (registers + held) <= _MULTIPROCESSOR_REGISTERS
-            most = for_two if has_registers and for_two >= 2 else most
-            return min(most, _useful_stages(team, loop)), transfers
+            at_ease = (room_for_operands(team) - fixed - _SPARE_BYTES) // stage
+            stages = for_two if has_registers and for_two >= 2 else at_ease
+            return max(min(stages, _useful_stages(team, loop)), 2), transfers
     return 0, []
 
 
 def _useful_stages(team: Team, loop: Loop[Block]) -> int:
     counted = (each for each in rising_loops(team.function) if each.header is loop.header)
     iterations = next((each.iteration_range[1] for each in counted), _MOST_STAGES)
-    return min(max(iterations, 2), _MOST_STAGES)
+    shared = (node.attr for node in team.function.nodes() if node.op is ops.SHARED)
+    # The launch will ask for more shared memory, and nothing says how much.
+    return 2 if any(each.nbytes is None for each in shared) else min(iterations, _MOST_STAGES)
 
 
 class _Pipeline:

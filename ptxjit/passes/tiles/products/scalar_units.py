@@ -61,7 +61,7 @@ def multiply(team: Team, product: Node, operands: Sequence[Staged]) -> Node:
 def _layout(shape: Shape, workers: int, runs: Sequence[int]) -> Layout:
     """Gives each thread a part that is nearly square, since that needs the fewest loads."""
     spare = [log2(extent) for extent in shape]
-    axes = []
+    axes: list[int] = []
     while len(axes) < log2(workers) and any(spare):
         axes.append(int(spare[1] >= spare[0]))
         spare[axes[-1]] -= 1
@@ -80,7 +80,7 @@ def _read(
     type: Number,
 ) -> dict[Point, Node]:
     """The elements at `points` as `type`, loaded in runs of `length`."""
-    found = {}
+    found: dict[Point, Node] = {}
     for line, k in points:
         if (line, k) not in found:
             address = operand.address(team, bits, (line, k), rank)

@@ -31,7 +31,7 @@ def split_deep_products(function: Function) -> None:
     for block in function.blocks():
         for product in (node for node in block.nodes if node.op is tiles.DOT):
             uses, depth = uses_of(product), product.args[0].type.shape[1]
-            nbytes, parts = sum(map(bytes_to_stage, uses)), 1
+            nbytes, parts = sum(map(bytes_to_stage, set(uses))), 1
             if nbytes <= room:
                 continue
             before = block.nodes[: block.nodes.index(product)]

@@ -186,7 +186,7 @@ def _fetch_squares(
     first, second = steps if across_first else reversed(steps)
     lanes = side.line_bits if operand.axis == DEPTH else [bit[::-1] for bit in side.line_bits]
     bits = [*lanes, first, second, *side.warp_bits]
-    words = {}
+    words: Words = {}
     for line in side.starts[::2]:
         corner = line, depths[0]
         points = [plus(corner, step) for step in spanned(2, [first, second])]
@@ -204,7 +204,7 @@ def _fetch_pairs(team: Team, operand: Staged, side: Side, depths: Sequence[int])
     is_swapped = team.compare(team.binary(ops.AND, team.rank(), 2), "!=", 0)
     even = team.select(is_swapped, const(uint32, 0x2064), 0x6420)
     selectors = even, team.binary(ops.OR, even, 0x1111)
-    words = {}
+    words: Words = {}
     for line in side.starts[::2]:
         loaded = _load_blocks(team, operand, bits, (line, depths[0]))
         for k, halves in zip(depths, (loaded[:2], loaded[2:]), strict=True):
