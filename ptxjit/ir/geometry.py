@@ -22,6 +22,7 @@ class Geometry:
     shared_bytes: int = 0
     added_shared_bytes: int = 0  # Beyond the dynamic shared memory that the user asks for.
     resident_blocks: int = 0  # The fewest that registers should leave room for on a multiprocessor.
+    is_paired: bool = False  # Blocks run in clusters of two; see `ir.hopper`.
     tensor_maps: tuple[TensorMap, ...] = ()  # Its last parameters, which the back end supplies.
 
     @property

@@ -3,6 +3,9 @@
 A warpgroup is four warps, the first of which has an index that is a multiple of four. The copy
 engine and the products reach shared memory by another route than loads and stores do, so what a
 thread stores is theirs to read only after its `FENCE_ASYNC`. Every op has a form for the CPU.
+
+In a kernel whose `Geometry` is paired, each even block and the next form a cluster. They run at the
+same time, and can reach each other's shared memory. A block's member number is 0 or 1.
 """
 
 from __future__ import annotations
@@ -29,10 +32,13 @@ GIVE_REGISTERS = Op("give_registers", scope=Scope.BLOCK)
 TAKE_REGISTERS = Op("take_registers", scope=Scope.BLOCK)
 # attr: a Team. Unlike at `BARRIER`, threads that have returned hold the others up.
 TEAM_BARRIER = Op("team_barrier", scope=Scope.BLOCK, orders=True, waits=True)
+# For the threads of both blocks that have not returned.
+CLUSTER_BARRIER = Op("cluster_barrier", scope=Scope.DEVICE, orders=True, waits=True)
 
 # An mbarrier's phase ends once all its arrivals, and all the bytes that they announced, have come.
 MBARRIER_INIT = _cooperating("mbarrier_init")  # (barrier); attr: the arrivals in each phase
-MBARRIER_ARRIVE = _cooperating("mbarrier_arrive", waits=True)  # (barrier): once for the whole warp
+# (barrier), or (barrier, member) for that block's own: arrives once for the whole warp.
+MBARRIER_ARRIVE = _cooperating("mbarrier_arrive", waits=True)
 MBARRIER_EXPECT = _cooperating("mbarrier_expect")  # (barrier): arrives; attr: the bytes to come
 # (barrier, parity): until the current phase has the other parity. The first phase is even.
 MBARRIER_WAIT = _cooperating("mbarrier_wait", waits=True)
@@ -40,6 +46,7 @@ FENCE_ASYNC = _cooperating("fence_async")
 
 TENSOR_MAP = Op("tensor_map")  # A uint64; attr: its index in the kernel's `Geometry`
 # (map, shared, three int32 coordinates, barrier): starts to copy a box, with zeros past the edges.
+# attr: whether it goes to the same place, and is counted by the same barrier, in both members.
 TENSOR_LOAD = _cooperating("tensor_load")
 # (map, shared, three int32 coordinates, array): starts to copy a box back, as far as the edges.
 TENSOR_STORE = _cooperating("tensor_store")

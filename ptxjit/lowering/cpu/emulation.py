@@ -17,7 +17,7 @@ from ptxjit.lowering.common.descriptors import ELEMENT_NAMES, step_descriptors
 from ptxjit.lowering.common.target import lowers
 from ptxjit.lowering.cpu import coroutines
 from ptxjit.lowering.cpu.coroutines import MASK, VALUE, suspend
-from ptxjit.lowering.cpu.target import ARGUMENTS
+from ptxjit.lowering.cpu.target import ARGUMENTS, MEMBER_BYTES
 
 SYMBOL_PREFIX = "ptxjit_hopper_"
 ELEMENT_CODES = {name: code for code, name in enumerate(ELEMENT_NAMES.values())}
@@ -43,6 +43,16 @@ def _lane(code: Code) -> Operand:
     return code.binary("urem", code.context["rank"], WARP_SIZE)
 
 
+def _member(code: Code) -> Operand:
+    return code.binary("and", code.context["ctaid.x"], 1)
+
+
+def _in_member(code: Code, pointer: Operand, member: Operand) -> Operand:
+    """The same place in the shared memory of either block of the cluster."""
+    distance = code.binary("mul", code.binary("sub", member, _member(code)), MEMBER_BYTES)
+    return code.offset(pointer, distance)
+
+
 def _sync_warp(code: Code, node: Node, value: Operand | None = None) -> None:
     words = {MASK: _ALL_LANES} if value is None else {MASK: _ALL_LANES, VALUE: value}
     suspend(code, node, coroutines.AT_SYNCWARP, words)
@@ -50,7 +60,7 @@ def _sync_warp(code: Code, node: Node, value: Operand | None = None) -> None:
 
 @lowers(hopper.WARP_INDEX, "cpu")
 def _(code: Code, node: Node) -> Operand:
-    return code.binary("udiv", code.context["rank"], WARP_SIZE)
+    return code.binary("udiv", code.context["tid.x"], WARP_SIZE)
 
 
 @lowers(hopper.ELECT, "cpu")
@@ -68,9 +78,15 @@ def _(code: Code, node: Node) -> None:
 
 @lowers(hopper.TEAM_BARRIER, "cpu")
 def _(code: Code, node: Node) -> None:
-    barrier, threads = (literal("i64", each) for each in node.attr)
+    barrier = code.binary("add", _member(code), 2 * node.attr.barrier)  # Each block has its own.
+    threads = literal("i64", node.attr.threads)
     suspend(code, node, coroutines.AT_TEAM, {MASK: barrier, VALUE: threads})
     coroutines.note_progress(code, literal("i1", 1))
+
+
+@lowers(hopper.CLUSTER_BARRIER, "cpu")
+def _(code: Code, node: Node) -> None:
+    suspend(code, node, coroutines.AT_BARRIER)
 
 
 @lowers(hopper.MBARRIER_INIT, "cpu")
@@ -79,8 +95,9 @@ def _(code: Code, node: Node, barrier: Operand) -> None:
 
 
 @lowers(hopper.MBARRIER_ARRIVE, "cpu")
-def _(code: Code, node: Node, barrier: Operand) -> None:
+def _(code: Code, node: Node, barrier: Operand, member: Operand | None = None) -> None:
     _sync_warp(code, node)
+    barrier = barrier if member is None else _in_member(code, barrier, member)
     is_elected = code.binary("icmp eq", _lane(code), 0)
     _call(code, "advance", barrier, code.cast("zext", is_elected, "i64"), 0)
 
@@ -110,8 +127,11 @@ def _(code: Code, node: Node) -> Operand:
 
 
 @lowers(hopper.TENSOR_LOAD, "cpu")
-def _(code: Code, node: Node, map: Operand, *operands: Operand) -> None:
-    _call(code, "copy_box", map, code.context["shared"], *operands)
+def _(code: Code, node: Node, map: Operand, box: Operand, *rest: Operand) -> None:
+    *coordinates, barrier = rest
+    for member in (literal("i32", 0), literal("i32", 1)) if node.attr else [_member(code)]:
+        near = [_in_member(code, each, member) for each in (code.context["shared"], box, barrier)]
+        _call(code, "copy_box", map, *near[:2], *coordinates, near[2])
 
 
 @lowers(hopper.TENSOR_STORE, "cpu")

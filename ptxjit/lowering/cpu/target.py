@@ -16,6 +16,7 @@ from typing import Any
 
 from ptxjit.analysis.effects import shared_layout
 from ptxjit.ir import ops
+from ptxjit.ir.geometry import Geometry
 from ptxjit.ir.nodes import Function, Node
 from ptxjit.ir.ops import Allocation
 from ptxjit.lowering.common import body, llvm
@@ -34,6 +35,8 @@ GRID, BLOCK, DYNAMIC_SHARED, MAILBOX, TOKEN, STOP, ARGUMENTS = 0, 3, 6, 7, 8, 9,
 # JITLink loads an object into one stretch of memory. llvmlite lacks it on Windows, and LLVM's older
 # linker maps each section wherever there is room, so there the code must reach any address.
 HAS_JIT_LINK = sys.platform != "win32"
+
+MEMBER_BYTES = 256 * 1024  # From the shared memory of a cluster's first block to the second's.
 
 _MOST_CHECKS_OPTIMISED = 500
 
@@ -97,7 +100,7 @@ class CpuTarget(Target):
         waits = bool(sites)
         _define_thread(module, function, arguments, waits)
         if waits:
-            _define_start(module, arguments)
+            _define_start(module, arguments, function.geometry)
             return "start"
         _define_run(module, arguments)
         return "run"
@@ -239,7 +242,7 @@ def _each_thread(code: Code) -> Iterator[list[Operand]]:
         yield [code.context[name] for name in _CONTEXT]
 
 
-def _define_start(module: Module, arguments: Sequence[Operand]) -> None:
+def _define_start(module: Module, arguments: Sequence[Operand], geometry: Geometry) -> None:
     """`start(launch, shared, thread_record, frame, block_index, thread_index)`."""
     code = Code(module)
     block, thread = literal("i64", "%block_index"), literal("i64", "%thread_index")
@@ -247,6 +250,8 @@ def _define_start(module: Module, arguments: Sequence[Operand]) -> None:
     _split_index(code, "ctaid", block)
     rank = code.cast("trunc", thread, "i32")
     _split_index(code, "tid", rank)
+    if geometry.is_paired:
+        _split_pair(code, geometry.block[0])
     records = [coroutines.THREAD, coroutines.FRAME]
     code.call("thread", "ptr", *values, *(code.context[name] for name in _CONTEXT), *records, rank)
     code.do("ret void")
@@ -254,6 +259,15 @@ def _define_start(module: Module, arguments: Sequence[Operand]) -> None:
         "start", f"void @start({join([_LAUNCH, _SHARED, *records, block, thread])}) nounwind"
     )
     coroutines.define_resume(module)
+
+
+def _split_pair(code: Code, threads: int) -> None:
+    """A cluster is launched as one block, with the threads and the shared memory of two."""
+    context = code.context
+    member = code.binary("udiv", context["tid.x"], threads)
+    context["tid.x"] = code.binary("urem", context["tid.x"], threads)
+    context["ctaid.x"] = code.binary("add", code.binary("mul", context["ctaid.x"], 2), member)
+    context["shared"] = code.offset(_SHARED, code.binary("mul", member, MEMBER_BYTES))
 
 
 @contextmanager

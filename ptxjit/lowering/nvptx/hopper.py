@@ -15,6 +15,7 @@ from ptxjit.lowering.common.target import lowers
 
 _CONSTRAINTS = {"i32": "r", "i64": "l", "float": "f"}
 _PTX_FOR_MIXED_SIGNS = 84
+_BOTH_MEMBERS = 0b11
 
 
 def tensor_map_parameter(index: int) -> Operand:
@@ -63,15 +64,24 @@ def _(code: Code, node: Node) -> None:
     code.call("llvm.nvvm.barrier.cta.sync.aligned.count", "void", *operands)
 
 
+@lowers(hopper.CLUSTER_BARRIER, "cuda")
+def _(code: Code, node: Node) -> None:
+    _instructions(code, "barrier.cluster.arrive; barrier.cluster.wait;")
+
+
 @lowers(hopper.MBARRIER_INIT, "cuda")
 def _(code: Code, node: Node, barrier: Operand) -> None:
     _instructions(code, f"mbarrier.init.shared::cta.b64 [$0], {node.attr};", barrier)
 
 
 @lowers(hopper.MBARRIER_ARRIVE, "cuda")
-def _(code: Code, node: Node, barrier: Operand) -> None:
+def _(code: Code, node: Node, barrier: Operand, *member: Operand) -> None:
     arrive = "@one mbarrier.arrive.shared::cta.b64 _, [$0];"
-    _instructions(code, f"{{ .reg .pred one; elect.sync _|one, 0xffffffff; {arrive} }}", barrier)
+    if member:
+        arrive = ".reg .b32 far; mapa.shared::cluster.u32 far, $0, $1; "
+        arrive += "@one mbarrier.arrive.shared::cluster.b64 _, [far];"
+    text = f"{{ .reg .pred one; elect.sync _|one, 0xffffffff; {arrive} }}"
+    _instructions(code, text, barrier, *member)
 
 
 @lowers(hopper.MBARRIER_EXPECT, "cuda")
@@ -101,7 +111,11 @@ def _(code: Code, node: Node) -> Operand:
 @lowers(hopper.TENSOR_LOAD, "cuda")
 def _(code: Code, node: Node, *operands: Operand) -> None:
     name = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    _instructions(code, name + " [$1], [$0, {$2, $3, $4}], [$5];", *operands)
+    places = " [$1], [$0, {$2, $3, $4}], [$5]"
+    text = (
+        f"{name}.multicast::cluster{places}, {_BOTH_MEMBERS};" if node.attr else f"{name}{places};"
+    )
+    _instructions(code, text, *operands)
 
 
 @lowers(hopper.TENSOR_STORE, "cuda")

@@ -171,6 +171,8 @@ def _limits(function: Function, options: Options) -> list[str]:
             limits["reqntid"] = limits.pop("maxntid")
     if function.geometry.resident_blocks:
         limits["minctasm"] = function.geometry.resident_blocks
+    if function.geometry.is_paired:
+        limits["cluster_dim"] = "2,1,1"
     if options.max_registers is not None:
         limits["maxnreg"] = options.max_registers
         if any(function.geometry.block):  # It overrides `maxntid`, and our own block must fit.

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ptxjit.lowering.common import llvm
-from ptxjit.lowering.cpu.target import screened_module
+from ptxjit.lowering.cpu.target import MEMBER_BYTES, screened_module
 from ptxjit.memo import cached_property
 from ptxjit.passes.threads.screening import split_off_checks
 from ptxjit.runtime.cpu import unwritten
@@ -51,6 +51,9 @@ class CpuProgram:
             from ptxjit.runtime.cpu.hopper import map_words
 
             words = [*words, *map_words(maps, words)]
+        if self.compiled.geometry.is_paired:
+            blocks, threads = shape.grid[0] // 2, 2 * shape.block[0]
+            shape = LaunchShape((blocks, 1, 1), (threads, 1, 1), MEMBER_BYTES + shape.shared_bytes)
         self.run(Launch(shape, words, mailbox, token), most_resident)
 
     def run(

@@ -6,10 +6,12 @@
 Blocks may run in any order. If a block stays for many, its producer loads for the next while the
 others store the last. That suits blocks of equal length. Others are left for the device to deal
 out, the longest first. Either way, blocks that run together are chosen to read the same tiles.
+Those that stay do so in pairs where they can, and each loads half of such a tile for both.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -25,7 +27,7 @@ from ptxjit.passes.threads.thread import Entry
 from ptxjit.passes.tiles.hopper.slices import Slicer
 from ptxjit.types import int32, int64, uint32
 
-_GROUP = 8  # So many indices of the other axes run together.
+_GROUP = 8  # So many indices of the other axes run together, or so many pairs of them.
 _MOST_BLOCKS = 2**31 - 1
 
 
@@ -33,29 +35,60 @@ class Order(NamedTuple):
     resident: int = 0  # How many blocks stay to run all of the user's, or 0 to launch one for each.
     slow_axis: int | None = None  # It changes only after a group of the others' indices.
     is_reversed: bool = False  # That axis counts down.
+    common_loads: tuple[Node, ...] = ()  # The same along the fastest axis, so made by a pair.
+
+    @property
+    def fastest_axis(self) -> int:
+        return 1 if self.slow_axis == 0 else 0
+
+
+class Pair(NamedTuple):
+    """A cluster's two blocks, while they each run one of the user's."""
+
+    member: Node  # Which of the two this is.
+    partner: Node  # The other, or if that has run out of work, this one again.
+    is_alike: Node  # Whether the `common_loads` really are the same in both.
 
 
 def choose_order(
     function: Function, slicer: Slicer, loads: Sequence[Node], resident: int, may_stay: bool
 ) -> Order:
+    """`resident` is how many blocks the device holds at once."""
     facts = function.facts
-    if not (facts.blocks and facts.max_grid) or facts.blocks[1] <= resident:
+    if not (facts.blocks and facts.max_grid):
         return Order()
-    is_bounded = min(facts.blocks[1], math.prod(facts.max_grid)) <= _MOST_BLOCKS
+    most = min(facts.blocks[1], math.prod(facts.max_grid))
+    if not 1 < most <= _MOST_BLOCKS:
+        return Order()
     needed = slicer.slice(loads)
     branches = [node for node in needed if node.op is BRANCH]
     if uneven := _axes_in(slicer.slice(branches)):
-        for loop in rising_loops(function):
-            for axis in sorted(uneven) if loop.header.exit in needed and is_bounded else ():
-                if trend := _trend(loop.stop, axis) - _trend(loop.start, axis):
-                    return Order(0, axis, is_reversed=trend > 0)
+        loops = (loop for loop in rising_loops(function) if loop.header.exit in needed)
+        for loop, axis in itertools.product(loops, sorted(uneven)):
+            if trend := _trend(loop.stop, axis) - _trend(loop.start, axis):
+                return Order(0, axis, is_reversed=trend > 0)
         return Order()
-    if not is_bounded:
-        return Order()
-    # In a product, one operand is shared along x and the other along y.
-    axes = [_axes_in(slicer.slice([load])) for load in loads]
-    is_crossed = any(0 not in each for each in axes) and any(each & {0, 1} == {0} for each in axes)
-    return Order(resident if may_stay else 0, 0 if is_crossed else None)
+
+    # In a product, one operand is the same along x and the other along y.
+    axes = {load: _axes_in(slicer.slice([load])) for load in loads}
+    along_x, along_y = (
+        [load for load in loads if axis not in axes[load] and facts.max_grid[axis] > 1]
+        for axis in (0, 1)
+    )
+    slow_axis, common = (1 if along_y else None), along_x
+    if _bytes_of(along_y) > _bytes_of(along_x):
+        slow_axis, common = 0, along_y
+    halved = tuple(load for load in common if load.type.shape[1 - load.attr.axis] % 16 == 0)
+    if may_stay and halved and resident > 1 and PAIRS:
+        return Order(min(resident - resident % 2, most + most % 2), slow_axis, common_loads=halved)
+    return Order(resident if may_stay else 0, slow_axis) if most > resident else Order()
+
+
+PAIRS = True
+
+
+def _bytes_of(loads: Iterable[Node]) -> int:
+    return sum(load.type.size * load.type.element.itemsize for load in loads)
 
 
 def _axes_in(nodes: Iterable[Node]) -> set[int]:
@@ -78,7 +111,7 @@ def _trend(node: Node, axis: int) -> int:
     return 0
 
 
-def run_in_order(function: Function, entry: Entry, body: Block, order: Order) -> None:
+def run_in_order(function: Function, entry: Entry, body: Block, order: Order) -> Pair | None:
     """Goes on from `entry` into `body`, which is the kernel as it was."""
     build = entry.build
     blocks = reverse_postorder(body)
@@ -86,10 +119,14 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
     extents = [build.cast(extent, uint32) for extent in entry.grid]
     has_shared = any(node.op is ops.SHARED for block in blocks for node in block.nodes)
 
+    pairs: list[Pair] = []
+
     def run(number: Node, _: Sequence[Node] = ()) -> None:
         indices = _indices(build, build.cast(number, uint32), extents, order)
         for axis, index in zip("xyz", indices, strict=True):
             registers[f"ctaid.{axis}"] = build.cast(index, int32)
+        if order.common_loads:
+            pairs.append(_pair(build, entry, build.cast(number, uint32), extents, order))
         after = Block()
         for block in blocks:
             if block.exit.op is RETURN:
@@ -101,9 +138,9 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
 
     if order == Order():
         build.jump(body)
-        return
+        return None
     if order.resident:
-        count = build.binary(ops.MUL, build.binary(ops.MUL, *extents[:2]), extents[2])
+        count = _count(build, extents)
         first = build.cast(entry.register("ctaid.x"), int64)
         build.repeat(first, build.cast(count, int64), run, step=order.resident, rolled=True)
     else:
@@ -115,6 +152,21 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
     for old, new in replaced.items():
         new.range = old.range if new.op is ops.CAST else new.range
     substitute(function, replaced)
+    return pairs[0] if pairs else None
+
+
+def _count(build: Writer, extents: Sequence[Node]) -> Node:
+    return build.binary(ops.MUL, build.binary(ops.MUL, *extents[:2]), extents[2])
+
+
+def _pair(build: Writer, entry: Entry, number: Node, extents: Sequence[Node], order: Order) -> Pair:
+    member = build.binary(ops.AND, entry.register("ctaid.x"), 1)
+    others_number = build.binary(ops.XOR, number, 1)
+    is_busy = build.compare(others_number, "<", _count(build, extents))
+    ours, theirs = (_indices(build, each, extents, order) for each in (number, others_number))
+    axes = (axis for axis in range(3) if axis != order.fastest_axis)
+    is_alike = build.all([is_busy, *(build.compare(ours[at], "==", theirs[at]) for at in axes)])
+    return Pair(member, build.binary(ops.XOR, member, build.cast(is_busy, int32)), is_alike)
 
 
 def _flattened(build: Writer, index: Node, extent: Node, outer: Node) -> Node:
@@ -125,13 +177,13 @@ def _indices(build: Writer, number: Node, extents: Sequence[Node], order: Order)
     """Of the user's block that runs as the `number`th."""
     if order.slow_axis is None:
         return build.unflatten(number, extents)
-    others = list(extents)
+    others, group = list(extents), 2 * _GROUP if order.common_loads else _GROUP
     length = others.pop(order.slow_axis)
     # The last group may be smaller. Dividing twice leaves no product to overflow.
-    first = build.binary(ops.AND, build.binary(ops.FLOORDIV, number, length), -_GROUP)
+    first = build.binary(ops.AND, build.binary(ops.FLOORDIV, number, length), -group)
     left = build.binary(ops.SUB, build.binary(ops.MUL, *others), first)
     within = build.binary(ops.SUB, number, build.binary(ops.MUL, first, length))
-    member, slow = build.unflatten(within, [build.binary(ops.MIN, left, _GROUP), length])
+    member, slow = build.unflatten(within, [build.binary(ops.MIN, left, group), length])
     if order.is_reversed:
         slow = build.binary(ops.SUB, build.binary(ops.SUB, length, 1), slow)
     indices = build.unflatten(build.binary(ops.ADD, first, member), others)

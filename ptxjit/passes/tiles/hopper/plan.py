@@ -124,6 +124,8 @@ class Planner:
         may_stay = not self._checks and not any(node.op.waits for node in self._divergent)
         resident = plan.resident_blocks * self._hardware.multiprocessors
         plan.order = choose_order(self._function, self._slicer, [*plan.rings], resident, may_stay)
+        for load in plan.order.common_loads:
+            plan.rings[load].is_common = True
         return plan
 
     def _check_kernel(self) -> None:

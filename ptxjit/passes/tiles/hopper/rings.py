@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ptxjit.errors import counted
@@ -22,6 +23,7 @@ from ptxjit.ir.ops import WARP_SIZE
 from ptxjit.ir.writer import Writer
 from ptxjit.passes.scalar.simplify import substitute
 from ptxjit.passes.tiles.buffers import shared_bytes_needed
+from ptxjit.passes.tiles.hopper.block_order import Pair
 from ptxjit.passes.tiles.hopper.boxes import Mapped
 from ptxjit.passes.tiles.hopper.multiplying import Form
 from ptxjit.passes.tiles.layouts import along
@@ -41,6 +43,7 @@ class Ring:
     source: Mapped
     form: Form
     is_deep: bool  # It has as many stages as fit. Otherwise it has one.
+    is_common: bool = False  # Both blocks of a `Pair` fill each stage, so both must free it.
 
 
 class Stages(NamedTuple):
@@ -78,10 +81,11 @@ def set_up(team: Team, rings: Sequence[Ring], warp: Node) -> dict[Ring, Stages]:
 
     def initialise() -> None:
         for ring, stages in found.items():
+            arrivals = team.threads // WARP_SIZE * (2 if ring.is_common else 1)
             for index in range(MOST_STAGES if ring.is_deep else 1):
                 stage = stage_at(team, stages._replace(count=const(int32, MOST_STAGES)), index)
                 team.op(hopper.MBARRIER_INIT, None, stage.full, attr=1)
-                team.op(hopper.MBARRIER_INIT, None, stage.empty, attr=team.threads // WARP_SIZE)
+                team.op(hopper.MBARRIER_INIT, None, stage.empty, attr=arrivals)
         team.op(hopper.FENCE_ASYNC, None)
 
     team.when(team.all([team.compare(warp, "==", 0), team.op(hopper.ELECT, boolean)]), initialise)
@@ -118,19 +122,36 @@ def count_turns(blocks: Sequence[Block], load: Node, stages: Stages) -> Node:
     return found
 
 
-def produce(team: Team, ring: Ring, load: Node, stage: Stage) -> None:
+def produce(team: Team, ring: Ring, load: Node, stage: Stage, pair: Pair | None) -> None:
     """`load` is the producer's own copy of the ring's."""
     form = ring.form
     columns, rows = form.width // form.type.element.itemsize, form.type.shape[1 - form.axis]
     starts = range(0, form.type.shape[form.axis], columns)
-    descriptor = ring.source.descriptor(team, columns, rows)
-    corners = [ring.source.coordinates(team, load, along(2, form.axis, start)) for start in starts]
     # A new barrier is as if an odd phase had just ended, so the first round does not wait.
     team.op(hopper.MBARRIER_WAIT, None, stage.empty, team.binary(ops.XOR, stage.parity, 1))
     team.op(hopper.MBARRIER_EXPECT, None, stage.full, attr=len(starts) * rows * form.width)
-    for start, corner in zip(starts, corners, strict=True):
-        panel = team.offset(stage.memory, form.offset(form.axis, start))
-        team.op(hopper.TENSOR_LOAD, None, descriptor, panel, *corner, stage.full)
+
+    def copy(first_row: Node, count: int, to_both: bool = False) -> None:
+        descriptor = ring.source.descriptor(team, columns, count)
+        memory = team.offset(stage.memory, first_row, form.width)
+        for start in starts:
+            x, y, z = ring.source.coordinates(team, load, along(2, form.axis, start))
+            panel = team.offset(memory, form.offset(form.axis, start))
+            corner = x, team.binary(ops.ADD, y, first_row), z
+            team.op(hopper.TENSOR_LOAD, None, descriptor, panel, *corner, stage.full, attr=to_both)
+
+    whole = partial(copy, const(int32, 0), rows)
+    if pair and ring.is_common:
+        half = partial(copy, team.binary(ops.MUL, pair.member, rows // 2), rows // 2, to_both=True)
+        team.either(pair.is_alike, half, whole)
+    else:
+        whole()
+
+
+def free(team: Team, ring: Ring, stage: Stage, pair: Pair | None) -> None:
+    team.op(hopper.MBARRIER_ARRIVE, None, stage.empty)
+    if pair and ring.is_common:
+        team.op(hopper.MBARRIER_ARRIVE, None, stage.empty, pair.partner)
 
 
 def last_uses(blocks: Sequence[Block], load: Node, users: Collection[Node]) -> list[Node | Block]:

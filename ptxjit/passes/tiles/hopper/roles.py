@@ -25,7 +25,7 @@ from ptxjit.ir.uses import users_across_jumps
 from ptxjit.ir.writer import Writer
 from ptxjit.passes.threads.thread import Entry
 from ptxjit.passes.tiles.hopper import rings, storing
-from ptxjit.passes.tiles.hopper.block_order import run_in_order
+from ptxjit.passes.tiles.hopper.block_order import Pair, run_in_order
 from ptxjit.passes.tiles.hopper.multiplying import Form, InMemory, multiply, warpgroup_of
 from ptxjit.passes.tiles.hopper.plan import (
     PRODUCER_REGISTERS,
@@ -94,10 +94,13 @@ class _Roles:
         team, function, plan = self._team, self._function, self._plan
         body, everyone = function.entry, team.threads + WARPGROUP_SIZE
         grid = (plan.order.resident, 1, 1) if plan.order.resident else (0, 0, 0)
-        entry = Entry(
-            function,
-            Geometry(grid=grid, block=(everyone, 1, 1), resident_blocks=plan.resident_blocks),
+        geometry = Geometry(
+            grid=grid,
+            block=(everyone, 1, 1),
+            resident_blocks=plan.resident_blocks,
+            is_paired=bool(plan.order.common_loads),
         )
+        entry = Entry(function, geometry)
         body.params = []
         team.block, team.span = function.entry, plan.dots[0].span
         self._warp = team.op(hopper.WARP_INDEX, int32, range=(0, everyone // WARP_SIZE - 1))
@@ -105,11 +108,14 @@ class _Roles:
         if plan.stores:
             nbytes = storing.buffer_bytes(team.threads)
             self._store_buffer = team.buffer(nbytes, SWIZZLE_PERIOD, lasting=True)
-        team.op(hopper.TEAM_BARRIER, None, attr=hopper.Team(_EVERYONE, everyone))
+        if geometry.is_paired:
+            team.op(hopper.CLUSTER_BARRIER, None)
+        else:
+            team.op(hopper.TEAM_BARRIER, None, attr=hopper.Team(_EVERYONE, everyone))
         fork, start = team.block, Block()
         team.jump(start)
         entry.build = Writer(start)
-        run_in_order(function, entry, body, plan.order)
+        self._pair = run_in_order(function, entry, body, plan.order)
         self._fork(fork, start)
         team.rewrite(self._rule, self._enter, self._leave)
         self._remark()
@@ -124,8 +130,9 @@ class _Roles:
                 self._freed_at[place].append(ring)
         checks = [node for node in self._function.nodes() if node.op is ops.CHECK]
         slicer, copies = Slicer(self._function), Copies()
-        kept = slicer.slice([*plan.rings, *self._turns.values(), *checks])
+        kept = slicer.slice([*plan.rings, *self._turns.values(), *checks, *(self._pair or ())])
         producers_start = slicer.copy(kept, start, copies)
+        self._producers_pair = self._pair and Pair(*(copies[each] for each in self._pair))
         self._producers_checks = {copies[check] for check in checks}
         for load, ring in plan.rings.items():
             self._producers_loads[copies[load]] = ring
@@ -156,7 +163,7 @@ class _Roles:
             self._return_unless(node.args[0])
         elif ring := self._producers_loads.get(node):
             stage = rings.stage_at(team, self._stages[ring], self._turns[node])
-            rings.produce(team, ring, node, stage)
+            rings.produce(team, ring, node, stage, self._producers_pair)
         elif ring := plan.rings.get(node):
             result = self._receive(ring)
         elif node in plan.dots:
@@ -175,8 +182,12 @@ class _Roles:
             self._after(param, param)
 
     def _leave(self, exit: Node, successors: list[Block]) -> None:
-        if exit.op is RETURN and self._is_users and self._plan.stores:
-            self._team.op(hopper.AWAIT_STORES, None)
+        """A block's shared memory must outlast the copies out of it, and its partner's arrivals."""
+        if exit.op is RETURN and self._is_users:
+            if self._pair:
+                self._team.op(hopper.CLUSTER_BARRIER, None)
+            if self._plan.stores:
+                self._team.op(hopper.AWAIT_STORES, None)
 
     def _after(self, node: Node, value: Node) -> None:
         self._free(node)
@@ -194,7 +205,7 @@ class _Roles:
 
     def _free(self, place: Node | Block) -> None:
         for ring in self._freed_at.get(place, ()):
-            self._team.op(hopper.MBARRIER_ARRIVE, None, self._held[ring].empty)
+            rings.free(self._team, ring, self._held[ring], self._pair)
 
     def _stage(self, sources: dict[Operand, Node]) -> None:
         team = self._team
@@ -268,6 +279,9 @@ class _Roles:
         if order.resident:
             text = f"{order.resident} blocks stay, and run the grid's blocks in turn."
             function.remark("order blocks", True, text)
+        for load in order.common_loads:
+            text = "Blocks run in pairs, and each copies half of this tile to both."
+            function.remark("order blocks", True, text, load.span)
         if order.slow_axis is not None:
             how = "the longest first" if not order.resident else "by the tiles that they share"
             function.remark("order blocks", True, f"Blocks run in groups, {how}.")
