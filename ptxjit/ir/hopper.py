@@ -30,8 +30,10 @@ ELECT = Op("elect", scope=Scope.WARP)  # True in one lane, the same each time.
 # attr: how many registers each thread of the warpgroup is to have. Taking waits for others to give.
 GIVE_REGISTERS = Op("give_registers", scope=Scope.BLOCK)
 TAKE_REGISTERS = Op("take_registers", scope=Scope.BLOCK)
-# attr: a Team. Unlike at `BARRIER`, threads that have returned hold the others up.
+# (an int32 from 1 to 15): waits at that one of the hardware's barriers; attr: for how many threads.
+# Unlike at `BARRIER`, threads that have returned hold the others up.
 TEAM_BARRIER = Op("team_barrier", scope=Scope.BLOCK, orders=True, waits=True)
+TEAM_ARRIVE = Op("team_arrive", scope=Scope.BLOCK, waits=True)  # Likewise, but goes on at once.
 # For the threads of both blocks that have not returned.
 CLUSTER_BARRIER = Op("cluster_barrier", scope=Scope.DEVICE, orders=True, waits=True)
 
@@ -45,10 +47,10 @@ MBARRIER_WAIT = _cooperating("mbarrier_wait", waits=True)
 FENCE_ASYNC = _cooperating("fence_async")
 
 TENSOR_MAP = Op("tensor_map")  # A uint64; attr: its index in the kernel's `Geometry`
-# (map, shared, three int32 coordinates, barrier): starts to copy a box, with zeros past the edges.
+# (map, shared, four int32 coordinates, barrier): starts to copy a box, with zeros past the edges.
 # attr: whether it goes to the same place, and is counted by the same barrier, in both members.
 TENSOR_LOAD = _cooperating("tensor_load")
-# (map, shared, three int32 coordinates, array): starts to copy a box back, as far as the edges.
+# (map, shared, four int32 coordinates, array): starts to copy a box back, as far as the edges.
 TENSOR_STORE = _cooperating("tensor_store")
 # Until the thread's `TENSOR_STORE`s have read shared memory.
 AWAIT_STORES = _cooperating("await_stores")
@@ -56,20 +58,13 @@ AWAIT_STORES = _cooperating("await_stores")
 # (b, a, sums...) gives the new sums; attr: a WarpgroupProduct. `b` points to shared memory, and so
 # does `a`, or else it is four uint32s for each step. Without sums, they start from zero.
 START_PRODUCT = _cooperating("start_product", waits=True)
-# (sums...) gives them back, and only then may they be used; attr: how many products may go on.
+# (sums...) waits for every product, and gives them back. Only then may they be used.
 AWAIT_PRODUCTS = _cooperating("await_products")
 
 PRODUCT_ROWS = 64
 MOST_PRODUCT_COLUMNS = 256
 STEP_BYTES = 32  # Of a row of `a`, which one instruction takes.
 STEP_REGISTERS = 4  # In which a thread has its part of that.
-
-
-class Team(NamedTuple):
-    """Whole warps that wait for one another at one of the hardware's barriers."""
-
-    barrier: int  # From 1 to 15.
-    threads: int
 
 
 class Panels(NamedTuple):

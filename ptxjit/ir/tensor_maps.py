@@ -13,8 +13,8 @@ MAP_BYTES, MAP_ALIGNMENT = 128, 64
 # Addresses and strides are multiples of this many bytes, and so is the start of every box.
 GRANULE = 16
 MOST_BOX_EXTENT = 256
-MOST_EXTENT = 2**31  # Coordinates are int32.
-MOST_STRIDE = 2**40 - GRANULE
+ENDLESS = 2**31  # An extent that no coordinate, which is an int32, can reach.
+MOST_EXTENT, MOST_STRIDE = 2**30, 2**34  # Their product is a whole turn of the addresses.
 
 
 class Size(NamedTuple):
@@ -28,10 +28,12 @@ class Size(NamedTuple):
 
 
 class TensorMap(NamedTuple):
-    """A map has three axes. Along the first, elements are contiguous, and the second counts rows.
+    """A map has four axes. Along the first, elements are contiguous, and the second counts rows.
 
     The third steps by `GRANULE` bytes and has no end, so that one map serves every view that has
-    these extents and this stride, wherever in the array it starts.
+    these extents and this stride, wherever in the array it starts. The fourth steps by
+    `MOST_STRIDE` less a row, so `MOST_EXTENT` steps wrap round to that many rows back. With it, a
+    kernel can put the end of a map's rows wherever a view of any length ends.
     """
 
     pointer: int  # The position of the array's.
@@ -45,13 +47,18 @@ class TensorMap(NamedTuple):
     def width(self) -> int:
         return self.box[0] * self.itemsize
 
-    def resolved(self, words: Sequence[int]) -> tuple[int, int, int, int]:
-        """The address, the columns, the rows and the stride.
+    def resolved(self, words: Sequence[int]) -> tuple[int, ...]:
+        sizes = (each.at(words) for each in (self.columns, self.rows, self.row_stride))
+        return describe(words[self.pointer], *sizes)
 
-        No map can be empty, so a kernel keeps every box outside that of an empty array.
-        """
-        columns, rows = max(self.columns.at(words), 1), max(self.rows.at(words), 1)
-        return words[self.pointer] or GRANULE, columns, rows, self.row_stride.at(words)
+
+def describe(address: int, columns: int, rows: int, row_stride: int) -> tuple[int, ...]:
+    """A map's address, its four extents, and the last three strides. Host code compiles this.
+
+    No map can be empty, so a kernel keeps every box outside that of an empty array.
+    """
+    extents = max(columns, 1), max(rows, 1), ENDLESS, ENDLESS
+    return address or GRANULE, *extents, row_stride, GRANULE, MOST_STRIDE - row_stride
 
 
 def swizzled(offset: int, width: int) -> int:

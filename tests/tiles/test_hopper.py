@@ -8,7 +8,7 @@ from product_support import BF16, E4M3, E5M2, exact, launch as launch_on, matmul
 from support import ARCHITECTURE, BACKEND, assemble
 
 import ptxjit
-from ptxjit import blockIdx, tile
+from ptxjit import blockIdx, gridDim, threadIdx, tile
 
 pytestmark = pytest.mark.skipif(
     ARCHITECTURE != 90
@@ -77,3 +77,127 @@ def test_causal_attention_on_views_of_four_axes():
     np.testing.assert_allclose(out, expected, atol=4e-3)
     assert "bar.sync \t2" not in ptx  # No tile passes from one warp to another.
     assert "C75" not in assemble(ptx, optimise=True)  # The assembler does not serialise `wgmma`.
+
+
+def blocked_attention(q, k, v, out):
+    """Whole blocks are masked, and there is no softmax, so that it is exact."""
+    head, i = blockIdx.y, (gridDim.x - 1 - blockIdx.x) * 128
+    queries, total = tile.load(q[head], (i, 0), (128, 16)), tile.zeros((128, 16), np.float32)
+    for j in range(0, i + 128, 64):
+        scores = queries @ tile.load(k[head], (j, 0), (64, 16)).T
+        weights = np.clip(scores, -2, 2).astype(v.dtype)
+        total += weights @ tile.load(v[head], (j, 0), (64, 16))
+    tile.store(out[head], (i, 0), total)
+
+
+def test_blocks_of_rising_length_stay_and_their_warpgroups_take_turns():
+    q, k, v = (numbers((4, 380, 16), BF16, seed=seed) for seed in range(3))
+    out = np.zeros(q.shape, np.float32)
+    ptx = launch(blocked_attention, (3, 4), 256, q, k, v, out)
+    is_seen = np.arange(380) // 128 <= np.arange(380)[:, None] // 128
+    weights = np.clip(exact(q, k.transpose(0, 2, 1)), -2, 2) * is_seen
+    np.testing.assert_array_equal(out, exact(weights, v))
+    assert "bar.arrive" in ptx
+
+
+def test_groups_of_any_length_and_none():
+    def kernel(a, b, starts, out):
+        first, end = starts[blockIdx.x], starts[blockIdx.x + 1]
+        if first == 7:
+            return
+        total = tile.full((64, 32), 1, np.float32)
+        for k in range(0, end - first, 16):
+            rows = tile.load(a[first:end], (k, 0), (16, 64))
+            total += rows.T @ tile.load(b[first:end], (k, 0), (16, 32))
+        tile.store(out[blockIdx.x, : end - first + 3], (0, 0), total)
+
+    a, b, starts = numbers((200, 64), BF16), numbers((200, 32), BF16), np.array([0, 7, 9, 9, 200])
+    out, expected = np.zeros((2, 4, 64, 32), np.float32)
+    ptx = launch(kernel, 4, 128, a, b, starts, out)
+    for group in 0, 2, 3:
+        rows = slice(*starts[group : group + 2])
+        expected[group, : len(a[rows]) + 3] = (1 + exact(a[rows].T, b[rows]))[: len(a[rows]) + 3]
+    np.testing.assert_array_equal(out, expected)
+    assert "cp.async.bulk.tensor.4d.global" in ptx
+
+
+@pytest.mark.parametrize("rows", [0, 80])
+def test_origins_outside_the_array(rows):
+    def kernel(a, b, origins, out):
+        right = tile.load(b, (0, 0), (32, 16))
+        for at, (i, j) in enumerate(origins):
+            tile.store(out[at], (0, 0), tile.load(a, (i, 8 * j), (64, 32)) @ right)
+
+    a, b = numbers((80, 48), np.float16)[:rows], numbers((32, 16), np.float16)
+    origins = np.array([(-5, -1), (70, 4), (2**32, 0), (0, 2**29), (-(2**32), 0), (0, -4), (0, 0)])
+    out = np.ones((len(origins), 64, 16), np.float32)
+    launch(kernel, 1, 128, a, b, origins, out)
+    margin = np.pad(a, 200)
+    for (i, j), found in zip(np.clip(origins * (1, 8), -99, 99) + 200, out, strict=True):
+        np.testing.assert_array_equal(found, exact(margin[i : i + 64, j : j + 32], b))
+
+
+def test_computed_operands_beside_code_for_each_thread():
+    def kernel(a, packed, scales, mask, out, seen):
+        shared = ptxjit.shared.array(256, np.float16)
+        shared[threadIdx.x] = scales[ptxjit.blockDim.x - 1 - threadIdx.x] + blockIdx.x
+        ptxjit.syncthreads()
+        ptxjit.atomic.add(seen, (blockIdx.x, threadIdx.x), shared[255 - threadIdx.x] + gridDim.x)
+        scale = tile.load(shared, 0, 32)[None, :]
+        total = tile.zeros((64, 32), np.float32)
+        for k in range(0, a.shape[1], 32):
+            left = tile.load(a, (0, k), (64, 32))
+            if k != 32:
+                total += left @ (tile.load(packed, (k, 0), (32, 32)).astype(np.float16) * scale)
+            total += tile.load(mask, (0, k), (64, 32)) + left
+        tile.store(out[blockIdx.x], (0, 0), total - total.max())
+
+    a, packed = numbers((64, 384), np.float16), numbers((384, 32), np.int8)
+    scales, mask = numbers((256,), np.float16), numbers((64, 384), np.float32, seed=1)
+    out, seen = np.zeros((5, 64, 32), np.float32), np.zeros((5, 256), np.float32)
+    launch(kernel, 5, 256, a, packed, scales, mask, out, seen)
+    np.testing.assert_array_equal(seen, scales + np.arange(5)[:, None] + 5)
+    is_used = (np.arange(384) // 32 != 1)[:, None]
+    for block, found in enumerate(out):
+        total = exact(a, is_used * packed * (scales[::-1][:32] + block))
+        total += (mask + a).reshape(64, 12, 32).sum(axis=1)
+        np.testing.assert_array_equal(found, total - total.max())
+
+
+@pytest.mark.parametrize("fails_in_one_thread", [False, True])
+def test_a_failing_check_leaves_no_thread_waiting(fails_in_one_thread):
+    def kernel(a, b, limits, out):
+        total = tile.zeros((64, 16), np.float32)
+        for k in range(0, a.shape[1], 16):
+            assert k < limits[threadIdx.x if fails_in_one_thread else 127], "too deep"
+            total += tile.load(a, (0, k), (64, 16)) @ tile.load(b, (k, 0), (16, 16))
+        tile.store(out, (0, 0), total)
+
+    a, b, out = numbers((64, 640), BF16), numbers((640, 16), BF16), np.zeros((64, 16), np.float32)
+    limits = np.full(128, 640)
+    launch(kernel, 3, 128, a, b, limits, out, by_warpgroups=not fails_in_one_thread)
+    np.testing.assert_array_equal(out, exact(a, b))
+    limits[127] = 320
+    with pytest.raises(AssertionError, match="too deep"):
+        launch(kernel, 3, 128, a, b, limits, out)
+
+
+def test_what_the_copy_engine_cannot_load_goes_another_way():
+    def kernel(a, b, out):
+        for k in range(0, 96, 32):
+            total = tile.load(a, (0, k), (64, 32)) @ tile.load(b, (0, 0), (32, 32))
+            total += tile.load(out, (0, 0), (64, 32), fill=1).astype(BF16) @ tile.load(
+                b, (16, 0), (32, 32), fill=1
+            )
+            tile.store(a, (0, k + 32), np.sign(total))
+
+    a, b, out = numbers((64, 128), BF16), numbers((32, 32), BF16), numbers((60, 32), np.float32)
+    expected = a.astype(np.float64)
+    ones = exact(np.pad(out, ((0, 4), (0, 0)), constant_values=1), np.vstack([b[16:], b[16:] ** 0]))
+    for k in range(0, 96, 32):
+        expected[:, k + 32 : k + 64] = np.sign(exact(expected[:, k : k + 32], b) + ones)
+    launch(kernel, 1, 128, a, b, out)
+    np.testing.assert_array_equal(a.astype(np.float64), expected)
+
+    a, b = numbers((70, 36), BF16), numbers((36, 20), BF16)  # No row but the first is aligned.
+    product(a, b, (64, 32, 32), by_warpgroups=False)

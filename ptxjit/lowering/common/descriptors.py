@@ -14,17 +14,6 @@ PANEL_STRIDE, EIGHT_ROWS_STRIDE, SWIZZLE_MODE = 16, 32, 62
 FIELD_MASK = 0x3FFF
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 
-# PTX's name for each type that a product takes.
-ELEMENT_NAMES = {
-    "float16": "f16",
-    "bfloat16": "bf16",
-    "float32": "tf32",
-    "float8_e4m3fn": "e4m3",
-    "float8_e5m2": "e5m2",
-    "int8": "s8",
-    "uint8": "u8",
-}
-
 
 def step_descriptors(
     code: Code, address: Operand, panels: Panels, element: Number, steps: int

@@ -18,10 +18,11 @@ THREAD_WORDS = 8
 DONE = 0
 NEW, READY, SPINNING, AT_BARRIER, AT_COUNT, AT_GRID = 1, 2, 4, 8, 16, 32
 AT_SYNCWARP, AT_SHUFFLE, AT_BALLOT, AT_MATCH, AT_ACTIVEMASK = 64, 128, 256, 512, 1024
-AT_TEAM = 2048  # At the barrier whose number is in `MASK`, for as many threads as `VALUE` says.
+# At the barrier whose number is in `MASK`, which needs `VALUE` threads. Those that pass go on.
+AT_TEAM, PASSING_TEAM = 2048, 4096
 AT_MASKED = AT_SYNCWARP | AT_SHUFFLE | AT_BALLOT | AT_MATCH
 # Multiples of this are added to tell apart operations of one state, which never meet.
-VARIANT = 4096
+VARIANT = 8192
 
 FRAME_ALIGNMENT = 128
 THREAD, FRAME = Operand("ptr", "%thread"), Operand("ptr", "%frame")

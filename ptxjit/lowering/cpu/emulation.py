@@ -5,22 +5,21 @@ Copies and products are done when they start. A block runs on one host thread, s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ptxjit.ir import hopper
 from ptxjit.ir.hopper import WarpgroupProduct
 from ptxjit.ir.nodes import Node
 from ptxjit.ir.ops import WARP_SIZE
 from ptxjit.ir.tensor_maps import MAP_BYTES
-from ptxjit.lowering.common.code import Code, Operand, literal
-from ptxjit.lowering.common.descriptors import ELEMENT_NAMES, step_descriptors
+from ptxjit.lowering.common.code import Code, Operand, aggregate, literal
+from ptxjit.lowering.common.descriptors import step_descriptors
 from ptxjit.lowering.common.target import lowers
 from ptxjit.lowering.cpu import coroutines
-from ptxjit.lowering.cpu.coroutines import MASK, VALUE, suspend
+from ptxjit.lowering.cpu.coroutines import AT_TEAM, MASK, PASSING_TEAM, VALUE, suspend
 from ptxjit.lowering.cpu.target import ARGUMENTS, MEMBER_BYTES
+from ptxjit.lowering.nvptx.matrices import PTX_TYPES
 
 SYMBOL_PREFIX = "ptxjit_hopper_"
-ELEMENT_CODES = {name: code for code, name in enumerate(ELEMENT_NAMES.values())}
+ELEMENT_CODES = {name: code for code, name in enumerate(PTX_TYPES.values())}
 # An mbarrier is four int16s here. The last counts granules, and is negative if they come first.
 PARITY, ARRIVALS, PENDING, AWAITED = range(4)
 
@@ -77,10 +76,11 @@ def _(code: Code, node: Node) -> None:
 
 
 @lowers(hopper.TEAM_BARRIER, "cpu")
-def _(code: Code, node: Node) -> None:
-    barrier = code.binary("add", _member(code), 2 * node.attr.barrier)  # Each block has its own.
-    threads = literal("i64", node.attr.threads)
-    suspend(code, node, coroutines.AT_TEAM, {MASK: barrier, VALUE: threads})
+@lowers(hopper.TEAM_ARRIVE, "cpu")
+def _(code: Code, node: Node, number: Operand) -> None:
+    own = code.binary("add", code.binary("mul", number, 2), _member(code))  # This block's.
+    words = {MASK: own, VALUE: literal("i64", node.attr)}
+    suspend(code, node, AT_TEAM if node.op is hopper.TEAM_BARRIER else PASSING_TEAM, words)
     coroutines.note_progress(code, literal("i1", 1))
 
 
@@ -148,14 +148,14 @@ def _(code: Code, node: Node, b: Operand, *rest: Operand) -> Operand:
     def descriptors(pointer: Operand, panels: hopper.Panels) -> Operand:
         offset = code.binary("sub", _word(code, pointer), _word(code, shared))
         address = code.cast("trunc", offset, "i32")
-        return _array(code, step_descriptors(code, address, panels, product.a_type, product.steps))
+        return code.array(step_descriptors(code, address, panels, product.a_type, product.steps))
 
-    totals = _array(code, sums) if sums else code.alloca(type, 8)
+    totals = code.array(sums) if sums else code.alloca(type, 8)
     if not sums:
         code.do(f"store {type} zeroinitializer, {totals}")
     if product.a is None:  # Each lane says where its registers are, for the others to read.
-        _sync_warp(code, node, _word(code, _array(code, a)))
-    a_code, b_code = (ELEMENT_CODES[ELEMENT_NAMES[each.name]] for each in product[:2])
+        _sync_warp(code, node, _word(code, code.array(a)))
+    a_code, b_code = (ELEMENT_CODES[PTX_TYPES[each]] for each in product[:2])
     _call(
         code,
         "multiply",
@@ -170,16 +170,5 @@ def _(code: Code, node: Node, b: Operand, *rest: Operand) -> Operand:
 
 
 @lowers(hopper.AWAIT_PRODUCTS, "cpu")
-def _(code: Code, node: Node, *sums: Operand) -> Operand | None:
-    type = code.module.type(node.type)
-    return code.value(type, f"load {type}, {_array(code, sums)}") if sums else None
-
-
-def _array(code: Code, values: Sequence[Operand]) -> Operand:
-    type = values[0].type
-    array = code.alloca(f"[{len(values)} x {type}]", 8)
-    for index, value in enumerate(values):
-        code.do(
-            f"store {value}, {code.value('ptr', f'getelementptr {type}, {array}, i64 {index}')}"
-        )
-    return array
+def _(code: Code, node: Node, *sums: Operand) -> Operand:
+    return aggregate(code, sums)

@@ -10,8 +10,9 @@ from ptxjit.ir.nodes import Node
 from ptxjit.ir.ops import WARP_SIZE
 from ptxjit.ir.tensor_maps import MAP_ALIGNMENT, MAP_BYTES
 from ptxjit.lowering.common.code import Code, Operand, literal
-from ptxjit.lowering.common.descriptors import ELEMENT_NAMES, step_descriptors
+from ptxjit.lowering.common.descriptors import step_descriptors
 from ptxjit.lowering.common.target import lowers
+from ptxjit.lowering.nvptx.matrices import PTX_TYPES
 
 _CONSTRAINTS = {"i32": "r", "i64": "l", "float": "f"}
 _PTX_FOR_MIXED_SIGNS = 84
@@ -59,9 +60,10 @@ def _(code: Code, node: Node) -> None:
 
 
 @lowers(hopper.TEAM_BARRIER, "cuda")
-def _(code: Code, node: Node) -> None:
-    operands = (literal("i32", each) for each in node.attr)
-    code.call("llvm.nvvm.barrier.cta.sync.aligned.count", "void", *operands)
+@lowers(hopper.TEAM_ARRIVE, "cuda")
+def _(code: Code, node: Node, number: Operand) -> None:
+    name = f"llvm.nvvm.barrier.cta.{'sync' if node.op is hopper.TEAM_BARRIER else 'arrive'}"
+    code.call(f"{name}.aligned.count", "void", number, literal("i32", node.attr))
 
 
 @lowers(hopper.CLUSTER_BARRIER, "cuda")
@@ -110,8 +112,8 @@ def _(code: Code, node: Node) -> Operand:
 
 @lowers(hopper.TENSOR_LOAD, "cuda")
 def _(code: Code, node: Node, *operands: Operand) -> None:
-    name = "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    places = " [$1], [$0, {$2, $3, $4}], [$5]"
+    name = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    places = " [$1], [$0, {$2, $3, $4, $5}], [$6]"
     text = (
         f"{name}.multicast::cluster{places}, {_BOTH_MEMBERS};" if node.attr else f"{name}{places};"
     )
@@ -120,8 +122,8 @@ def _(code: Code, node: Node, *operands: Operand) -> None:
 
 @lowers(hopper.TENSOR_STORE, "cuda")
 def _(code: Code, node: Node, *operands: Operand) -> None:
-    name = "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group"
-    _instructions(code, name + " [$0, {$2, $3, $4}], [$1];", *operands[:-1])
+    name = "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+    _instructions(code, name + " [$0, {$2, $3, $4, $5}], [$1];", *operands[:-1])
 
 
 @lowers(hopper.AWAIT_STORES, "cuda")
@@ -159,8 +161,7 @@ def _(code: Code, node: Node, b: Operand, *rest: Operand) -> Operand:
 
 @lowers(hopper.AWAIT_PRODUCTS, "cuda")
 def _(code: Code, node: Node, *sums: Operand) -> Operand:
-    text = f"wgmma.wait_group.sync.aligned {node.attr};"
-    return _updating(code, node, text, sums, []) if sums else _instructions(code, text)
+    return _updating(code, node, "wgmma.wait_group.sync.aligned 0;", sums, [])
 
 
 def _updating(
@@ -181,7 +182,7 @@ def _vector(positions: Iterable[int]) -> str:
 
 def _name(product: WarpgroupProduct) -> str:
     shape = f"m{hopper.PRODUCT_ROWS}n{product.columns}k{STEP_BYTES // product.a_type.itemsize}"
-    a, b = ELEMENT_NAMES[product.a_type.name], ELEMENT_NAMES[product.b_type.name]
+    a, b = PTX_TYPES[product.a_type], PTX_TYPES[product.b_type]
     sums = "f32" if product.a_type.is_float else "s32"
     return f"wgmma.mma_async.sync.aligned.{shape}.{sums}.{a}.{b}"
 

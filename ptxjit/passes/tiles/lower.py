@@ -12,6 +12,7 @@ from ptxjit.passes.tiles.buffers import TooLarge, place_buffers
 from ptxjit.passes.tiles.distribution import distribute_tiles
 from ptxjit.passes.tiles.hopper.rings import choose_stage_count
 from ptxjit.passes.tiles.hopper.roles import add_producer, count_only_users_threads
+from ptxjit.passes.tiles.hopper.turns import take_turns
 from ptxjit.passes.tiles.ordering import order_accesses
 from ptxjit.passes.tiles.products.multiply import multiply_tiles
 from ptxjit.passes.tiles.products.pipeline import pipeline_loads
@@ -28,7 +29,7 @@ def tile_passes(is_sanitized: bool = False) -> list[Pass]:
         *(split_deep_products, simplify, pipeline_loads, multiply_tiles, simplify),
         *(distribute_tiles, choose_stage_count),
         partial(place_buffers, is_static=is_sanitized),
-        *([split_runs] if is_sanitized else [count_only_users_threads, take_grid]),
+        *([split_runs] if is_sanitized else [take_turns, count_only_users_threads, take_grid]),
     ]
 
 

@@ -26,7 +26,9 @@ from ptxjit.lowering.cpu.coroutines import THREAD_WORDS, VALUE
 from ptxjit.lowering.cpu.emulation import ARRIVALS, AWAITED, ELEMENT_CODES, PARITY, PENDING
 from ptxjit.types import float16, float32, float64, int16, int32, int64, uint8, uint16, uint32
 
-_ADDRESS, _COLUMNS, _ROWS, _ROW_STRIDE, _ITEMSIZE, _BOX_COLUMNS, _BOX_ROWS = range(7)
+# The words of a tensor map here. The first eight are what `describe` gives.
+_ADDRESS, _COLUMNS, _ROWS, _ROW_STRIDE, _THIRD_STRIDE, _FOURTH_STRIDE = 0, 1, 2, 5, 6, 7
+_ITEMSIZE, _BOX_COLUMNS, _BOX_ROWS = 8, 9, 10
 _MAP_WORDS = MAP_BYTES // 8
 _F16, _BF16, _TF32, _E4M3, _E5M2, _S8, _U8 = (
     ELEMENT_CODES[name] for name in ("f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8")
@@ -56,15 +58,16 @@ def advance(barrier: int, arrivals: int, nbytes: int) -> None:
 
 
 def copy_box(
-    map: int, shared: int, box: int, column: int, row: int, granule: int, barrier: int
+    map: int, shared: int, box: int, column: int, row: int, third: int, fourth: int, barrier: int
 ) -> None:
     """Into shared memory at `box`, or with no `barrier`, out of it."""
     fields = memory_at(map, _MAP_WORDS, int64)
     itemsize, rows = fields[_ITEMSIZE], fields[_BOX_ROWS]
     width = fields[_BOX_COLUMNS] * itemsize
+    base = fields[_ADDRESS] + third * fields[_THIRD_STRIDE] + fourth * fields[_FOURTH_STRIDE]
     for y in range(rows):
-        start = fields[_ADDRESS] + GRANULE * granule + (row + y) * fields[_ROW_STRIDE]
-        has_row = granule >= 0 and 0 <= row + y < fields[_ROWS]
+        start = base + (row + y) * fields[_ROW_STRIDE]
+        has_row = min(third, fourth) >= 0 and 0 <= row + y < fields[_ROWS]
         for x in range(width):
             near = memory_at(shared + swizzled(box - shared + y * width + x, width), 1, uint8)
             far = memory_at(start + column * itemsize + x, 1, uint8)

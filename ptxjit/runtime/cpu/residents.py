@@ -56,7 +56,8 @@ class Slot:
         self._shared = aligned_bytes(static_bytes + launch.shape.shared_bytes)
         self._words = array("q", [library.address("start"), library.address("resume")])
         self._words.extend([launch.address, self._shared.ctypes.data, self.threads.ctypes.data])
-        self._words.extend([self._frames.ctypes.data, frame_bytes, count, 0, 0, 0])
+        self._words.extend([self._frames.ctypes.data, frame_bytes, count])
+        self._words.extend([0] * (scheduler.SLOT_WORDS - len(self._words)))
         if observer is not None:
             self._words[scheduler.OBSERVER] = observer.address
             self._words[scheduler.NOTES] = observer.attach(self._shared.ctypes.data)

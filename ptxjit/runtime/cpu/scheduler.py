@@ -22,6 +22,7 @@ from ptxjit.lowering.cpu.coroutines import (
     DONE,
     MASK,
     NEW,
+    PASSING_TEAM,
     READY,
     RESULT,
     SITE,
@@ -38,7 +39,8 @@ from ptxjit.types import int64
 # The words of a slot, which holds one block while it runs. The scheduler writes only `BLOCK`.
 START, RESUME, LAUNCH, SHARED, RECORDS, FRAMES, FRAME_BYTES, COUNT, OBSERVER, BLOCK = range(10)
 NOTES = 10  # The observer's own.
-SLOT_WORDS = 11
+PASSED = 11  # A word for each numbered barrier of two blocks, which the scheduler writes too.
+SLOT_WORDS = PASSED + 32
 
 # The sanitizer's `observer(slot, event, first_thread, lanes)` hears of these.
 ENTERED, LANES_MET, BLOCK_MET, GRID_MET = range(4)
@@ -60,6 +62,8 @@ def run_blocks(address: int, first_block: int, end_block: int, wake: int) -> int
         if wake == NEW:
             for thread in range(count):
                 threads[thread, STATE] = NEW
+            for word in range(PASSED, SLOT_WORDS):
+                slot[word] = 0
         _tell(address, ENTERED, 0, 0)
         spins = 0
         while not launch[STOP]:
@@ -68,7 +72,7 @@ def run_blocks(address: int, first_block: int, end_block: int, wake: int) -> int
                 states |= _run_warp(address, threads, first, min(WARP_SIZE, count - first), wake)
             if not states:
                 break
-            if states & AT_TEAM and _release_team(threads):
+            if states & (AT_TEAM | PASSING_TEAM) and _meet_in_teams(threads, slot[PASSED:]):
                 spins, wake = 0, READY
                 continue
             if states & SPINNING and spins < _SPINS_IN_A_TURN:
@@ -104,19 +108,27 @@ def _count_votes(threads: Any) -> None:
         threads[thread, RESULT] = total
 
 
-def _release_team(threads: Any) -> bool:
-    """Let the threads go that are at one numbered barrier, if enough of them have come."""
+def _meet_in_teams(threads: Any, passed: Any) -> bool:
+    """Let threads go on from numbered barriers, and return whether any could.
+
+    `passed` counts those that have come to each barrier without waiting.
+    """
+    moved = False
+    for thread in range(len(threads)):
+        if threads[thread, STATE] == PASSING_TEAM:
+            passed[threads[thread, MASK]] += 1
+            threads[thread, STATE], moved = READY, True
     for first in range(0, len(threads), WARP_SIZE):
         if threads[first, STATE] == AT_TEAM:
             barrier, came = threads[first, MASK], 0
             for thread in range(len(threads)):
                 came += threads[thread, STATE] == AT_TEAM and threads[thread, MASK] == barrier
-            if came == threads[first, VALUE]:
+            if came + passed[barrier] == threads[first, VALUE]:
+                passed[barrier], moved = 0, True
                 for thread in range(len(threads)):
                     if threads[thread, STATE] == AT_TEAM and threads[thread, MASK] == barrier:
                         threads[thread, STATE] = READY
-                return True
-    return False
+    return moved
 
 
 def _run_warp(address: int, threads: Any, first: int, size: int, wake: int) -> int:

@@ -9,7 +9,12 @@ from typing import Any
 
 from ptxjit.compiler import Compiled
 from ptxjit.intrinsics.native import call_address, memory_at, stack_words
-from ptxjit.ir.tensor_maps import GRANULE, MAP_ALIGNMENT, MAP_BYTES, MOST_EXTENT, TensorMap
+from ptxjit.ir.tensor_maps import (
+    MAP_ALIGNMENT,
+    MAP_BYTES,
+    TensorMap,
+    describe,
+)
 from ptxjit.runtime.cpu.loader import native_address
 from ptxjit.runtime.cuda.driver import entry_point
 from ptxjit.types import int32, int64
@@ -18,7 +23,7 @@ from ptxjit.types import int32, int64
 _DATA_TYPES = {1: 0, 2: 1, 4: 2}
 _SWIZZLES = {32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _FETCH_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
-_RANK = 3
+_RANK = 4
 
 # The words of the table that native code reads. A row for each map follows.
 _LAUNCH, _FUNCTION, _ENCODE, _PARAMETER_COUNT, _MAP_COUNT, _FIRST_ROW = range(6)
@@ -51,8 +56,8 @@ class TensorMaps:
         first = _aligned(memory.buffer_info()[0])
         addresses = range(first, first + MAP_BYTES * len(self._maps), MAP_BYTES)
         for each, row, address in zip(self._maps, self._rows, addresses, strict=True):
-            pointer, columns, rows, stride = each.resolved(words)
-            sizes = array("Q", [columns, rows, MOST_EXTENT, stride, GRANULE])
+            pointer, *numbers = each.resolved(words)
+            sizes = array("Q", numbers)
             if status := self._encode(*_encoding(address, row, pointer, sizes.buffer_info()[0])):
                 return status, None, ()
         return 0, memory, addresses
@@ -65,7 +70,7 @@ class TensorMaps:
         sizes = map.columns, map.rows, map.row_stride
         return [
             *(map.pointer, _DATA_TYPES[map.itemsize], _SWIZZLES[map.width]),
-            *(self._keep("I", [*map.box, 1]), self._keep("I", [1] * _RANK)),
+            *(self._keep("I", [*map.box, 1, 1]), self._keep("I", [1] * _RANK)),
             *(self._keep("q", [factor, len(words), *words]) for factor, words in sizes),
         ]
 
@@ -79,7 +84,7 @@ def _aligned(address: int) -> int:
 
 
 def _encoding(address: int, row: Any, pointer: int, sizes: int) -> tuple[int, ...]:
-    """The driver's arguments. At `sizes` are the three extents, and then the two strides."""
+    """The driver's arguments. At `sizes` are the extents, and then the strides."""
     shape = sizes, sizes + 8 * _RANK, row[_BOX], row[_STEPS]
     modes = _NO_INTERLEAVE, row[_SWIZZLE], _FETCH_128_BYTES, _FILL_WITH_ZEROS
     return address, row[_DATA_TYPE], _RANK, pointer, *shape, *modes
@@ -107,12 +112,11 @@ def launch_with_maps(
         _words(pointers)[index] = given[index]
     for index in range(maps):
         row = _words(table + 8 * (_FIRST_ROW + _ROW_WORDS * index))
-        # As `TensorMap.resolved`.
-        columns, rows = max(_size(row[_COLUMNS], given), 1), max(_size(row[_ROWS], given), 1)
-        stride = _size(row[_ROW_STRIDE], given)
-        for at, size in enumerate((columns, rows, MOST_EXTENT, stride, GRANULE)):
-            _words(sizes)[at] = size
-        pointer = _words(given[row[_POINTER]])[0] or GRANULE
+        columns, rows = _size(row[_COLUMNS], given), _size(row[_ROWS], given)
+        start = _words(given[row[_POINTER]])[0]
+        pointer, *numbers = describe(start, columns, rows, _size(row[_ROW_STRIDE], given))
+        for at, number in enumerate(numbers):
+            _words(sizes)[at] = number
         _words(pointers)[count + index] = address = first + MAP_BYTES * index
         if status := int32(call_address(head[_ENCODE], *_encoding(address, row, pointer, sizes))):
             return int64(status)

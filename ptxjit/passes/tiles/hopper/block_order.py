@@ -4,9 +4,10 @@
                                     body(in_groups(n))
 
 Blocks may run in any order. If a block stays for many, its producer loads for the next while the
-others store the last. That suits blocks of equal length. Others are left for the device to deal
-out, the longest first. Either way, blocks that run together are chosen to read the same tiles.
-Those that stay do so in pairs where they can, and each loads half of such a tile for both.
+others store the last. That suits blocks of equal length, or many whose length grows with their
+index, since a long and a short one then add up alike. Others are left for the device to deal out,
+the longest first. Blocks that run together are chosen to read the same tiles, and where two that
+stay always do, each loads half of such a tile for both.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from ptxjit.types import int32, int64, uint32
 
 _GROUP = 8  # So many indices of the other axes run together, or so many pairs of them.
 _MOST_BLOCKS = 2**31 - 1
+_MOST_IDLE = 0.1  # About what it costs to start each block anew.
 
 
 class Order(NamedTuple):
@@ -36,6 +38,7 @@ class Order(NamedTuple):
     slow_axis: int | None = None  # It changes only after a group of the others' indices.
     is_reversed: bool = False  # That axis counts down.
     common_loads: tuple[Node, ...] = ()  # The same along the fastest axis, so made by a pair.
+    folded_axis: int | None = None  # A block runs two at a time, one from each end of this axis.
 
     @property
     def fastest_axis(self) -> int:
@@ -66,6 +69,9 @@ def choose_order(
         loops = (loop for loop in rising_loops(function) if loop.header.exit in needed)
         for loop, axis in itertools.product(loops, sorted(uneven)):
             if trend := _trend(loop.stop, axis) - _trend(loop.start, axis):
+                is_computed = all(node.op is not ops.LOAD for node in slicer.slice(branches))
+                if may_stay and is_computed and _fills_rounds(facts.blocks[0], most, resident):
+                    return Order(resident, folded_axis=axis)
                 return Order(0, axis, is_reversed=trend > 0)
         return Order()
 
@@ -84,7 +90,13 @@ def choose_order(
     return Order(resident if may_stay else 0, slow_axis) if most > resident else Order()
 
 
-PAIRS = True
+PAIRS = FOLD = True
+
+
+def _fills_rounds(fewest: int, most: int, resident: int) -> bool:
+    """Whether few resident blocks are ever idle, if each takes two of the user's at a time."""
+    idle = -most % (2 * resident) if fewest == most else 2 * resident
+    return idle <= _MOST_IDLE * fewest and FOLD
 
 
 def _bytes_of(loads: Iterable[Node]) -> int:
@@ -140,9 +152,16 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
         build.jump(body)
         return None
     if order.resident:
-        count = _count(build, extents)
+        count = build.cast(_count(build, extents), int64)
         first = build.cast(entry.register("ctaid.x"), int64)
-        build.repeat(first, build.cast(count, int64), run, step=order.resident, rolled=True)
+
+        def run_two(number: Node, _: Sequence[Node]) -> None:
+            build.repeat(
+                number, build.binary(ops.MIN, build.add(number, 2), count), run, rolled=True
+            )
+
+        step, each = (1, run) if order.folded_axis is None else (2, run_two)
+        build.repeat(build.mul(first, step), count, each, step=step * order.resident, rolled=True)
     else:
         x, y, z = (build.cast(entry.register(f"ctaid.{axis}"), uint32) for axis in "xyz")
         run(_flattened(build, x, extents[0], _flattened(build, y, extents[1], z)))
@@ -169,12 +188,26 @@ def _pair(build: Writer, entry: Entry, number: Node, extents: Sequence[Node], or
     return Pair(member, build.binary(ops.XOR, member, build.cast(is_busy, int32)), is_alike)
 
 
+def _mirrored(build: Writer, index: Node, extent: Node) -> Node:
+    return build.binary(ops.SUB, build.binary(ops.SUB, extent, 1), index)
+
+
 def _flattened(build: Writer, index: Node, extent: Node, outer: Node) -> Node:
     return build.binary(ops.ADD, index, build.binary(ops.MUL, extent, outer))
 
 
 def _indices(build: Writer, number: Node, extents: Sequence[Node], order: Order) -> list[Node]:
     """Of the user's block that runs as the `number`th."""
+    if order.folded_axis is not None:
+        others = list(extents)
+        length = others.pop(order.folded_axis)
+        place, *indices = build.unflatten(number, [length, *others])
+        depth = build.binary(ops.SHR, place, 1)
+        is_near = build.compare(build.binary(ops.AND, place, 1), "!=", 0)
+        indices.insert(
+            order.folded_axis, build.select(is_near, depth, _mirrored(build, depth, length))
+        )
+        return indices
     if order.slow_axis is None:
         return build.unflatten(number, extents)
     others, group = list(extents), 2 * _GROUP if order.common_loads else _GROUP
@@ -185,7 +218,7 @@ def _indices(build: Writer, number: Node, extents: Sequence[Node], order: Order)
     within = build.binary(ops.SUB, number, build.binary(ops.MUL, first, length))
     member, slow = build.unflatten(within, [build.binary(ops.MIN, left, group), length])
     if order.is_reversed:
-        slow = build.binary(ops.SUB, build.binary(ops.SUB, length, 1), slow)
+        slow = _mirrored(build, slow, length)
     indices = build.unflatten(build.binary(ops.ADD, first, member), others)
     indices.insert(order.slow_axis, slow)
     return indices

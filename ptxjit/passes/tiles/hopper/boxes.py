@@ -23,8 +23,6 @@ from ptxjit.passes.tiles.team import Team
 from ptxjit.passes.tiles.windows import WindowFacts
 from ptxjit.types import int32, int64, uint64
 
-_OUTSIDE = -(2**20)  # No box of a tile that starts here reaches the array.
-
 
 class NoMap(Exception):
     """Its text says why the copy engine cannot make an access."""
@@ -37,6 +35,7 @@ class Mapped:
     array: Node  # The kernel's parameter.
     map: TensorMap  # With no box yet.
     facts: WindowFacts
+    is_ragged: bool  # Only the kernel knows how many rows the view has.
 
     def descriptor(self, team: Team, columns: int, rows: int) -> Node:
         """The address of its tensor map for boxes of this shape, which the kernel now takes."""
@@ -47,7 +46,7 @@ class Mapped:
         return team.op(hopper.TENSOR_MAP, uint64, attr=maps.index(map))
 
     def coordinates(self, team: Team, access: Node, within: Point = (0, 0)) -> list[Node]:
-        """The three of the box that starts at `within` the tile."""
+        """The four of the box that starts at `within` the tile."""
         window, shape = tiles.window_of(access), tiles.accessed_type(access).shape
         found = []
         for axis in self.facts.axis, 1 - self.facts.axis:
@@ -58,13 +57,19 @@ class Mapped:
                 tests.append(team.compare(origin, "<", extent))
             if not self.facts.starts_inside[axis]:
                 tests += team.compare(origin, ">", -shape[axis]), team.compare(extent, ">", 0)
-            start = team.select(team.all(tests), team.cast(origin, int32), _OUTSIDE)
+            if self.is_ragged and axis != self.facts.axis:
+                origin = team.binary(ops.ADD, origin, team.binary(ops.SUB, MOST_EXTENT, extent))
+            start = team.select(team.all(tests), team.cast(origin, int32), MOST_EXTENT)
             found.append(team.binary(ops.ADD, start, within[axis]))
-        if window.pointer is self.array:
-            return [*found, const(int32, 0)]
-        addresses = (team.op(ops.BITCAST, int64, each) for each in (window.pointer, self.array))
-        granules = team.binary(ops.FLOORDIV, team.binary(ops.SUB, *addresses), GRANULE)
-        return [*found, team.cast(granules, int32)]
+        offset = const(int64, 0)
+        if window.pointer is not self.array:
+            ends = (team.op(ops.BITCAST, int64, each) for each in (window.pointer, self.array))
+            offset = team.binary(ops.SUB, *ends)
+        if self.is_ragged:
+            across = 1 - self.facts.axis
+            offset = team.add(offset, team.mul(window.extents[across], window.strides[across]))
+        granules = team.cast(team.binary(ops.FLOORDIV, offset, GRANULE), int32)
+        return [*found, granules, const(int32, MOST_EXTENT if self.is_ragged else 0)]
 
 
 def mapped(function: Function, access: Node, aliasing: Aliasing) -> Mapped:
@@ -79,19 +84,27 @@ def mapped(function: Function, access: Node, aliasing: Aliasing) -> Mapped:
     is_aligned = any(bound.multiple % GRANULE == 0 for bound in bounds)
     if not (is_aligned and facts.is_adjacent and facts.run * itemsize == GRANULE):
         raise NoMap(f"its rows are not known to be contiguous and aligned to {GRANULE} bytes")
-    if window.pointer is not array and not _views_start_nearby(function, position):
+    across = 1 - facts.axis
+    columns = _size(window.extents[facts.axis], params, MOST_EXTENT)
+    stride = _size(window.strides[across], params, MOST_STRIDE)
+    try:
+        rows, is_ragged = _size(window.extents[across], params, MOST_EXTENT), False
+    except NoMap:
+        # Rows before the view are not masked then. Rows that are apart cannot be too many.
+        if not facts.starts_inside[across] or _as_product(window.strides[across], params)[1][0] < 1:
+            raise
+        rows, is_ragged = Size(MOST_EXTENT), True
+    if (is_ragged or window.pointer is not array) and not _views_start_nearby(function, position):
         raise NoMap("its array may be very large, or have a negative stride")
-    columns = _size(window.extents[facts.axis], params, MOST_EXTENT - 1)
-    rows = _size(window.extents[1 - facts.axis], params, MOST_EXTENT - 1)
-    stride = _size(window.strides[1 - facts.axis], params, MOST_STRIDE)
-    return Mapped(array, TensorMap(position, itemsize, columns, rows, stride, (0, 0)), facts)
+    map = TensorMap(position, itemsize, columns, rows, stride, (0, 0))
+    return Mapped(array, map, facts, is_ragged)
 
 
 def _views_start_nearby(function: Function, position: int) -> bool:
     """Whether every view of an array starts at or after it, by an int32's worth of granules."""
     array = dict(arrays_among(function.signature.args, 0)).get(position)
     span = dict(function.facts.span_limits).get(position, math.inf)
-    if array is None or span >= GRANULE * MOST_EXTENT:
+    if array is None or span > GRANULE * MOST_EXTENT // 2:
         return False
     strides = function.entry.params[position + 1 + array.ndim : position + len(array.leaves)]
     return all(recorded(stride)[0] >= 0 for stride in strides)

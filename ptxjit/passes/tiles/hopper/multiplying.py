@@ -164,7 +164,7 @@ def multiply(
             values = team.op_with_results(hopper.START_PRODUCT, types, *operands, attr=product)
             started.update(zip(points, values, strict=True))
         types = [sum_type] * len(started)
-        values = team.op_with_results(hopper.AWAIT_PRODUCTS, types, *started.values(), attr=0)
+        values = team.op_with_results(hopper.AWAIT_PRODUCTS, types, *started.values())
         for point, value in zip(started, values, strict=True):
             is_added = adds_outside and point in before
             sums[point] = team.binary(ops.ADD, before[point], value) if is_added else value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from ptxjit.ir.hopper import STEP_BYTES, WARPGROUP_SIZE
 from ptxjit.ir.nodes import Block, Function, Node
 from ptxjit.ir.tensor_maps import GRANULE, MOST_BOX_EXTENT
 from ptxjit.ir.uses import users_across_jumps
-from ptxjit.passes.tiles.ahead import can_be_copied, operand_source
+from ptxjit.passes.tiles.ahead import can_be_copied, loads_under, operand_source
 from ptxjit.passes.tiles.hopper import storing
 from ptxjit.passes.tiles.hopper.block_order import Order, choose_order
 from ptxjit.passes.tiles.hopper.boxes import Mapped, NoMap, mapped
@@ -27,6 +26,7 @@ from ptxjit.passes.tiles.hopper.slices import Slicer, can_run_ahead
 from ptxjit.passes.tiles.layouts import padded
 from ptxjit.passes.tiles.panels import panel_width
 from ptxjit.passes.tiles.products.multiply import computed_from
+from ptxjit.passes.tiles.products.operands import uses_of
 from ptxjit.types import Space
 
 _BLOCKS = (128, 1, 1), (256, 1, 1), (512, 1, 1)
@@ -49,7 +49,7 @@ class Operand(NamedTuple):
 
     @property
     def source(self) -> Node:
-        return operand_source(self.dot.args[self.side])[0]
+        return uses_of(self.dot)[self.side].source
 
     @property
     def is_transposed(self) -> bool:
@@ -58,7 +58,7 @@ class Operand(NamedTuple):
     @property
     def summed_axis(self) -> int:
         """Of the source."""
-        return 1 - self.side if not self.is_transposed else self.side
+        return uses_of(self.dot)[self.side].summed_axis
 
 
 class Registers(NamedTuple):
@@ -154,7 +154,7 @@ class Planner:
     def _place_operands(self, plan: Plan) -> None:
         operands = [Operand(dot, side) for dot in plan.dots for side in (0, 1)]
         for operand in operands:
-            for load in _loads_under(operand.source):
+            for load in loads_under(operand.source):
                 self._add_ring(plan, load)
         for operand in operands:
             type, ring = operand.source.type, plan.rings.get(operand.source)
@@ -248,16 +248,3 @@ class Planner:
 
     def _innermost(self, block: Block) -> set[Block] | None:
         return next((body for body in self._loops if block in body), None)
-
-
-def _loads_under(tile: Node) -> Iterator[Node]:
-    """Those of two axes from which `tile` is computed element by element."""
-    seen, work = {tile}, [tile]
-    while work:
-        node = work.pop()
-        if node.op is tiles.LOAD:
-            yield node
-        elif node.op in (tiles.MAP, tiles.TRANSPOSE):
-            fresh = [arg for arg in node.args if tiles.is_tile(arg) and arg not in seen]
-            seen.update(fresh)
-            work += fresh

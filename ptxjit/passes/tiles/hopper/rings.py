@@ -30,10 +30,11 @@ from ptxjit.passes.tiles.layouts import along
 from ptxjit.passes.tiles.team import Team
 from ptxjit.types import boolean, int32
 
-MOST_STAGES = 8
+_MOST_STAGES = 8
 _RESERVED_BYTES = 1024  # The system's, of each block's shared memory.
 
 # (buffer) gives how many times its size the buffer is to be, once the other buffers are known.
+# attr: the most.
 STAGE_COUNT = Op("stage_count")
 
 
@@ -42,7 +43,7 @@ class Ring:
     load: Node
     source: Mapped
     form: Form
-    is_deep: bool  # It has as many stages as fit. Otherwise it has one.
+    is_deep: bool  # Its load is in an innermost loop, and so has first call on shared memory.
     is_common: bool = False  # Both blocks of a `Pair` fill each stage, so both must free it.
 
 
@@ -62,39 +63,33 @@ class Stage(NamedTuple):
     parity: Node  # Of the phase of `full` that brings this tile.
 
 
-def set_up(team: Team, rings: Sequence[Ring], warp: Node) -> dict[Ring, Stages]:
+def set_up(team: Team, rings: Sequence[Ring], warp: Node, stays: bool) -> dict[Ring, Stages]:
     """Every thread must come here, the producer's too, and then pass a barrier."""
-    deep = [ring for ring in rings if ring.is_deep]
-    stride = sum(ring.form.nbytes for ring in deep)
-    if deep:
-        memory = team.buffer(stride, SWIZZLE_PERIOD, lasting=True)
-        depth = team.op(STAGE_COUNT, int32, memory, range=(1, MOST_STAGES))
     found = {}
-    for ring in rings:
-        if ring.is_deep:
-            count, first = depth, memory
-            memory = team.offset(memory, ring.form.nbytes)
-        else:
-            count, first = const(int32, 1), team.buffer(ring.form.nbytes, SWIZZLE_PERIOD, True)
-        barriers = team.buffer(2 * MBARRIER_BYTES * (MOST_STAGES if ring.is_deep else 1), 16, True)
-        found[ring] = Stages(count, first, stride, barriers)
+    for is_deep, most in (True, _MOST_STAGES), (False, 2 if stays else 1):
+        if group := [ring for ring in rings if ring.is_deep == is_deep]:
+            stride = sum(ring.form.nbytes for ring in group)
+            memory = team.buffer(stride, SWIZZLE_PERIOD, lasting=True)
+            count = team.op(STAGE_COUNT, int32, memory, attr=most, range=(1, most))
+            for ring in group:
+                barriers = team.buffer(2 * MBARRIER_BYTES * most, lasting=True)
+                found[ring] = Stages(count, memory, stride, barriers)
+                memory = team.offset(memory, ring.form.nbytes)
 
     def initialise() -> None:
         for ring, stages in found.items():
             arrivals = team.threads // WARP_SIZE * (2 if ring.is_common else 1)
-            for index in range(MOST_STAGES if ring.is_deep else 1):
-                stage = stage_at(team, stages._replace(count=const(int32, MOST_STAGES)), index)
-                team.op(hopper.MBARRIER_INIT, None, stage.full, attr=1)
-                team.op(hopper.MBARRIER_INIT, None, stage.empty, attr=arrivals)
+            for index in range(2 * stages.count.attr):
+                barrier = team.offset(stages.barriers, index, MBARRIER_BYTES)
+                team.op(hopper.MBARRIER_INIT, None, barrier, attr=arrivals if index % 2 else 1)
         team.op(hopper.FENCE_ASYNC, None)
 
     team.when(team.all([team.compare(warp, "==", 0), team.op(hopper.ELECT, boolean)]), initialise)
     return found
 
 
-def stage_at(team: Team, stages: Stages, turn: Node | int) -> Stage:
+def stage_at(team: Team, stages: Stages, turn: Node) -> Stage:
     """`turn` counts up to twice the number of stages, and then starts again."""
-    turn = turn if isinstance(turn, Node) else const(int32, turn)
     is_odd = team.compare(turn, ">=", stages.count)
     index = team.select(is_odd, team.binary(ops.SUB, turn, stages.count), turn)
     full = team.offset(stages.barriers, index, 2 * MBARRIER_BYTES)
@@ -135,9 +130,9 @@ def produce(team: Team, ring: Ring, load: Node, stage: Stage, pair: Pair | None)
         descriptor = ring.source.descriptor(team, columns, count)
         memory = team.offset(stage.memory, first_row, form.width)
         for start in starts:
-            x, y, z = ring.source.coordinates(team, load, along(2, form.axis, start))
+            x, y, *rest = ring.source.coordinates(team, load, along(2, form.axis, start))
             panel = team.offset(memory, form.offset(form.axis, start))
-            corner = x, team.binary(ops.ADD, y, first_row), z
+            corner = x, team.binary(ops.ADD, y, first_row), *rest
             team.op(hopper.TENSOR_LOAD, None, descriptor, panel, *corner, stage.full, attr=to_both)
 
     whole = partial(copy, const(int32, 0), rows)
@@ -174,18 +169,23 @@ def last_uses(blocks: Sequence[Block], load: Node, users: Collection[Node]) -> l
 
 
 def choose_stage_count(function: Function) -> None:
-    """As many as fit in the block's share of a multiprocessor, or else in all of it."""
-    for node in [node for node in function.nodes() if node.op is STAGE_COUNT]:
-        [buffer], hardware = node.args, function.facts.hardware
-        stage_bytes, others = buffer.attr.nbytes, shared_bytes_needed(function) - buffer.attr.nbytes
-        share = hardware.resident_shared_bytes // function.geometry.resident_blocks
-        count = (min(share - _RESERVED_BYTES, hardware.block_shared_bytes) - others) // stage_bytes
-        if count < 2:
-            count = (hardware.block_shared_bytes - others) // stage_bytes
-        count = min(max(count, 1), MOST_STAGES)
-        buffer.attr = buffer.attr._replace(nbytes=count * stage_bytes)
-        substitute(function, {node: const(int32, count)})
-        for block in function.blocks():
-            block.nodes = [each for each in block.nodes if each is not node]
-        text = f"An added warpgroup copies tiles ahead of the loop, into {counted(count, 'stage')}."
-        function.remark("load ahead", True, text, node.span)
+    """As many as fit in the block's share of a multiprocessor, the deep rings' first."""
+    nodes, hardware = [n for n in function.nodes() if n.op is STAGE_COUNT], function.facts.hardware
+    if not nodes:
+        return
+    share = hardware.resident_shared_bytes // function.geometry.resident_blocks - _RESERVED_BYTES
+    share, needed = min(share, hardware.block_shared_bytes), shared_bytes_needed(function)
+    if needed + nodes[0].args[0].attr.nbytes > share:  # A second stage is worth a second block.
+        share = hardware.block_shared_bytes
+    counts = {}
+    for node in nodes:
+        [buffer] = node.args
+        count = min(1 + max(share - needed, 0) // buffer.attr.nbytes, node.attr)
+        needed += (count - 1) * buffer.attr.nbytes
+        buffer.attr = buffer.attr._replace(nbytes=count * buffer.attr.nbytes)
+        counts[node] = const(int32, count)
+    substitute(function, counts)
+    function.entry.nodes = [node for node in function.entry.nodes if node not in counts]
+    stages = counted(counts[nodes[0]].attr, "stage")
+    text = f"An added warpgroup has the copy engine load tiles ahead, into {stages}."
+    function.remark("load ahead", True, text, nodes[0].span)

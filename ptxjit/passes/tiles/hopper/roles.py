@@ -19,7 +19,7 @@ from ptxjit.ir import hopper, ops, tiles
 from ptxjit.ir.flow import loop_nest, reverse_postorder
 from ptxjit.ir.geometry import Geometry
 from ptxjit.ir.hopper import MOST_PRODUCT_COLUMNS, SWIZZLE_PERIOD, WARPGROUP_SIZE
-from ptxjit.ir.nodes import RETURN, Block, Copies, Function, Node
+from ptxjit.ir.nodes import RETURN, Block, Copies, Function, Node, const
 from ptxjit.ir.ops import WARP_SIZE
 from ptxjit.ir.uses import users_across_jumps
 from ptxjit.ir.writer import Writer
@@ -41,7 +41,7 @@ from ptxjit.passes.tiles.team import Team
 from ptxjit.types import boolean, int32
 
 _ARCHITECTURE = 90
-_EVERYONE, _USERS_THREADS = 1, 2  # Numbers of the hardware's barriers.
+_EVERYONE, _USERS_THREADS = const(int32, 1), const(int32, 2)  # Of the hardware's barriers.
 # The assembler fits each instruction into the registers that a thread has at the launch.
 _REGISTERS_FOR_WIDEST_PRODUCT = 160
 
@@ -67,7 +67,7 @@ def count_only_users_threads(function: Function) -> None:
         return
     for node in function.nodes():
         if node.op is ops.BARRIER:
-            node.op, node.attr = hopper.TEAM_BARRIER, hopper.Team(_USERS_THREADS, team.threads)
+            node.op, node.args, node.attr = hopper.TEAM_BARRIER, [_USERS_THREADS], team.threads
     # The kernel uses none that the launch gives, for which there may be no room.
     function.geometry = replace(
         geometry, shared_bytes=geometry.added_shared_bytes, added_shared_bytes=0
@@ -104,14 +104,16 @@ class _Roles:
         body.params = []
         team.block, team.span = function.entry, plan.dots[0].span
         self._warp = team.op(hopper.WARP_INDEX, int32, range=(0, everyone // WARP_SIZE - 1))
-        self._stages = rings.set_up(team, list(plan.rings.values()), self._warp)
+        self._stages = rings.set_up(
+            team, list(plan.rings.values()), self._warp, bool(plan.order.resident)
+        )
         if plan.stores:
             nbytes = storing.buffer_bytes(team.threads)
             self._store_buffer = team.buffer(nbytes, SWIZZLE_PERIOD, lasting=True)
         if geometry.is_paired:
             team.op(hopper.CLUSTER_BARRIER, None)
         else:
-            team.op(hopper.TEAM_BARRIER, None, attr=hopper.Team(_EVERYONE, everyone))
+            team.op(hopper.TEAM_BARRIER, None, _EVERYONE, attr=everyone)
         fork, start = team.block, Block()
         team.jump(start)
         entry.build = Writer(start)

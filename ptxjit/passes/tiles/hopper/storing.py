@@ -69,8 +69,8 @@ def store(team: Team, access: Node, target: Mapped, buffer: Node, warp: Node) ->
 
         def start(boxes: dict[tuple[int, int], Node] = boxes) -> None:
             for corner, memory in boxes.items():
-                x, y, z = target.coordinates(team, access, corner)
+                x, y, *rest = target.coordinates(team, access, corner)
                 x, y = team.binary(ops.ADD, x, column), team.binary(ops.ADD, y, row)
-                team.op(hopper.TENSOR_STORE, None, descriptor, memory, x, y, z, target.array)
+                team.op(hopper.TENSOR_STORE, None, descriptor, memory, x, y, *rest, target.array)
 
         team.when(team.op(hopper.ELECT, boolean), start)
