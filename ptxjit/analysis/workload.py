@@ -38,6 +38,11 @@ class Work(NamedTuple):
     step: int = 1
     shared_by: str = "thread"
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether no argument can make a thread loop for longer."""
+        return not self.limits and all(each.is_bounded for each in self.inner)
+
 
 def find_work(function: Function) -> Work:
     order = function.blocks()

@@ -13,6 +13,7 @@ from ptxjit.errors import ArgumentError
 from ptxjit.frontend.typing.calls import python_function
 from ptxjit.options import PER_FUNCTION, Options
 from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.launcher import start_ahead
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Signature, Type
 
@@ -59,7 +60,7 @@ def jit(func_or_sig: Any = None, **options: Any) -> Any:
 
     def declare(function: Callable[..., Any]) -> Kernel:
         kernel = _make_kernel(function, signatures, options)
-        kernel.dispatcher.compile_ahead()
+        start_ahead(kernel.dispatcher)
         return kernel
 
     return declare

@@ -15,7 +15,7 @@ from ptxjit.options import Options
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.dispatch.dispatcher import Dispatcher
-from ptxjit.runtime.launcher import Launchable, Launcher
+from ptxjit.runtime.launcher import Launchable, Launcher, start_ahead
 from ptxjit.runtime.pickling import reduce_kernel
 from ptxjit.signatures import parse_signature
 from ptxjit.types import Number, Signature, Tuple, Type
@@ -97,7 +97,7 @@ class Kernel(Launchable):
         kernel = Kernel(self.py_func, [signature], self.options, self.overrides)
         kernel.dispatcher.type_declared(like=self.dispatcher)
         kernel.dispatcher.derivative = self.dispatcher.derivative
-        kernel.dispatcher.compile_ahead()
+        start_ahead(kernel.dispatcher)
         return kernel
 
     def max_cooperative_grid_blocks(self, blockdim: Any, dynsmemsize: int = 0) -> int:

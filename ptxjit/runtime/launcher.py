@@ -7,14 +7,16 @@ arrays are packed. All else takes the plain path, which teaches the fast one for
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
+import weakref
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ptxjit.errors import LaunchError
 from ptxjit.runtime.backend import before_opening
-from ptxjit.runtime.devices.interface import local
+from ptxjit.runtime.devices.interface import Device, local
 from ptxjit.runtime.devices.launch_shape import (
     LaunchShape,
     block_for,
@@ -22,13 +24,14 @@ from ptxjit.runtime.devices.launch_shape import (
     checked_integer,
 )
 from ptxjit.runtime.devices.observers import current_observer, observers
-from ptxjit.runtime.dispatch import background, submission
+from ptxjit.runtime.dispatch import ahead, background, submission
 from ptxjit.runtime.dispatch.dispatcher import Dispatcher
 from ptxjit.runtime.dispatch.specialisation import LaunchRecord, Specialisation, Trace
 from ptxjit.runtime.passing.packing import is_plain, launch_packed
 from ptxjit.runtime.passing.transfers import Transfer
 from ptxjit.runtime.queueing.ordering import names_a_stream
 from ptxjit.runtime.queueing.streams import Stream, as_stream, default_stream, find_stream
+from ptxjit.types import Type
 
 if TYPE_CHECKING:
     from ptxjit.runtime.queueing.futures import Future
@@ -139,32 +142,46 @@ class Launcher:
         chosen, is_repeat = dispatcher.choose(arguments), dispatcher.last is not None
         dispatcher.last = record = submission.launch(chosen, *self._unpacked(), arguments)
         if not (kwargs or arguments.host_arrays or options.debug or options.sanitize):
-            self._plan(record, values, len(args), is_repeat)
+            _plan(dispatcher, record, values, len(args), is_repeat)
         return record
-
-    def _plan(
-        self, model: LaunchRecord, values: Sequence[Any], given: int, is_repeat: bool
-    ) -> None:
-        """Let the fast path repeat `model`. Its `values` past `given` are defaults."""
-        from ptxjit.runtime.fast.install import install
-        from ptxjit.runtime.fast.plans import with_plan
-
-        global _attempt_fast
-        if (installed := install(Launchable, Launcher, is_repeat)) is None:
-            return
-        _attempt_fast = installed.attempt
-        if local.graph is None:
-            default_stream()  # The stub declines in a thread without one, even for a named stream.
-        self._kernel.dispatcher.replan(
-            model.specialisation,
-            lambda plans, watched: with_plan(plans, installed, model, values, given, watched),
-        )
 
     def _unpacked(self) -> tuple[LaunchShape, Stream | None]:
         return read_configuration(self._kernel.dispatcher.name, self._configuration)
 
     def _names_a_stream(self) -> bool:
         return len(self._configuration) > 2 and isinstance(self._configuration[2], Stream)
+
+
+def start_ahead(dispatcher: Dispatcher) -> None:
+    """Compile the declared signatures in the background, and then plan their likeliest launches."""
+    for types, declared in dispatcher.specialisations.items():
+        ahead.prepare(declared, functools.partial(_plan_ahead, weakref.ref(dispatcher), types))
+
+
+def _plan_ahead(reference: weakref.ref[Dispatcher], types: Sequence[Type], device: Device) -> None:
+    from ptxjit.runtime.fast.rehearsal import rehearse
+
+    if (dispatcher := reference()) and (rehearsed := rehearse(dispatcher, types, device)):
+        _plan(dispatcher, *rehearsed, len(types), is_repeat=False)
+
+
+def _plan(
+    dispatcher: Dispatcher, model: LaunchRecord, values: Sequence[Any], given: int, is_repeat: bool
+) -> None:
+    """Let the fast path repeat `model`. Its `values` past `given` are defaults."""
+    from ptxjit.runtime.fast.install import install
+    from ptxjit.runtime.fast.plans import with_plan
+
+    global _attempt_fast
+    if (installed := install(Launchable, Launcher, is_repeat)) is None:
+        return
+    _attempt_fast = installed.attempt
+    if local.graph is None:
+        default_stream()  # The stub declines in a thread without one, even for a named stream.
+    dispatcher.replan(
+        model.specialisation,
+        lambda plans, watched: with_plan(plans, installed, model, values, given, watched),
+    )
 
 
 def configured(make: Callable[..., T], kernel: object, *configuration: Any) -> T:
@@ -267,7 +284,7 @@ def _warm_up() -> None:
     """Load the fast path and the compiler while the driver, which needs no GIL, starts."""
 
     def job() -> None:
-        from ptxjit.runtime.fast import install, plans  # noqa: F401
+        from ptxjit.runtime.fast import install, plans, rehearsal  # noqa: F401
 
         install.load_if_compiled()
         install.install(Launchable, Launcher, is_repeat=False)

@@ -330,6 +330,26 @@ def test_a_declared_kernel_is_ready_before_its_launch(in_background):
     assert facts_of_launch(kernel, 5) == ready.facts == NO_FACTS
 
 
+def test_a_declared_kernels_first_launch_is_native_and_still_checked(in_background):
+    def scale(a, by):
+        a[ptxjit.grid(1)] *= by
+
+    repeated = ptxjit.jit(copy)
+    for _ in range(2):  # Which has the native code compiled.
+        facts_of_launch(repeated, 5)
+    ptxjit.wait_for_compiles()
+    kernel = ptxjit.jit("void(float32[:], int32)", specialize=False)(scale)
+    ptxjit.wait_for_compiles()
+    assert kernel.dispatcher.last is None
+    kernel[1, 4](a := ptxjit.to_device(np.ones(4, "f4")), 3)
+    assert type(kernel.dispatcher.last).__name__ == "Repeated"
+    kernel[1, 2](a[::2], 2)
+    assert a.tolist() == [6, 3, 6, 3]
+    for wrong in (a.view("i4"), 2), (a, 2**40), (a.broadcast_to(4), 2), (a.reshape(2, 2), 2):
+        with pytest.raises(ptxjit.PtxjitError):
+            kernel[1, 2](*wrong)
+
+
 @pytest.mark.posix
 def test_declaring_opens_no_device_and_a_child_forked_in_mid_compile_works():
     program = """

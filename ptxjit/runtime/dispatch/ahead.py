@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -16,18 +17,20 @@ from ptxjit.runtime.dispatch import background
 from ptxjit.runtime.dispatch.specialisation import Specialisation
 from ptxjit.runtime.memory import pools
 
+WhenLoaded = Callable[[Device], None]
+
 # Defining a kernel must not open a device, so these wait until the program has.
-_unloaded: deque[weakref.ref[Specialisation]] = deque()
+_unloaded: deque[tuple[weakref.ref[Specialisation], WhenLoaded]] = deque()
 
 
-def prepare(declared: Specialisation) -> None:
+def prepare(declared: Specialisation, when_loaded: WhenLoaded) -> None:
     """Start on a declared signature, so that its first launch finds it ready."""
     # To bind a kernel to a device's memory would also fix the size of its heap.
     if declared.outline.depends_on_device or declared.options.sanitize:
         return
     if forking.forked or not background.enabled():
         return
-    _unloaded.append(reference := weakref.ref(declared))
+    _unloaded.append((reference := weakref.ref(declared), when_loaded))
     if (device := local.device) is not None and pools.has_pool(device):
         _load_on(device)
     elif _may_use_a_gpu() and not declared.outline.has_tiles:  # Those wait to know the block.
@@ -49,8 +52,9 @@ def _compile(reference: weakref.ref[Specialisation], target: GpuTarget) -> None:
 def _load_on(device: Device) -> None:
     with suppress(IndexError):
         while True:
-            if (declared := _unloaded.popleft()()) is not None:
-                declared.selection(device).preload()
+            reference, when_loaded = _unloaded.popleft()
+            if (declared := reference()) is not None:
+                declared.selection(device).preload(partial(when_loaded, device))
 
 
 pools.when_first_used.append(_load_on)

@@ -19,7 +19,7 @@ from ptxjit.runtime.cache.outlines import type_cached
 from ptxjit.runtime.devices import forking
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.devices.observers import unobserved
-from ptxjit.runtime.dispatch import ahead, background, loading
+from ptxjit.runtime.dispatch import background, loading
 from ptxjit.runtime.dispatch.extents import needed_extents, short_extents, with_extents
 from ptxjit.runtime.dispatch.parameters import Parameters
 from ptxjit.runtime.dispatch.specialisation import LaunchRecord, Specialisation, Trace
@@ -94,11 +94,6 @@ class Dispatcher:
             self.parameters.bind(*self.parameters.unbind(signature.args))
             if not self.options.device:
                 self._find(signature)
-
-    def compile_ahead(self) -> None:
-        """Start compiling the declared signatures in the background."""
-        for specialisation in self.specialisations.values():
-            ahead.prepare(specialisation)
 
     def settle(self) -> None:
         """Make the best variant for the latest launch, for the next one like it to run."""

@@ -13,7 +13,7 @@ import threading
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -98,9 +98,12 @@ class Selection:
         """The variant for exactly this launch, which is compiled now if need be."""
         return self._at_least(self._exact(launch), launch)
 
-    def preload(self) -> None:
-        """Start on the general variant, and on those that served earlier runs."""
-        self._is_declared = True
+    def preload(self, when_loaded: Callable[[], None] = lambda: None) -> None:
+        """Start on the general variant, and on those that served earlier runs.
+
+        Until Python has seen a launch, `when_loaded` is called each time that some come into use.
+        """
+        self._is_declared, self._when_loaded = True, when_loaded
         if not self._outline.has_tiles:
             self._request(NO_FACTS)
         if self._has_variants:
@@ -108,11 +111,15 @@ class Selection:
 
     def load_assembled(self) -> None:
         """Bring into use what the background has made. This waits for the device to be idle."""
+        before = self.variants
         with suppress(IndexError):
             while True:
                 facts = self._assembled.popleft()
                 with self._noting_failure():
                     self._make(facts)
+        if self._is_declared and not self._has_launched and self.variants != before:
+            self._put_off_reviews()
+            self._when_loaded()
 
     @cached_property
     def _favourites(self) -> Favourites:
@@ -264,9 +271,14 @@ class Selection:
         if new.facts.block is None or new.facts.blocks is None:
             new.meter.make_due()
         else:
-            threads = new.facts.blocks[0] * math.prod(new.facts.block)
-            new.meter.allow((LEAST_WEIGHT + threads) * _MOST_BETWEEN_REVIEWS)
+            new.meter.allow(_weight_between_reviews(new.facts))
         self._review_those_below(new.facts)
+
+    def _put_off_reviews(self) -> None:
+        """An earlier run has listed what pays, so only a launch that may be long needs one soon."""
+        if self._has_variants and self._favourites.were_listed and self._outline.work.is_bounded:
+            for each in self.variants:
+                each.meter.allow(_weight_between_reviews(each.facts))
 
     def _review_those_below(self, facts: Facts) -> None:
         """A review is also when the fast path learns of a variant that should take over."""
@@ -321,6 +333,11 @@ class Selection:
         if error is not None:
             message = f"a faster variant of `{self._programs.name}` could not be made: {error}"
             warnings.warn(message, PtxjitWarning, stacklevel=depth_of_user())
+
+
+def _weight_between_reviews(facts: Facts) -> int:
+    threads = facts.blocks[0] * math.prod(facts.block) if facts.blocks and facts.block else 0
+    return (LEAST_WEIGHT + threads) * _MOST_BETWEEN_REVIEWS
 
 
 def _compile_for_later_runs(reference: weakref.ref[Selection], facts: Facts) -> None:

@@ -65,14 +65,18 @@ def spawn(
     return record, future
 
 
+def launch_values(kernel: Specialisation, shape: LaunchShape, arguments: Arguments) -> LaunchValues:
+    words, spans = arguments.words(kernel.parameters), arguments.spans(kernel.parameters)
+    written = [position for position in kernel.effects.written if position in spans]
+    return LaunchValues(words, shape.grid, shape.block, spans, written)
+
+
 def _prepare(
     kernel: Specialisation, shape: LaunchShape, stream: Stream, arguments: Arguments
 ) -> tuple[Variant, LaunchValues]:
     _check_shape(kernel, shape, stream.device)
     arguments.upload(kernel.parameters, kernel.effects, lambda: kernel.typed, shape)
-    words, spans = arguments.words(kernel.parameters), arguments.spans(kernel.parameters)
-    written = [position for position in kernel.effects.written if position in spans]
-    known = LaunchValues(words, shape.grid, shape.block, spans, written)
+    known = launch_values(kernel, shape, arguments)
     variant = kernel.selection(stream.device).choose(known, stream)
     if shape.shared_bytes:
         _check_shape(kernel, shape, stream.device, variant)
