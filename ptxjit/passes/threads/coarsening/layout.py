@@ -23,6 +23,8 @@ FEWEST_THREADS = {"tiles": 2**16, "streams": 2**17, "loops": 2**18}
 _FEWEST_PER_BLOCK = 256  # Large blocks are dealt to multiprocessors unevenly unless there are many.
 _MAX_SIZE = 700
 _REPLICAS = 4
+_SHORT_ROW_BLOCKS = 32
+_ENOUGH_ACCESSES = 16  # A thread with more keeps the memory busy without replicas.
 _SECTOR = 32  # The bytes that the caches move at once.
 _WARP_ROW, _WARP_ROWS = 8, 4
 
@@ -82,7 +84,7 @@ def choose_layout(interior: Interior, variance: Variance) -> Layout | None:
 
     fast = max([axis for axis in axes if block[axis] >= 4] or axes, key=gain)
     order = [fast, *sorted((axis for axis in axes if axis != fast), key=gain, reverse=True)]
-    replicas, adjacent = _choose_replicas(thread, variance, accesses, order)
+    replicas, adjacent = _choose_replicas(interior, variance, accesses, order)
     if math.prod(replicas) == 1 and fast == axes[0] and not interior.simplifies_loops:
         return None
 
@@ -101,12 +103,14 @@ def choose_layout(interior: Interior, variance: Variance) -> Layout | None:
 
 
 def _choose_replicas(
-    thread: Thread, variance: Variance, accesses: list[_Access], order: list[int]
+    interior: Interior, variance: Variance, accesses: list[_Access], order: list[int]
 ) -> tuple[Dims, frozenset[int]]:
-    function = thread.function
+    thread, function = interior.thread, interior.thread.function
     assert function.facts.block is not None and function.facts.blocks is not None
     fast, *others = order
     repeated = [each for each in accesses if each.in_loop and each.node.op.reads]
+
+    shares = any(each.steps[fast] == 0 for each in repeated)
 
     def is_tiled(axis: int) -> bool:
         return any(each.steps[axis] == 0 and each.steps != [0, 0, 0] for each in repeated)
@@ -115,7 +119,6 @@ def _choose_replicas(
         kind, wanted = "tiles", [fast, *filter(is_tiled, others)][:2]
     elif any(loop_nest(function.blocks()).nested()):
         # Replicas must save loads, and must not crowd the cache with a row for each.
-        shares = any(each.steps[fast] == 0 for each in repeated)
         crowds = any(each.is_far(fast) for each in repeated)
         streams = any(each.is_near(fast) for each in repeated)
         kind, wanted = "loops", [fast] if (shares or streams) and not crowds else []
@@ -142,11 +145,25 @@ def _choose_replicas(
         count = next((n for n in counts if _merges(thread, accesses, axis, n)), None)
         if count is not None:
             adjacent.add(axis)
+        elif wanted == [fast] and others and not shares and _has_short_rows(interior, fast):
+            # Replicas a block apart would put most warps at a border, where they run one by one.
+            axis, is_busy = max(others), bool(repeated) or len(accesses) > _ENOUGH_ACCESSES
+            rows = recorded(thread.indices[axis])[1] // function.facts.block[axis] + 1
+            count = 1 if is_busy or min(room, rows) < _REPLICAS else min(filling, _REPLICAS)
+            adjacent.add(axis)
         elif kind == "tiles" and not any(each.is_near(axis) for each in accesses):
             adjacent.add(axis)  # It costs nothing, and fewer threads straddle the edge.
         replicas[axis] = count or min(_REPLICAS, limit)
         room //= replicas[axis]
     return (replicas[0], replicas[1], replicas[2]), frozenset(adjacent)
+
+
+def _has_short_rows(interior: Interior, axis: int) -> bool:
+    """Whether there is a border on `axis`, and few merged blocks lie between its two sides."""
+    facts = interior.thread.function.facts
+    assert facts.max_grid is not None
+    blocks = min(facts.max_grid[axis], facts.typical.grid[axis])
+    return interior.has_border(axis) and facts.typical.is_large and blocks <= _SHORT_ROW_BLOCKS
 
 
 def _merges(thread: Thread, accesses: list[_Access], axis: int, replicas: int) -> bool:
