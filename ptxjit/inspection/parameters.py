@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ptxjit.compiler import Compiled
 from ptxjit.frontend.values.composites import Instance
 from ptxjit.ir.nodes import Function
+from ptxjit.ir.tensor_maps import MAP_BYTES
 from ptxjit.types import Array, Element, Machine, Number, Optional, Pointer, Struct, Type
 
 
@@ -25,6 +26,8 @@ def entry_parameters(compiled: Compiled) -> list[Parameter]:
     found = [_parameter(n, p.type) for n, p in zip(names, function.entry.params, strict=True)]
     if compiled.effects.reports:
         found += [Parameter("mailbox", "pointer", 8), Parameter("token", "int64", 8)]
+    for map in compiled.geometry.tensor_maps:
+        found.append(Parameter(f"tensor map of {names[map.pointer]}", "CUtensorMap", MAP_BYTES))
     return found
 
 

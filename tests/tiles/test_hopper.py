@@ -5,10 +5,14 @@ import math
 import numpy as np
 import pytest
 from product_support import BF16, E4M3, E5M2, exact, launch as launch_on, matmul, numbers
-from support import ARCHITECTURE, BACKEND, assemble
+from support import ARCHITECTURE, BACKEND, assemble, eagerly_specialised
 
 import ptxjit
 from ptxjit import blockIdx, gridDim, threadIdx, tile
+from ptxjit.passes.tiles import team
+from ptxjit.runtime.cache.encoding import decode, encode
+from ptxjit.runtime.dispatch import variants
+from ptxjit.runtime.fast.plans import Repeated
 
 pytestmark = pytest.mark.skipif(
     ARCHITECTURE != 90
@@ -143,20 +147,25 @@ def test_computed_operands_beside_code_for_each_thread():
         shared[threadIdx.x] = scales[ptxjit.blockDim.x - 1 - threadIdx.x] + blockIdx.x
         ptxjit.syncthreads()
         ptxjit.atomic.add(seen, (blockIdx.x, threadIdx.x), shared[255 - threadIdx.x] + gridDim.x)
-        scale = tile.load(shared, 0, 32)[None, :]
+        scale, count = tile.load(shared, 0, 32)[None, :], 0
         total = tile.zeros((64, 32), np.float32)
         for k in range(0, a.shape[1], 32):
             left = tile.load(a, (0, k), (64, 32))
             if k != 32:
                 total += left @ (tile.load(packed, (k, 0), (32, 32)).astype(np.float16) * scale)
+            for _ in range(int(shared[threadIdx.x]) % 3):  # The producer must pass over these.
+                if threadIdx.x % 2 and count < 4:
+                    count += 1
             total += tile.load(mask, (0, k), (64, 32)) + left
         tile.store(out[blockIdx.x], (0, 0), total - total.max())
+        seen[blockIdx.x, threadIdx.x] += count
 
     a, packed = numbers((64, 384), np.float16), numbers((384, 32), np.int8)
     scales, mask = numbers((256,), np.float16), numbers((64, 384), np.float32, seed=1)
     out, seen = np.zeros((5, 64, 32), np.float32), np.zeros((5, 256), np.float32)
     launch(kernel, 5, 256, a, packed, scales, mask, out, seen)
-    np.testing.assert_array_equal(seen, scales + np.arange(5)[:, None] + 5)
+    own = scales + np.arange(5)[:, None]
+    np.testing.assert_array_equal(seen, own + 5 + np.arange(256) % 2 * 4 * (own[:, ::-1] % 3 > 0))
     is_used = (np.arange(384) // 32 != 1)[:, None]
     for block, found in enumerate(out):
         total = exact(a, is_used * packed * (scales[::-1][:32] + block))
@@ -201,3 +210,27 @@ def test_what_the_copy_engine_cannot_load_goes_another_way():
 
     a, b = numbers((70, 36), BF16), numbers((36, 20), BF16)  # No row but the first is aligned.
     product(a, b, (64, 32, 32), by_warpgroups=False)
+
+
+def test_each_launch_has_maps_of_its_own_arrays():
+    """Later launches take the native path, and the last is replayed by a graph."""
+    kernel, stream = ptxjit.jit(matmul(64, 32, 32), boundscheck=False, cache=False), ptxjit.stream()
+    with eagerly_specialised(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(team, "EMULATED_ARCHITECTURE", 90)
+        patch.setattr(variants, "_EXACT_SHAPES", 0)
+        for seed, depth in enumerate([64, 32, 96, 160, 48, 224]):
+            a, b = numbers((100, depth), BF16, seed=seed), numbers((depth, 48), BF16, seed=seed)
+            arrays = [ptxjit.to_device(each) for each in (a, b, np.zeros((100, 48), np.float32))]
+            kernel[(2, 2), 128](*arrays)
+            np.testing.assert_array_equal(arrays[2].copy_to_host(), exact(a, b))
+        assert isinstance(kernel.dispatcher.last, Repeated)
+        with ptxjit.capture(stream) as graph:
+            kernel[(2, 2), 128, stream](*arrays)
+        arrays[0].copy_to_device(-a)
+        graph.launch(stream)
+        stream.synchronize()
+        np.testing.assert_array_equal(arrays[2].copy_to_host(), exact(-a, b))
+        assert "tensor map of b" in kernel.inspect_ptx(source=True)
+        assert "is done by `wgmma`" in str(kernel.explain())
+    geometry = kernel.dispatcher.last.record().variant.compiled.geometry
+    assert geometry.tensor_maps and decode(encode(geometry), {}) == geometry

@@ -64,7 +64,7 @@ class TensorMaps:
 
     def native(self) -> tuple[int, int]:
         """What stands for `cuLaunchKernel` and what for the `CUfunction`, to native code."""
-        return native_address(launch_with_maps), self._table
+        return native_address(launch_with_maps, optimise=False), self._table
 
     def _row(self, map: TensorMap) -> list[int]:
         sizes = map.columns, map.rows, map.row_stride

@@ -20,16 +20,16 @@ from typing import NamedTuple
 from ptxjit.analysis.loops import rising_loops
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
+from ptxjit.ir.facts import Facts
 from ptxjit.ir.flow import reverse_postorder
 from ptxjit.ir.nodes import BRANCH, CONST, RETURN, Block, Function, Node
 from ptxjit.ir.writer import Writer
 from ptxjit.passes.scalar.simplify import substitute
 from ptxjit.passes.threads.thread import Entry
 from ptxjit.passes.tiles.hopper.slices import Slicer
-from ptxjit.types import int32, int64, uint32
+from ptxjit.types import int32, int64, uint32, uint64
 
 _GROUP = 8  # So many indices of the other axes run together, or so many pairs of them.
-_MOST_BLOCKS = 2**31 - 1
 _MOST_IDLE = 0.1  # About what it costs to start each block anew.
 
 
@@ -60,8 +60,8 @@ def choose_order(
     facts = function.facts
     if not (facts.blocks and facts.max_grid):
         return Order()
-    most = min(facts.blocks[1], math.prod(facts.max_grid))
-    if not 1 < most <= _MOST_BLOCKS:
+    most = _most_blocks(facts)
+    if most == 1:
         return Order()
     needed = slicer.slice(loads)
     branches = [node for node in needed if node.op is BRANCH]
@@ -91,6 +91,11 @@ def choose_order(
 
 
 PAIRS = FOLD = True
+
+
+def _most_blocks(facts: Facts) -> int:
+    assert facts.blocks and facts.max_grid
+    return min(facts.blocks[1], math.prod(facts.max_grid))
 
 
 def _fills_rounds(fewest: int, most: int, resident: int) -> bool:
@@ -128,17 +133,18 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
     build = entry.build
     blocks = reverse_postorder(body)
     registers = {f"nctaid.{axis}": extent for axis, extent in zip("xyz", entry.grid, strict=True)}
-    extents = [build.cast(extent, uint32) for extent in entry.grid]
+    type = uint32 if _most_blocks(function.facts) <= int32.max else uint64
+    extents = [build.cast(extent, type) for extent in entry.grid]
     has_shared = any(node.op is ops.SHARED for block in blocks for node in block.nodes)
 
     pairs: list[Pair] = []
 
     def run(number: Node, _: Sequence[Node] = ()) -> None:
-        indices = _indices(build, build.cast(number, uint32), extents, order)
+        indices = _indices(build, build.cast(number, type), extents, order)
         for axis, index in zip("xyz", indices, strict=True):
             registers[f"ctaid.{axis}"] = build.cast(index, int32)
         if order.common_loads:
-            pairs.append(_pair(build, entry, build.cast(number, uint32), extents, order))
+            pairs.append(_pair(build, entry, build.cast(number, type), extents, order))
         after = Block()
         for block in blocks:
             if block.exit.op is RETURN:
@@ -163,7 +169,7 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
         step, each = (1, run) if order.folded_axis is None else (2, run_two)
         build.repeat(build.mul(first, step), count, each, step=step * order.resident, rolled=True)
     else:
-        x, y, z = (build.cast(entry.register(f"ctaid.{axis}"), uint32) for axis in "xyz")
+        x, y, z = (build.cast(entry.register(f"ctaid.{axis}"), type) for axis in "xyz")
         run(_flattened(build, x, extents[0], _flattened(build, y, extents[1], z)))
     entry.finish()
     nodes = (node for block in blocks for node in block.nodes if node.op is ops.REGISTER)

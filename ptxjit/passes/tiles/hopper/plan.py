@@ -115,13 +115,15 @@ class Planner:
         self._place_operands(plan)
         if not plan.rings:
             raise Declined(self._refusals[0] if self._refusals else "no operand is a loaded tile")
-        if self._bytes(plan, stages=1) + _SPARE_BYTES > self._hardware.block_shared_bytes:
+        if self._bytes(plan, stages=1) > self._hardware.block_shared_bytes:
             raise Declined("the operands would not fit in shared memory")
         self._add_other_loads(plan)
         self._add_stores(plan)
         self._share_multiprocessor(plan)
-        # A thread that fails or returns would not come back for the next block.
-        may_stay = not self._checks and not any(node.op.waits for node in self._divergent)
+        if self._checks:  # A failure names the block of the launch.
+            return plan
+        # A thread that has returned holds no other up, unless it is to come back for more.
+        may_stay = not any(node.op.waits for node in self._divergent)
         resident = plan.resident_blocks * self._hardware.multiprocessors
         plan.order = choose_order(self._function, self._slicer, [*plan.rings], resident, may_stay)
         for load in plan.order.common_loads:
@@ -137,7 +139,7 @@ class Planner:
         for node in self._nodes:
             if node.op in (ops.COUNTING_BARRIER, ops.GRID_SYNC):
                 raise Declined("the kernel has a barrier that counts, or one across the grid")
-            if node.op.opaque and not node.op.pure:
+            if node.op.opaque:
                 raise Declined("the kernel has inline PTX, or calls outside code")
             is_dynamic = node.op is ops.SHARED and node.attr.nbytes is None
             if is_dynamic or (node.op is ops.REGISTER and node.attr == "dynamic_smem_size"):

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from ptxjit.errors import counted
 from ptxjit.ir import hopper, ops
-from ptxjit.ir.flow import predecessors
+from ptxjit.ir.flow import loop_nest, predecessors
 from ptxjit.ir.hopper import MBARRIER_BYTES, SWIZZLE_PERIOD
-from ptxjit.ir.nodes import JUMP, PARAM, Block, Function, Node, Op, const
+from ptxjit.ir.nodes import PARAM, Block, Function, Node, Op, const
 from ptxjit.ir.ops import WARP_SIZE
 from ptxjit.ir.writer import Writer
 from ptxjit.passes.scalar.simplify import substitute
@@ -100,11 +100,14 @@ def stage_at(team: Team, stages: Stages, turn: Node) -> Stage:
 def count_turns(blocks: Sequence[Block], load: Node, stages: Stages) -> Node:
     """Adds a variable that `load` advances, and gives its value there. `blocks` are in order."""
     before, after = predecessors(blocks), dict[Block, Node]()
+    loops = loop_nest(blocks).nested()
+    headers = {loop.header for loop in loops if any(load in block.nodes for block in loop.body)}
+    first, merging = const(int32, 0), list[Block]()
     for block in blocks:
-        if len(before[block]) > 1:
+        [turn, *others] = {after[each] for each in before[block] if each in after} or [first]
+        if others or block in headers:
             block.params.append(turn := Node(PARAM, int32))
-        else:
-            turn = after[before[block][0]] if before[block] else const(int32, 0)
+            merging += before[block]
         if load in block.nodes:
             found, build = turn, Writer(Block())
             following = build.binary(ops.ADD, turn, 1)
@@ -112,8 +115,8 @@ def count_turns(blocks: Sequence[Block], load: Node, stages: Stages) -> Node:
             turn = build.select(wraps, 0, following)
             block.nodes += build.block.nodes
         after[block] = turn
-        if block.exit.op is JUMP and len(before[block.successors[0]]) > 1:
-            block.exit.args = [*block.exit.args, turn]
+    for block in merging:
+        block.exit.args = [*block.exit.args, after[block]]
     return found
 
 

@@ -6,6 +6,7 @@ may hold only what gives the same answer in any thread at any time.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from ptxjit.analysis.aliasing import Aliasing
@@ -13,7 +14,7 @@ from ptxjit.analysis.regions import postdominators, region_after
 from ptxjit.analysis.uniformity import SAME_IN_A_BLOCK
 from ptxjit.ir import ops, tiles
 from ptxjit.ir.flow import predecessors
-from ptxjit.ir.nodes import BRANCH, CONST, JUMP, PARAM, RETURN, Block, Copies, Function, Node
+from ptxjit.ir.nodes import BRANCH, CONST, JUMP, RETURN, Block, Copies, Function, Node
 from ptxjit.ir.uses import parameter_sources
 
 
@@ -21,16 +22,19 @@ class Slicer:
     def __init__(self, function: Function) -> None:
         self._blocks = order = function.blocks()
         self._joins = postdominators(order)
-        self._before = predecessors(order)
-        self._sources = parameter_sources(self._before)
+        self._sources = parameter_sources(predecessors(order))
         self._homes = {
             n: block for block in order for n in (*block.params, *block.nodes, block.exit)
         }
         self._deciding: dict[Block, list[Node]] = {block: [] for block in order}
-        for branch in order:
-            if branch.exit.op is BRANCH:
-                for block in region_after(branch, self._joins.get(branch), order).blocks:
-                    self._deciding[block].append(branch.exit)
+        # For each parameter where a branch's arms meet, the values that they may give it.
+        self._given: dict[Node, dict[Node, set[Node]]] = defaultdict(lambda: defaultdict(set))
+        for branch in (block for block in order if block.exit.op is BRANCH):
+            region = region_after(branch, self._joins.get(branch), order)
+            for block in region.blocks:
+                self._deciding[block].append(branch.exit)
+                for param, arg in block.passed() if region.join in block.successors else ():
+                    self._given[param][branch.exit].add(arg)
 
     def slice(self, roots: Iterable[Node]) -> set[Node]:
         """`roots`, the values that they need, and the branches on which any of those depend."""
@@ -40,10 +44,8 @@ class Slicer:
             node = work.pop()
             if node not in found and node.op is not CONST:
                 found.add(node)
-                home = self._homes[node]
-                work += [*self._sources.get(node, node.args), *self._deciding[home]]
-                if node.op is PARAM:  # Its value depends on the way by which its block is entered.
-                    work += [exit for each in self._before[home] for exit in self._deciding[each]]
+                work += [*self._sources.get(node, node.args), *self._deciding[self._homes[node]]]
+                work += (exit for exit, args in self._given.get(node, {}).items() if len(args) > 1)
         return found
 
     def copy(self, kept: Collection[Node], start: Block, copies: Copies) -> Block:
@@ -59,8 +61,8 @@ class Slicer:
             new.nodes = [duplicate(node) for node in old.nodes if node in kept]
             new.counted, new.cold = old.counted, True
             if old.exit.op is JUMP:
-                pairs = zip(old.successors[0].params, old.exit.args, strict=True)
-                new.exit = old.exit.with_args([copies[arg] for to, arg in pairs if to in kept])
+                passed = [copies[arg] for param, arg in old.passed() if param in kept]
+                new.exit = old.exit.with_args(passed)
                 new.successors = [clones[old.successors[0]]]
             elif old.exit in kept:
                 new.exit, new.successors = (
@@ -68,7 +70,10 @@ class Slicer:
                     [clones[to] for to in old.successors],
                 )
             elif old.exit.op is BRANCH and old in self._joins:
-                new.exit, new.successors = Node(JUMP, None), [clones[self._joins[old]]]
+                join = self._joins[old]
+                given = (self._given[param][old.exit] for param in join.params if param in kept)
+                new.exit = Node(JUMP, None, [copies[only] for [only] in given])
+                new.successors = [clones[join]]
             else:
                 new.exit = Node(RETURN, None)
         return clones[start]
