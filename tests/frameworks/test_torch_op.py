@@ -1,6 +1,8 @@
 """Registered operators: shapes, compiling, graphs, autocast, and a backward of the user's."""
 
+import copy
 import math
+import pickle
 
 import pytest
 from support import BACKEND
@@ -200,6 +202,16 @@ def test_functions_of_one_name_are_separate_operators():
     assert (twice(x).item(), thrice(x).item()) == (2, 3)
 
 
+@ptxjit.torch_op
+def doubled(x: Tensor) -> Tensor:
+    return x * 2
+
+
+def test_it_is_copied_and_pickled_as_a_function_is():
+    assert copy.deepcopy(doubled) is pickle.loads(pickle.dumps(doubled)) is doubled
+    assert copy.deepcopy(local := ptxjit.torch_op(swish_body)) is local
+
+
 def test_results_never_share_memory():
     @ptxjit.torch_op
     def same(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -238,6 +250,8 @@ def test_other_derivatives_are_refused(swish):
     with pytest.raises(ptxjit.GradientError, match="no second derivative"):
         [slope] = torch.autograd.grad(swish(x).sum(), x, create_graph=True)
         torch.autograd.grad((slope + x).sum(), x)
+    with pytest.raises(ptxjit.GradientError, match="`torch.func` cannot"):
+        torch.func.grad(lambda x: swish(x).sum())(x)
     with pytest.raises(ptxjit.GradientError, match="no forward-mode"):
         with torch.autograd.forward_ad.dual_level():
             swish(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()))

@@ -128,6 +128,8 @@ class Step:
             raise GradientError(
                 f"`{form.name}` has no second derivative, which `create_graph` asks"
             )
+        if not all(each is None or torch._C._has_storage(each) for each in upstream):
+            raise GradientError(f"`{form.name}` takes one gradient at a time, and not a batch")
         owners, needed = self._owners, context.needs_input_grad[2:]
         seeds = dict(zip(self._outputs, upstream, strict=True))
         gradients = [seeds.get(place) for place in range(len(owners))]

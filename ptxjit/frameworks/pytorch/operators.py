@@ -75,6 +75,15 @@ def _unused_name(function: Callable[..., Any]) -> str:
     return name
 
 
+class Definition(torch.library.CustomOpDef):
+    """Like a function, it is copied and pickled by name, so that a module can hold one."""
+
+    __qualname__: str
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+
 class Operator:
     """`definition` is what users call."""
 
@@ -90,11 +99,10 @@ class Operator:
         self._signature = inspect.signature(function)
         self._mutable = mutable
         self._own_backward = backward
-        self.definition: Any = torch.library.custom_op(
-            name, self._forward, mutates_args=mutable, schema=schema
-        )
+        self.definition: Any = Definition(*name.split("::"), schema, self._forward)
+        self.definition.register_kernel(None)(self._forward)
         self.definition.register_fake(self._shapes)
-        self.definition.__name__, self.definition.__doc__ = function.__name__, function.__doc__
+        functools.update_wrapper(self.definition, function, updated=())
         self._opaque = make_autograd_impl(self.definition._opoverload, self.definition)
         for key in _DEVICE_KEYS.values():
             self._register(self._differentiably, f"Autograd{key}", with_keyset=True)
@@ -136,13 +144,18 @@ class Operator:
             if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors_in(args)):
                 raise GradientError(f"`{name}` has no forward-mode derivative")
         if torch.is_grad_enabled():
-            if self._mutable and any(each.requires_grad for each in tensors_in(args)):
-                raise GradientError(
-                    f"`{name}` has `mutates_args`, and so no gradient, but an argument requires "
-                    "one; return a new tensor, or call it under `torch.no_grad()`"
-                )
             if self._can_record(keys):
                 return Recording(self._function, args, kwargs).call_checking_writes()
+            sources = [each for each in tensors_in(args) if each.requires_grad]
+            if sources and self._mutable:
+                raise GradientError(
+                    f"`{name}` has `mutates_args`, and so no gradient, but an argument needs one",
+                    hint="return a new tensor, or call it under `torch.no_grad()`",
+                )
+            if any(map(torch._C._functorch.is_gradtrackingtensor, sources)):
+                raise GradientError(
+                    f"`torch.func` cannot differentiate `{name}`", hint="use `torch.autograd.grad`"
+                )
         return self._opaque(keys, *args, **kwargs)
 
     def _can_record(self, keys: Any) -> bool:
