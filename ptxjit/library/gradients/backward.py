@@ -210,7 +210,8 @@ def _shadow_of(parameter: Parameter) -> Parameter:
     return Parameter(f"d_{name}", dataclasses.replace(type, element=shadow_element(element)))
 
 
-def _kind_of(grid: Sequence[int]) -> Any:
+@functools.lru_cache(maxsize=256)
+def _kind_of(grid: tuple[int, ...]) -> Any:
     return tuple(min(extent, 2) for extent in grid)
 
 

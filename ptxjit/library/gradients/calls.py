@@ -7,6 +7,7 @@ one more array at the end, so that nothing else has to tell them from arguments.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ from ptxjit.types import Array, Element, Static, Type, int64, uint64
 
 _MOST_KNOWN = 256
 _NUMBERS = {float, bool, *(np.dtype(code).type for code in "?bhilqBHILQefd")}
+_shape_of = functools.lru_cache(maxsize=256)(LaunchShape.checked)
 
 
 class Parameter(NamedTuple):
@@ -144,7 +146,10 @@ class Call(NamedTuple):
     @staticmethod
     def of(launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         """What `launcher(*args, **kwargs)` would launch now."""
-        dispatcher, (shape, named) = launcher._kernel.dispatcher, launcher._unpacked()
+        dispatcher = launcher._kernel.dispatcher
+        grid, block, stream, shared_bytes, *_ = *launcher._configuration, 0, 0
+        shape = _shape_of(grid, block, shared_bytes)
+        named = stream if isinstance(stream, Stream) else None
         known = dispatcher.current_notes()
         key = () if kwargs else _description(args)
         if (form := known.get(key)) is not None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any
 
 from ptxjit.errors import GradientError
@@ -30,16 +31,21 @@ _FIRST, _SECOND = frozenset([0]), frozenset([1])
 _SECOND_TO_FIRST = frozenset([(1, 0)])
 
 
-def users_line() -> tuple[Any, int]:
-    """The code and the line of the nearest caller outside ptxjit."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ptxjit."):
+Line = tuple[CodeType, int]  # With the offset of an instruction, which is quicker to get.
+
+
+def users_line(inside: int = 1) -> Line:
+    """That of the nearest caller outside ptxjit. The first `inside` callers are known to be ours."""
+    frame = sys._getframe(inside + 1)
+    while frame.f_globals.get("__name__", "").startswith("ptxjit.") and frame.f_back:
         frame = frame.f_back
-    return frame.f_code, frame.f_lineno
+    return frame.f_code, frame.f_lasti
 
 
-def span_of(line: tuple[Any, int]) -> Span:
-    code, number = line
+def span_of(line: Line) -> Span:
+    code, offset = line
+    numbers = (number for start, end, number in code.co_lines() if start <= offset < end)
+    number = next(numbers, None) or code.co_firstlineno
     return Span(code.co_filename, code.co_name, number, number)
 
 
@@ -59,9 +65,9 @@ class Entry:
     is_repeatable = False  # By `forward`.
     is_repeated = False  # It kept only what the rest of its segment cannot recompute.
 
-    def __init__(self, sites: dict[int, Site]) -> None:
+    def __init__(self, sites: dict[int, Site], line: Line | None = None) -> None:
         self.sites = sites
-        self.line = users_line()
+        self.line = line or users_line()
         self.saved: dict[int, Saved] = {}
 
     def refusal(self, message: str, hint: str | None = None) -> GradientError:
@@ -176,14 +182,14 @@ class Opaque(Entry):
 class Launch(Entry):
     takes_every_array = True
 
-    def __init__(self, call: Call, sites: dict[int, Site]) -> None:
-        super().__init__(sites)
+    def __init__(self, call: Call, sites: dict[int, Site], line: Line) -> None:
+        super().__init__(sites, line)
         self._form = form = call.form
         self._shape, self._values = call.shape, list(call.values)
         for at in sites:
             self._values[at] = None  # Only the arrays that are needed are kept.
         self.read, self.written, self.flows = form.read, form.written, backward.flows_of(form)
-        if len(set(sites.values())) < len(sites) or any(each.is_tangled for each in sites.values()):
+        if len({each for each in sites.values() if not each.is_tangled}) < len(sites):
             self.overlapping = self._overlaps()
             if any(at in self.written for pair in self.overlapping for at in pair):
                 self.flows = backward.every_flow(form)

@@ -9,6 +9,7 @@ read in its segment, and the rest is recomputed from that when the backward pass
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ from ptxjit.types import Number, from_dtype
 
 Run = Callable[[], Any]
 
+_follows = attrgetter("follows")
+
 
 def _nothing() -> None:
     pass
@@ -58,6 +61,7 @@ class Recording(Observer):
         self._recomputed: set[Site] = set()  # What a repeat of this segment would have by now.
         self._graph, self._failures = local.graph, mailbox.failures_taken()
         self._must_wait = False
+        self._line = users_line()  # That of the latest launch.
 
     def site_of(self, array: Any) -> Site:
         return self.sites.of(array, len(self.entries))
@@ -84,11 +88,12 @@ class Recording(Observer):
             return run()  # It is only being captured.
         call = Call.of(launcher, *arguments)
         arrays, stream = call.arrays, as_stream(call.named or 0)
+        self._line = users_line(3)
         self._launches += 1
         self._must_wait |= bool(call.form.options.boundscheck)
         if call.form.has_address:
             self.spoil(f"`{call.form.name}` takes an address, so a tape cannot tell what it uses")
-        if call.transfers is None and not any(each.follows for each in arrays.values()):
+        if call.transfers is None and not any(map(_follows, arrays.values())):
             return self._launch(call, arrays, stream, run)
         on_device = [each for each in arrays.values() if isinstance(each, DeviceArray)]
         with Ordering(on_device, stream, call.named is not None) as stream:
@@ -101,7 +106,9 @@ class Recording(Observer):
     def _launch(self, call: Call, arrays: Arrays, stream: Stream, run: Run) -> Any:
         if this_thread.stops_gradients:
             return self._constant([arrays[at] for at in call.form.written], stream, run)
-        entry = entries.Launch(call, {at: self.site_of(each) for at, each in arrays.items()})
+        site_of, clock = self.sites.of, len(self.entries)
+        sites = {at: site_of(each, clock) for at, each in arrays.items()}
+        entry = entries.Launch(call, sites, self._line)
         return self._record(entry, arrays, stream, run)
 
     def _launch_from_host(self, call: Call, given: dict[int, Any], stream: Stream, run: Run) -> Any:
@@ -295,7 +302,8 @@ class Recording(Observer):
         try:
             result = run()
             self.entries.append(entry)
-            self._keep(entry, after - before, arrays, stream)
+            if after:
+                self._keep(entry, after - before, arrays, stream)
             if self._segment_length:
                 self._note_recomputed(entry, written)
             if exposed:

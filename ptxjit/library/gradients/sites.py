@@ -63,7 +63,7 @@ class Site:
         self.memory = weakref.ref(memory) if is_ours else None
         self.made_under: int = memory.made_under if memory and is_ours else 0
         self.outside = None if memory and is_ours and not memory.is_exported else array
-        self._array = weakref.ref(array)
+        self.first_array = weakref.ref(array)
 
     @property
     def is_alive(self) -> bool:
@@ -75,7 +75,7 @@ class Site:
 
     def stand_in(self, device: Device) -> DeviceArray:
         """Its device array, or if that has gone, one of the same form."""
-        array = self._array()
+        array = self.first_array()
         if isinstance(array, DeviceArray) and not (array.follows or array.memory.closed):
             return array
         memory = self.memory and self.memory()
@@ -105,6 +105,7 @@ class Sites:
     def __init__(self) -> None:
         self.all: list[Site] = []
         self._known: dict[tuple[Any, ...], Site] = {}
+        self._by_identity: dict[int, Site] = {}  # Only a shortcut, whose answers are checked.
         # Disjoint stretches of addresses in order, and the sites in each.
         self._starts: list[int] = []
         self._ends: list[int] = []
@@ -115,6 +116,9 @@ class Sites:
 
     def of(self, array: Any, clock: int) -> Site:
         """The site of `array`. If it is new, it is first seen by entry number `clock`."""
+        site = self._by_identity.get(id(array))
+        if site is not None and site.first_array() is array and type(array) is DeviceArray:
+            return site
         if isinstance(array, np.ndarray):
             address, element = host_arrays.address_of(array), from_dtype(array.dtype)
         else:
@@ -125,6 +129,7 @@ class Sites:
         if site is None or not site.is_alive:
             site = self._known[key] = Site(array, address, element, clock)
             self.all.append(site)
+            self._by_identity[id(array)] = site
             if site.start < site.end:
                 self._place(site)
         return site

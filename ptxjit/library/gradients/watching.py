@@ -15,7 +15,7 @@ from ptxjit.intrinsics import atomic
 from ptxjit.intrinsics.grid import grid
 from ptxjit.library.broadcasting import loop_views, unravelled
 from ptxjit.library.gradients.calls import Call
-from ptxjit.library.gradients.entries import span_of, users_line
+from ptxjit.library.gradients.entries import Line, span_of, users_line
 from ptxjit.library.gradients.sites import Site
 from ptxjit.library.ndarray.creation import zeros
 from ptxjit.library.ndarray.queueing import queue_for
@@ -29,7 +29,6 @@ from ptxjit.runtime.memory.layouts import Window
 from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import integer_type
 
-Line = tuple[Any, int]
 
 
 class _Thread(threading.local):
