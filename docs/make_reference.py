@@ -31,6 +31,7 @@ SECTIONS = {
     "In kernels: tiles": "intrinsics.tiles",
     "In kernels: numbers and loops": "intrinsics libdevice random library.wmma",
     "Library": "library extending compat",
+    "Gradients": "library.gradients",
     "PyTorch and JAX": "frameworks",
     "Types": "types pointers type_names runtime.passing.arguments",
     "Errors": "errors",

@@ -33,6 +33,7 @@ def main():
             print(f"# Seed {seed}", generate(seed).source, sep="\n")
         return 0
     os.environ.setdefault("PTXJIT_BACKGROUND", "0")
+    os.environ.setdefault("PTXJIT_CACHE", "0")  # No kernel comes twice.
     jobs = [(seed, given.minimise) for seed in seeds]
     results, failures = feed(attempt, jobs, given.workers, start + given.seconds)
     features = collections.Counter(name for found in results.values() for name in found)
