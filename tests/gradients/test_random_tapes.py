@@ -87,5 +87,7 @@ def test_random_tapes(checkpoint_every):
             each.fill(np.nan)
         expected = expected_gradients(seed, start, weights)
         for at, part in [(seed % 3, slice(None)), (0, slice(2, 7, 2)), (1, slice(None))]:
-            found = tape.gradient(output if seed % 2 else copy, arrays[at][part], weights).copy_to_host()
+            found = tape.gradient(
+                output if seed % 2 else copy, arrays[at][part], weights
+            ).copy_to_host()
             np.testing.assert_allclose(found, expected[at][part], 1e-9, 1e-12, err_msg=str(seed))

@@ -135,6 +135,23 @@ def test_totals_and_elements_carry_gradients_into_launches():
     assert float(loss) == pytest.approx(Y.sum() * norm / X[2])
 
 
+def test_a_total_is_stored_as_a_numpy_scalar_is():
+    x, narrow = ptxjit.to_device(X), ptxjit.zeros(3, np.float32)
+    with Tape() as tape:
+        narrow.fill(x.sum())
+        narrow[0] = x[1]
+    assert_equal(tape.gradient(narrow, x), 2 + np.eye(N)[1])
+
+
+def test_columns_are_saved_without_their_gaps():
+    table = ptxjit.to_device(np.tile(X[:, None], 8))
+    with Tape() as tape:
+        for at in range(8):
+            square[1, N](table[:, at])
+    assert tape.saved_bytes == table.nbytes
+    assert_equal(tape.gradient(table, table), np.tile(2 * X[:, None], 8))
+
+
 def test_arrays_in_instances_and_closures():
     @dataclasses.dataclass
     class State:

@@ -28,7 +28,8 @@ from ptxjit.runtime.dispatch.specialisation import Specialisation
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.memory.layouts import byte_span
 from ptxjit.runtime.queueing.streams import Stream
-from ptxjit.types import Array, Optional, Signature, Struct, Tuple, Type, int64
+from ptxjit.scalars import Scalar
+from ptxjit.types import Array, Signature, Static, Tuple, Type, int64
 
 Indices = frozenset[int]
 Pairs = frozenset[tuple[int, int]]
@@ -275,9 +276,7 @@ def _read_only(value: Any) -> Any:
 def _rebuilt(type: Type, flat: Iterator[Any], form: Form) -> Any:
     if type.__class__ is Tuple:
         return tuple(_rebuilt(member, flat, form) for member in type.members)
-    if isinstance(type, Struct | Optional) or not (
-        isinstance(type, Array) or len(type.leaves) <= 2
-    ):
+    if not isinstance(type, Array | Scalar | Static):
         raise GradientError(
             f"`{form.name}` has its own derivative, so it cannot take {type}",
             hint="pass arrays, numbers and plain tuples of them",

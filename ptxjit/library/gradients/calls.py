@@ -34,7 +34,7 @@ from ptxjit.runtime.passing.arguments import Arguments
 from ptxjit.runtime.passing.transfers import Transfers
 from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.scalars import Scalar
-from ptxjit.types import Array, Element, Static, Type, int64, uint64
+from ptxjit.types import Array, Element, Pointer, Static, Type, int64, uint64
 
 _MOST_KNOWN = 256
 _NUMBERS = {float, bool, *(np.dtype(code).type for code in "?bhilqBHILQefd")}
@@ -121,6 +121,8 @@ def _is_repeatable(node: Node, is_used: bool) -> bool:
     op = node.op
     if op is ops.ATOMIC:
         return not is_used and node.attr != "xchg"
+    if op is ops.LOAD:  # Its effects do not say what is read through a pointer that was stored.
+        return not isinstance(node.type, Pointer)
     if op in (ops.CHECK, ops.GRID_SYNC, ops.FENCE):
         return True
     return not (op is MALLOC or op.opaque or op.reports or op.scope > Scope.BLOCK)

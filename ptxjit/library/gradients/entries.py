@@ -35,7 +35,7 @@ Line = tuple[CodeType, int]  # With the offset of an instruction, which is quick
 
 
 def users_line(inside: int = 1) -> Line:
-    """That of the nearest caller outside ptxjit. The first `inside` callers are known to be ours."""
+    """That of the nearest caller outside ptxjit. The first `inside` callers are surely ours."""
     frame = sys._getframe(inside + 1)
     while frame.f_globals.get("__name__", "").startswith("ptxjit.") and frame.f_back:
         frame = frame.f_back

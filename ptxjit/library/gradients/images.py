@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.library.gradients.elements import Placed, shadow_element
 from ptxjit.library.gradients.sites import ALIGNMENT, Region, Site
+from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.memory.layouts import Window
@@ -93,6 +94,14 @@ class Saved:
     def __init__(self, array: DeviceArray) -> None:
         self.array = array
 
+    def laid_out_as(self, site: Site, stream: Stream) -> DeviceArray:
+        """With the strides of `site`, which the copy of a sparse view lacks."""
+        if self.array.strides == site.strides:
+            return self.array
+        spread = Block(stream.device, site.start, site.end).view(site)
+        copies.copy(spread, self.array, stream)
+        return spread
+
 
 class Keeper:
     """Copies an array only when contents that were asked for are about to be overwritten."""
@@ -114,6 +123,11 @@ class Keeper:
         """Copy what is kept of `sites`, or with None, of all."""
         for site in list(self._pending) if sites is None else sites:
             saved = self._pending[site]
-            saved.array = duplicate(saved.array, stream)
-            self.copied_bytes += site.end - site.start
+            nbytes = site.end - site.start
+            if site.layout == "A" and 2 * saved.array.nbytes < nbytes:
+                saved.array = copies.snapshot(saved.array, stream)
+                nbytes = saved.array.nbytes
+            else:
+                saved.array = duplicate(saved.array, stream)
+            self.copied_bytes += nbytes
             del self._pending[site]

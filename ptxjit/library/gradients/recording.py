@@ -24,18 +24,19 @@ from ptxjit.library.gradients.entries import Arrays, Entry, span_of, users_line
 from ptxjit.library.gradients.images import Keeper
 from ptxjit.library.gradients.scalars import TapeScalar
 from ptxjit.library.gradients.sites import Site, Sites
-from ptxjit.library.gradients.watching import Mirrors, Strays, this_thread
+from ptxjit.library.gradients.watching import Mirrors, Strays, note_strays, this_thread
 from ptxjit.library.ndarray.queueing import queue_for
 from ptxjit.runtime.data import copies, host_arrays
 from ptxjit.runtime.data.arrays import DeviceArray, adopt, device_array
 from ptxjit.runtime.data.importing import host_array
 from ptxjit.runtime.devices.interface import local
-from ptxjit.runtime.devices.observers import Observer
+from ptxjit.runtime.devices.observers import Observer, observers
 from ptxjit.runtime.launcher import Launcher
 from ptxjit.runtime.memory.layouts import as_axes
+from ptxjit.runtime.memory.pools import Allocation
 from ptxjit.runtime.passing.transfers import HostArray
 from ptxjit.runtime.queueing import mailbox
-from ptxjit.runtime.queueing.ordering import Ordering
+from ptxjit.runtime.queueing.ordering import Ordering, stream_on
 from ptxjit.runtime.queueing.streams import Stream, as_stream
 from ptxjit.types import Number, from_dtype
 
@@ -131,7 +132,9 @@ class Recording(Observer):
                 copies.upload(copy, host, stream, idle=False)
             return result
 
-        whole = {at: operands.restrided(held[at], h.shape, h.strides) for at, h in hosts.items()}
+        whole: dict[int, Any] = {
+            at: operands.restrided(held[at], h.shape, h.strides) for at, h in hosts.items()
+        }
         result = self._launch(call, {**given, **whole}, stream, launch)
         self.mirrors.forget(n for _, host in results for n in self.site_of(host).overlapping)
         for copy, host in results:
@@ -187,7 +190,8 @@ class Recording(Observer):
 
     on_start_download = on_download
 
-    def on_export(self, run: Run, array: DeviceArray, stream: Stream, *rest: Any) -> Any:
+    def on_export(self, run: Run, array: DeviceArray, given: Stream | None) -> Any:
+        stream = given or stream_on(array.device, 0)
         self._escape(array, stream)
         shared = [site for site in self.site_of(array).region.sites if site.outside is None]
         self._follow(stream)
@@ -244,6 +248,7 @@ class Recording(Observer):
                 result = device_array((), element, stream=stream)
                 result.fill(found, stream)
                 found = TapeScalar(result, found)
+            assert isinstance(result.memory, Allocation)
             result.memory.made_under = self.serial
             self._record(*make(result), stream, _nothing)
         return found
@@ -283,6 +288,8 @@ class Recording(Observer):
             self._follow(stream)
         sites, keeper = entry.sites, self.keeper
         written = [sites[at] for at in entry.written]
+        if len(observers) > 1:
+            note_strays([arrays[at] for at in entry.written], bool(entry.read), but=self.strays)
         entry.is_initial = entry.overwrites and all(map(self._is_new, written))
         exposed = [
             other
@@ -352,7 +359,12 @@ class Recording(Observer):
             self._launches, self._recomputed = 1, set()
             self.segment_starts.append(len(self.entries))
         sites = entry.sites
-        if not entry.is_repeatable or any(each.outside is not None for each in sites.values()):
+        # What is needed from after a launch was written by whichever thread came last.
+        if (
+            not entry.is_repeatable
+            or entry.after
+            or any(each.outside is not None for each in sites.values())
+        ):
             return entry.before, entry.after
         entry.is_repeated = True
         used = entry.read | entry.before

@@ -37,6 +37,8 @@ class TapeScalar(DeviceArray):
     launches. Once no tape records, what is computed from it is a NumPy scalar.
     """
 
+    is_scalar = True
+
     def __init__(self, array: DeviceArray, value: Any = None) -> None:
         super().__init__(array.memory, array.address, array.element, (), (), writable=False)
         self.array = array
@@ -55,8 +57,8 @@ class TapeScalar(DeviceArray):
     __truediv__, __rtruediv__, __itruediv__ = _binary(np.true_divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
     __mod__, __rmod__, __imod__ = _binary(np.remainder)
-    __pow__, __rpow__, __ipow__ = _binary(np.power)  # type: ignore[assignment]
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_forward, _COMPARISONS)  # type: ignore[assignment]
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_forward, _COMPARISONS)
 
     def __neg__(self) -> Any:
         return _apply(np.negative, self)
@@ -113,7 +115,7 @@ class TapeScalar(DeviceArray):
     def blank(self, *arguments: Any, **keywords: Any) -> Any:
         return self.array.blank(*arguments, **keywords)
 
-    def _at(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def _at(self, *arguments: Any) -> Any:
         view = self.array._at(*arguments)
         view.writable = False
         return view

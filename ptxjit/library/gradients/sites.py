@@ -7,8 +7,10 @@ by a site that overlaps none of the old ones.
 from __future__ import annotations
 
 import bisect
+import math
 import weakref
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,10 +24,11 @@ from ptxjit.runtime.memory.pools import Allocation
 from ptxjit.types import Element, from_dtype
 
 ALIGNMENT = 256  # A copy keeps its array's own, so the same variants and wide accesses suit it.
+_start = attrgetter("start")
 
 
 class Region:
-    """The bytes that some overlapping sites span, which one block of a shadow stands for."""
+    """The bytes that some sites span together, for which a shadow has one block."""
 
     def __init__(self, site: Site) -> None:
         self.start, self.end = site.start, site.end
@@ -78,7 +81,7 @@ class Site:
         array = self.first_array()
         if isinstance(array, DeviceArray) and not (array.follows or array.memory.closed):
             return array
-        memory = self.memory and self.memory()
+        memory = None if self.memory is None else self.memory()
         address = self.address
         if memory is None:
             memory = Allocation(device, self.end - self.start + (shift := self.start % ALIGNMENT))
@@ -90,10 +93,13 @@ class Site:
         return other is self or (self.layout != "A" and is_within)
 
     def meets(self, other: Site) -> bool:
-        if max(self.start, other.start) >= min(self.end, other.end):
-            return False
+        """Whether it may share a byte with `other`, whose span overlaps its own."""
         if self.layout != "A" and other.layout != "A":
             return True
+        period = math.gcd(*self.strides, *other.strides) or 1
+        ahead = (other.address - self.address) % period
+        if self.element.itemsize <= ahead <= period - other.element.itemsize:
+            return False  # As for columns, and far sooner than NumPy would say so.
         return host_arrays.may_overlap(self._outline(), other._outline())
 
     def _outline(self) -> Any:
@@ -106,10 +112,8 @@ class Sites:
         self.all: list[Site] = []
         self._known: dict[tuple[Any, ...], Site] = {}
         self._by_identity: dict[int, Site] = {}  # Only a shortcut, whose answers are checked.
-        # Disjoint stretches of addresses in order, and the sites in each.
-        self._starts: list[int] = []
-        self._ends: list[int] = []
-        self._members: list[list[Site]] = []
+        # By the bit length of their spans, and then in order of address.
+        self._by_width: dict[int, list[Site]] = {}
 
     def __iter__(self) -> Iterator[Site]:
         return iter(self.all)
@@ -135,21 +139,23 @@ class Sites:
         return site
 
     def _place(self, site: Site) -> None:
-        first = bisect.bisect_right(self._ends, site.start)
-        last = bisect.bisect_left(self._starts, site.end)
-        members = [each for group in self._members[first:last] for each in group if each.is_alive]
-        for other in filter(site.meets, members):
-            site.is_tangled = other.is_tangled = True
-            if agree(site, other):
-                site.kin.add(other)
-                other.kin.add(site)
-            else:
-                site.aliens.add(other)
-                other.aliens.add(site)
+        for other in list(self._spanning(site)):
+            # Interleaved views share a region too, or each would have a shadow as wide as all.
             if other.region is not site.region:
                 smaller, larger = sorted((site.region, other.region), key=lambda r: len(r.sites))
                 larger.absorb(smaller)
-        members.append(site)
-        self._starts[first:last] = [min(each.start for each in members)]
-        self._ends[first:last] = [max(each.end for each in members)]
-        self._members[first:last] = [members]
+            if site.meets(other):
+                site.is_tangled = other.is_tangled = True
+                are_kin = agree(site, other)
+                (site.kin if are_kin else site.aliens).add(other)
+                (other.kin if are_kin else other.aliens).add(site)
+        alike = self._by_width.setdefault((site.end - site.start).bit_length(), [])
+        bisect.insort(alike, site, key=_start)
+
+    def _spanning(self, site: Site) -> Iterator[Site]:
+        """The live sites whose spans overlap that of `site`. Dead ones are dropped on the way."""
+        for bits, alike in self._by_width.items():
+            first = bisect.bisect_right(alike, site.start - (1 << bits), key=_start)
+            last = bisect.bisect_left(alike, site.end, key=_start)
+            alike[first:last] = near = [each for each in alike[first:last] if each.is_alive]
+            yield from (each for each in near if each.end > site.start)

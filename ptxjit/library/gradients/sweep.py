@@ -101,7 +101,7 @@ class _Variation:
             for at in entry.written:
                 site = sites[at]
                 if entry.overwrites and not entry.is_initial:
-                    varied.difference_update(filter(site.covers, site.kin))
+                    varied -= {each for each in site.kin if site.covers(each)}
                 if at in reach and not (entry.overwrites and found.isdisjoint(entry.read)):
                     varied.add(site)
                     self.ever.add(site)
@@ -154,7 +154,7 @@ def run_backward(
         for number, entry, active, plan in within:
             saved, sites = recomputed.pop(number, entry.saved), entry.sites
             arrays = {
-                at: saved[at].array if at in saved else site.stand_in(device)
+                at: saved[at].laid_out_as(site, stream) if at in saved else site.stand_in(device)
                 for at, site in sites.items()
                 if at in saved or entry.takes_every_array
             }
@@ -167,7 +167,7 @@ def _repeat(
     entries: Sequence[Entry], first: int, steps: list[Step], stream: Stream
 ) -> dict[int, dict[int, Saved]]:
     """Run a segment again in scratch memory, and give what its `steps` need, by their numbers."""
-    needy = (s for s in steps if s.entry.is_repeated and (s.entry.before or s.entry.after))
+    needy = (s for s in steps if s.entry.is_repeated and s.entry.before)
     found: dict[int, dict[int, Saved]] = {step.number: {} for step in needy}
     scratch, keeper = Image(stream, is_shadow=False), Keeper()
     for number in range(first, max(found, default=-1) + 1):
@@ -183,7 +183,4 @@ def _repeat(
         for at in entry.written:
             keeper.before_writing(sites[at], stream)
         entry.forward(arrays, stream)
-        if number in found:
-            later = entry.after - entry.before
-            found[number] |= {at: keeper.keep(sites[at], arrays[at]) for at in later}
     return found

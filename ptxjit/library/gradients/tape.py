@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -44,6 +45,7 @@ class Tape:
         self._checkpoint_every = checkpoint_every
         self._recording: Recording | None = None
         self._is_open = self._stopped_gradients = False
+        self._lock = threading.Lock()  # `gradient` adds the sites of its sources.
         self._steps: list[sweep.Step] = []
 
     def __enter__(self) -> Tape:
@@ -93,7 +95,7 @@ class Tape:
         """
         recording = self._finished()
         is_single = not isinstance(sources, list | tuple)
-        with unobserved():
+        with self._lock, unobserved():
             stream = default_stream()
             if recording.stream is not None:
                 stream = stream_on(recording.stream.device, 0)
@@ -149,7 +151,7 @@ def no_gradient() -> Iterator[None]:
 
 
 def _existing(what: str, value: Any) -> Any:
-    array = wrapping.adopt(value)
+    array: Any = wrapping.adopt(value)
     if array is None and not isinstance(value, np.generic):
         array = wrapping.host_array(value)
     if array is None:
@@ -176,7 +178,7 @@ def _source(recording: Recording, array: Any, at: int) -> Site:
         ):
             raise GradientError(
                 f"source {at} was computed under the tape, so it held nothing when that began",
-                entry and span_of(entry.line),
+                None if entry is None else span_of(entry.line),
                 "make it before the tape",
             )
     return site

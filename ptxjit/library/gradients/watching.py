@@ -30,7 +30,6 @@ from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import integer_type
 
 
-
 class _Thread(threading.local):
     stops_gradients = False  # It is inside `no_gradient`.
 
@@ -73,6 +72,7 @@ class Mirrors:
                 continue
             if site not in self._verdicts:
                 self._verdicts[site] = zeros(1, np.int64, stream=stream)
+            assert array is not None
             words = _as_words(array)
             views = loop_views([_as_words(mirror), words], (0, 0), words.shape)
             _compare[-(-words.size // BLOCK), BLOCK, stream](*views, self._verdicts[site], number)
@@ -135,26 +135,22 @@ class Strays(Observer):
 
     def on_launch(self, run: Callable[[], Any], launcher: Launcher, *arguments: Any) -> Any:
         call = Call.of(launcher, *arguments)
-        self._note([call.values[at] for at in call.form.written], is_computed=True)
+        note_strays([call.values[at] for at in call.form.written], is_computed=True)
         return run()
 
     def on_copy(self, run: Callable[[], Any], destination: DeviceArray, *rest: Any) -> Any:
-        self._note([destination], is_computed=True)
+        note_strays([destination], is_computed=True)
         return run()
 
     def on_fill(self, run: Callable[[], Any], destination: DeviceArray, *rest: Any) -> Any:
-        self._note([destination], is_computed=False)
+        note_strays([destination], is_computed=False)
         return run()
 
     on_spawn, on_upload = on_launch, on_fill
 
-    def _note(self, arrays: list[Any], is_computed: bool) -> None:
-        is_computed &= not this_thread.stops_gradients
-        for each in observers.copy():
-            if isinstance(strays := each.elsewhere, Strays):
-                for array in (each for each in arrays if isinstance(each, DeviceArray)):
-                    key = weakref.ref(array.memory), array.span, is_computed
-                    strays._writes[key] = strays._clock(), users_line()
+    def note(self, array: DeviceArray, is_computed: bool) -> None:
+        key = weakref.ref(array.memory), array.span, is_computed
+        self._writes[key] = self._clock(), users_line()
 
     def refuse(self, sites: Iterable[Site]) -> None:
         """Raise if one wrote to a site once the tape knew it, or may have computed its floats."""
@@ -173,3 +169,12 @@ class Strays(Observer):
                         "a tape records only its own thread; others may make new arrays for it "
                         "inside `with ptxjit.no_gradient():`",
                     )
+
+
+def note_strays(arrays: Iterable[Any], is_computed: bool, but: Strays | None = None) -> None:
+    """Tell the open tapes that this thread is about to write `arrays`."""
+    on_device = [each for each in arrays if isinstance(each, DeviceArray)]
+    for observer in observers.copy():
+        if isinstance(strays := observer.elsewhere, Strays) and strays is not but:
+            for array in on_device:
+                strays.note(array, is_computed and not this_thread.stops_gradients)

@@ -123,6 +123,7 @@ class DeviceArray(Operators):
             return view._check_writable()  # The last step of `d[index] += 1`.
         source = adopt(value)
         if source is not None:
+            source = source[...].astype(view.dtype, copy=False) if source.is_scalar else source
             return view.copy_to_device(_broadcast(source, view.shape), stream)
         host = view._converted(value, stream)
         if not host.shape:
@@ -147,6 +148,8 @@ class DeviceArray(Operators):
 
     def fill(self, value: Any, stream: Any = 0) -> None:
         """Queue the setting of every element to `value`."""
+        if isinstance(value, DeviceArray) and value.is_scalar:
+            return self.setitem(..., value, stream)
         self._check_writable()
         element = self._converted(value, stream)
         if element.shape:

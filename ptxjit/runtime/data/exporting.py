@@ -9,7 +9,6 @@ import numpy as np
 from ptxjit.runtime.data import dlpack as protocol, host_arrays
 from ptxjit.runtime.data.dlpack import ExchangeError
 from ptxjit.runtime.devices.interface import LEGACY_STREAM, Device
-from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.queueing.streams import Stream, wrap_stream
 from ptxjit.types import from_dtype
@@ -20,9 +19,7 @@ if TYPE_CHECKING:
 
 def cuda_array_interface(array: DeviceArray, stream: Stream) -> dict[str, Any]:
     """Describe `array`, naming `stream`, which must follow the work that is queued on it."""
-    if observers and (observer := current_observer()):
-        return observer.see("export", cuda_array_interface, array, stream)
-    array.note_exported()
+    array.note_exported(stream)
     interface = {
         "version": 3,
         "shape": array.shape,
@@ -49,9 +46,6 @@ def dlpack(
     copy: bool | None,
 ) -> Any:
     """A capsule, whose contents are ready for work on the stream `consumer`."""
-    if observers and (observer := current_observer()):
-        terms = consumer, max_version, wanted_device, copy
-        return observer.see("export", dlpack, array, stream, *terms)
     element = from_dtype(array.dtype)
     if element not in protocol.CODES:
         raise ExchangeError(f"DLPack has no type for {array.dtype}")
@@ -62,7 +56,7 @@ def dlpack(
         host = array.copy_to_host()
         address, strides, owner = host_arrays.address_of(host), host.strides, host
         return _capsule(array, address, strides, owner, (protocol.CPU, 0), max_version, True)
-    array.note_exported()
+    array.note_exported(stream)
     if place[0] == protocol.CPU:
         stream.synchronize()  # The consumer has no stream to wait on.
     elif consumer != protocol.NO_ORDERING:

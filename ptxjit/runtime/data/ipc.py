@@ -44,6 +44,7 @@ def export(array: View) -> IpcArrayHandle:
     driver = _driver(array.device)
     if not array.size:
         raise InvalidValueError("an empty array has no memory to share")
+    array.note_exported()
     with array.device:
         array.device.wait(None)  # The other process cannot wait for our streams.
         base, _ = driver.call(driver.api.cuMemGetAddressRange, array.address)

@@ -11,6 +11,7 @@ import numpy as np
 from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError
 from ptxjit.records import aligned_to
 from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.devices.observers import current_observer, observers
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.memory.layouts import ArrayIndexError, Shape, Window
 from ptxjit.runtime.memory.pools import Allocation, Memory
@@ -70,6 +71,7 @@ class View:
     # The stream that it was made on, if that is not ordered with the default one.
     home: Stream | None = None
     why_read_only = ""
+    is_scalar = False  # It stands for a NumPy scalar, and converts as one does.
     owner: object = None  # Another library's array that this stands for, if not `memory.owner`.
     # The latest rows and slices that were taken, since a loop tends to take the same ones again.
     # A key is a start, a stop and a step, which is 0 for a row.
@@ -215,8 +217,10 @@ class View:
         strides = layouts.contiguous_strides(shape, self.itemsize, self._order(order))
         return type(self)(memory, memory.address, self.element, shape, strides)
 
-    def note_exported(self) -> None:
-        """Its memory may now be written where we cannot see."""
+    def note_exported(self, stream: Stream | None = None) -> None:
+        """Its memory may be used where we cannot see, after what `stream` now holds."""
+        if observers and (observer := current_observer()):
+            return observer.see("export", View.note_exported, self, stream)
         self.memory.is_exported = True
         self.device.note_exported(self.address)
 
