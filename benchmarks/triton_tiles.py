@@ -7,7 +7,11 @@ import triton.language as tl
 
 
 @triton.jit
-def linear(a, b, bias, out, rows, columns, depth, b_row_step, b_column_step):
+def linear(
+    a, b, bias, out, rows, columns: tl.constexpr, depth: tl.constexpr,
+    b_row_step: tl.constexpr, b_column_step: tl.constexpr,
+):  # fmt: skip
+    # Sizes are constants, or Triton would use wide loads only for multiples of 16.
     # Eight rows of blocks run together, so that they find `b` in the cache.
     in_band = 8 * tl.cdiv(columns, 256)
     first = tl.program_id(0) // in_band * 8

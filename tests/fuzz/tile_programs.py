@@ -34,6 +34,7 @@ class Program(NamedTuple):
     threads: int
     arguments: list  # The arrays. After them come `trips`, `count` and `factor`.
     scalars: tuple[int, int, float]
+    largest: int  # The most elements in a tile.
 
 
 class Tile(NamedTuple):
@@ -68,7 +69,7 @@ class _Writer:
         self.arguments, self.known, self.counters = [], [], []
         self.scope = tile_model.new_scope() | {"bx": 0, "by": 0, "count": 1, "factor": 1.0}
         self.scope["trips"] = 1
-        self.shared_bytes = self.names = 0
+        self.shared_bytes = self.names = self.largest = 0
 
     def program(self):
         random = self.random
@@ -83,7 +84,9 @@ class _Writer:
         names = ", ".join(each.name for each in self.arguments)
         lines = [*self.helpers, f"def kernel({names}, trips, count, factor):", *self.lines]
         threads = random.choice([128, 256] * 5 + [32, 64, 96, 384])
-        return Program("\n".join(lines) + "\n", self.grid, threads, self.arguments, self.scalars)
+        threads = max(threads, self.largest // 128)  # Or compiling takes most of the time.
+        source = "\n".join(lines) + "\n"
+        return Program(source, self.grid, threads, self.arguments, self.scalars, self.largest)
 
     # Text
 
@@ -109,6 +112,7 @@ class _Writer:
         with np.errstate(all="ignore"):
             self.scope[name] = value = eval(tile_model.compiled(expression, "eval"), self.scope)
         self.line(f"{name} = {expression}")
+        self.largest = max(self.largest, value.size)
         if value.dtype.name in ("uint8", "bool"):  # A difference may have wrapped.
             bound = EXACT_TO[value.dtype.name] if "-" in expression else bound
         return Tile(name, value.shape, value.dtype.name, min(bound, EXACT_TO[value.dtype.name]))
