@@ -24,6 +24,7 @@ from ptxjit.intrinsics.declare import PYTHON_CLASSES, Constant, typed
 from ptxjit.intrinsics.long_lists import LongList
 from ptxjit.intrinsics.objects import Definite
 from ptxjit.intrinsics.ranges import Range
+from ptxjit.ir.tiles import Tile
 from ptxjit.types import Array, Element, Number, Optional, Static, Tuple, Type
 
 _BY_TYPE = {
@@ -33,6 +34,7 @@ _BY_TYPE = {
     Dict: dict,
     Set: set,
     Array: np.ndarray,
+    Tile: np.ndarray,
     Range: range,
     Slice: slice,
     Text: str,

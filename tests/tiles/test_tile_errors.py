@@ -73,6 +73,8 @@ REFUSED = {
     "t = t[t > 0]  #": "a tile cannot be an index",
     "t = t.reshape(8, 16)  #": "only gain or lose an axis of extent 1",
     "t = t.sum(axis=2)  #": "axis 2 is out of bounds",
+    "t = t.sum(axis=n)  #": "needs a constant integer, a tuple of them, or None for `axis`",
+    "t = t.squeeze(0)  #": "only an axis of extent 1",
     "t = t.astype(np.complex64)  #": "real numbers or bools",
     "t = ints ** -1  #": "negative power",
     "t = ints.astype(np.int8) + 300  #": "300 is out of bounds for int8",

@@ -95,8 +95,9 @@ def test_conversions():
 def test_views_and_indices():
     def views(a, row, i):
         moved = a.T, row[None], row[..., None].T, a[:, :][i], a[:, -2], a[i, 3], a[None, 1]
+        others = row[None].squeeze(), np.outer(row, row), np.bool_(np.allclose(row, row * 2))
         made = np.tril(a, 1), np.triu(row), np.ones_like(a, np.int8), np.broadcast_to(row, (3, 7))
-        return *moved, *made, row.reshape(-1, 1)[:, 0], np.expand_dims(row, 0), row[i]
+        return *moved, *made, row.reshape(-1, 1)[:, 0], np.expand_dims(row, 0), row[i], *others
 
     a = np.array([*hostile(np.float32), *range(12)], np.float32).reshape(5, 7)
     check(views, a, whole((7,), np.int8), numbers=(-2,))

@@ -22,6 +22,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend.bytecode.decoding import SYMBOLS
 from ptxjit.frontend.typing import hints
 from ptxjit.frontend.values.value import Value
+from ptxjit.ir.tiles import Tile
 from ptxjit.options import environment_flag
 from ptxjit.types import Number, Tuple
 
@@ -213,7 +214,7 @@ def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Typ
     name = callee.name if isinstance(callee, Method) else getattr(callee, "__name__", callee)
     name = f"`{name}()`"
     # One of lower precedence is a special case, and says less about what is wanted.
-    first, *others = overloads_of(callee)
+    first, *others = _meant_for(args, overloads_of(callee))
     if any(each.precedence == first.precedence for each in others) or (others and first.precedence):
         return TypingError(f"{name} cannot take {found}")
     try:
@@ -230,3 +231,12 @@ def refusal(callee: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Typ
         at=value.span,
         hint=hints.for_an_integer(value) if "integer" in rule.description else None,
     )
+
+
+def _meant_for(args: Sequence[Value], candidates: list[Overload]) -> list[Overload]:
+    """Tiles have overloads of their own, beside which the others say nothing of use."""
+    if not (args and isinstance(args[0].type, Tile)):
+        return candidates
+    rules = (next(iter(each.rules.values()), None) for each in candidates)
+    pairs = zip(candidates, rules, strict=True)
+    return [each for each, rule in pairs if rule and rule.test(args[0])][:1] or candidates

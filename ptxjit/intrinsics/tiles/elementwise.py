@@ -119,13 +119,13 @@ def _register_binary(ufunc: np.ufunc, callee: Any, updating: Any = None) -> None
     def _(emit: Emitter, left: AnyTile, right: Other) -> Value:
         return apply_ufunc(emit, ufunc, left, right)
 
-    if updating:
+    in_place_forms = [updating] if updating else []
 
-        @overload(updating, precedence=LAST)
-        def _(emit: Emitter, target: AnyTile, value: Other) -> Value:
-            return in_place(emit, target, apply_ufunc(emit, ufunc, target, value))
+    @overload(*in_place_forms, precedence=LAST)
+    def _(emit: Emitter, target: AnyTile, value: Other) -> Value:
+        return in_place(emit, target, apply_ufunc(emit, ufunc, target, value))
 
-    @overload(callee, *([updating] if updating else []), precedence=LAST)
+    @overload(callee, *in_place_forms, precedence=LAST)
     def _(emit: Emitter, left: Other, right: AnyTile) -> Value:
         return apply_ufunc(emit, ufunc, left, right)
 
@@ -183,7 +183,8 @@ def _clip(emit: Emitter, a: AnyTile, a_min: Value = NONE, a_max: Value = NONE) -
     for ufunc, bound in (np.maximum, a_min), (np.minimum, a_max):
         if bound.type != void:
             if not is_tile(bound):
-                bound = within_reach(emit, *_as_arrays(emit, [result]), ufunc, bound)
+                [array] = _as_arrays(emit, [result])
+                bound = within_reach(emit, array, ufunc, bound)
             result = apply_ufunc(emit, ufunc, result, bound)
     return result
 
@@ -209,6 +210,11 @@ def _register_lifted(function: Any) -> None:
 
 for _function in (np.isclose, np.sinc, np.isposinf, np.isneginf, np.nan_to_num):
     _register_lifted(_function)
+
+
+@overload(np.allclose, precedence=FIRST)
+def _(emit: Emitter, a: AnyTile, b: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return emit.call(np.all, emit.call(np.isclose, a, b, *args, **kwargs))
 
 
 @overload(np.copy, Method("copy"), precedence=LAST)

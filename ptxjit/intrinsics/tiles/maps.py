@@ -18,7 +18,7 @@ from ptxjit.ir.flow import loop_nest
 from ptxjit.ir.formulas import Formula
 from ptxjit.ir.nodes import CONST, PARAM, RETURN, Block, Function, Node
 from ptxjit.passes.scalar.simplify import simplify, substitute
-from ptxjit.types import Array, Number, Pointer, Signature
+from ptxjit.types import Array, Number, Pointer, Signature, Space
 
 
 def map_tiles(
@@ -56,8 +56,16 @@ def require_tile_or_number(operand: Value) -> None:
             "a tile combines with tiles and real numbers, "
             f"but {operand.describe()} is {operand.type}",
             at=operand.span,
-            hint="read it with `tile.load`" if isinstance(operand.type, Array) else None,
+            hint=hint_for_an_array(operand),
         )
+
+
+def hint_for_an_array(operand: Value) -> str | None:
+    if not isinstance(operand.type, Array):
+        return None
+    if operand.type.space is Space.LOCAL:
+        return "NumPy makes an array for one thread; use `tile.zeros`, `tile.full` or `tile.arange`"
+    return "read it with `tile.load`"
 
 
 def common_shape(shapes: Sequence[tuple[int, ...]]) -> list[int]:
@@ -131,7 +139,7 @@ def _refuse_failing(function: Function) -> None:
 def _may_fail(check: Node | None) -> TypingError:
     return TypingError(
         "a function of a tile's elements cannot raise an exception",
-        at=check and check.span,
+        at=None if check is None else check.span,
         hint="test the tile first, as in `assert (t >= 0).all()`",
     )
 

@@ -11,11 +11,11 @@ from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.arrays import rules
 from ptxjit.intrinsics.tiles.elementwise import Other, in_place
-from ptxjit.intrinsics.tiles.maps import converted
+from ptxjit.intrinsics.tiles.maps import converted, hint_for_an_array
 from ptxjit.intrinsics.tiles.reductions import fold
 from ptxjit.intrinsics.tiles.values import LAST, AnyTile, is_tile, make, reshaped, splat, tile_type
 from ptxjit.ir import tiles
-from ptxjit.types import Array, Number, boolean, float32, int8, int32
+from ptxjit.types import Number, boolean, float32, int8, int32
 
 
 def multiply(emit: Emitter, a: Value, b: Value, tf32: bool = False) -> Value:
@@ -24,7 +24,7 @@ def multiply(emit: Emitter, a: Value, b: Value, tf32: bool = False) -> Value:
             raise TypingError(
                 f"a product of tiles needs two, but {each.describe()} is {each.type}",
                 at=each.span,
-                hint="read it with `tile.load`" if isinstance(each.type, Array) else None,
+                hint=hint_for_an_array(each),
             )
     shape, (depth, other_depth) = rules.product_shape(a.type.shape, b.type.shape, max)
     if depth != other_depth:
@@ -76,3 +76,10 @@ def _(emit: Emitter, a: AnyTile, b: Other, /) -> Value:
 @overload(operator.matmul, operator.imatmul, np.matmul, np.dot, precedence=LAST)
 def _(emit: Emitter, a: Other, b: AnyTile, /) -> Value:
     return multiply(emit, a, b)
+
+
+@overload(np.outer, precedence=LAST)
+def _(emit: Emitter, a: AnyTile, b: AnyTile, /) -> Value:
+    if (a.type.ndim, b.type.ndim) != (1, 1):
+        raise TypingError("`np.outer()` of tiles needs two of one axis")
+    return emit.call(operator.mul, reshaped(emit, a, [a.type.size, 1]), b)

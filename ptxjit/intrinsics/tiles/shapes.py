@@ -69,6 +69,11 @@ def _(emit: Emitter, tile: AnyTile) -> Value:
     return emit.constant(tile.type.shape[0])
 
 
+@overload(Attribute("itemsize"), precedence=LAST)
+def _(emit: Emitter, tile: AnyTile) -> Value:
+    return emit.constant(tile.type.element.itemsize)
+
+
 @overload(Attribute("T"), Method("transpose"), np.transpose, precedence=LAST)
 def _(emit: Emitter, tile: AnyTile, /) -> Value:
     if tile.type.ndim == 1:
@@ -147,6 +152,16 @@ def _(emit: Emitter, tile: AnyTile, /, *shape: Value) -> Value:
             "it can only gain or lose an axis of extent 1"
         )
     return reshaped(emit, tile, wanted)
+
+
+@overload(Method("squeeze"), np.squeeze, precedence=LAST)
+def _(emit: Emitter, tile: AnyTile, /, axis: ConstantInt | None = None) -> Value:
+    shape = tile.type.shape
+    ones = [at for at, extent in enumerate(shape) if extent == 1]
+    axes = ones if axis is None else rules.chosen_axes(axis.constant, len(shape))
+    if not set(axes) <= set(ones):
+        raise TypingError(f"only an axis of extent 1 can be squeezed out, but the shape is {shape}")
+    return reshaped(emit, tile, rules.reduced_shape(shape, axes))
 
 
 @overload(np.expand_dims, precedence=LAST)

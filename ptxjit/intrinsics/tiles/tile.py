@@ -183,10 +183,10 @@ def _(
     stop: ConstantInt | None = None,
     step: ConstantInt | None = None,
 ) -> Value:
-    bounds = (0, start.constant) if stop is None else (start.constant, stop.constant)
+    first, end = (0, start.constant) if stop is None else (start.constant, stop.constant)
     if step is not None and step.constant == 0:
         raise TypingError("the step cannot be 0", step.span)
-    items = range(*bounds, 1 if step is None else step.constant)
+    items = range(first, end, 1 if step is None else step.constant)
     result = positions(emit, [len(items)], 0)
     if items.step != 1:
         result = emit.call(np.multiply, result, items.step)
