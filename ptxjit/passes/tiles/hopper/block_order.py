@@ -15,6 +15,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ptxjit.analysis.loops import rising_loops
@@ -131,12 +132,14 @@ def _trend(node: Node, axis: int) -> int:
 def run_in_order(function: Function, entry: Entry, body: Block, order: Order) -> Pair | None:
     """Goes on from `entry` into `body`, which is the kernel as it was."""
     build = entry.build
+    if order == Order():
+        build.jump(body)
+        return None
     blocks = reverse_postorder(body)
     registers = {f"nctaid.{axis}": extent for axis, extent in zip("xyz", entry.grid, strict=True)}
     type = uint32 if _most_blocks(function.facts) <= int32.max else uint64
     extents = [build.cast(extent, type) for extent in entry.grid]
     has_shared = any(node.op is ops.SHARED for block in blocks for node in block.nodes)
-
     pairs: list[Pair] = []
 
     def run(number: Node, _: Sequence[Node] = ()) -> None:
@@ -154,9 +157,6 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
         if order.resident and has_shared:
             build.barrier()
 
-    if order == Order():
-        build.jump(body)
-        return None
     if order.resident:
         count = build.cast(_count(build, extents), int64)
         first = build.cast(entry.register("ctaid.x"), int64)
@@ -181,7 +181,7 @@ def run_in_order(function: Function, entry: Entry, body: Block, order: Order) ->
 
 
 def _count(build: Writer, extents: Sequence[Node]) -> Node:
-    return build.binary(ops.MUL, build.binary(ops.MUL, *extents[:2]), extents[2])
+    return reduce(partial(build.binary, ops.MUL), extents)
 
 
 def _pair(build: Writer, entry: Entry, number: Node, extents: Sequence[Node], order: Order) -> Pair:
@@ -220,7 +220,7 @@ def _indices(build: Writer, number: Node, extents: Sequence[Node], order: Order)
     length = others.pop(order.slow_axis)
     # The last group may be smaller. Dividing twice leaves no product to overflow.
     first = build.binary(ops.AND, build.binary(ops.FLOORDIV, number, length), -group)
-    left = build.binary(ops.SUB, build.binary(ops.MUL, *others), first)
+    left = build.binary(ops.SUB, _count(build, others), first)
     within = build.binary(ops.SUB, number, build.binary(ops.MUL, first, length))
     member, slow = build.unflatten(within, [build.binary(ops.MIN, left, group), length])
     if order.is_reversed:

@@ -63,8 +63,10 @@ class Mapped:
             found.append(team.binary(ops.ADD, start, within[axis]))
         offset = const(int64, 0)
         if window.pointer is not self.array:
-            ends = (team.op(ops.BITCAST, int64, each) for each in (window.pointer, self.array))
-            offset = team.binary(ops.SUB, *ends)
+            view, whole = (
+                team.op(ops.BITCAST, int64, each) for each in (window.pointer, self.array)
+            )
+            offset = team.binary(ops.SUB, view, whole)
         if self.is_ragged:
             across = 1 - self.facts.axis
             offset = team.add(offset, team.mul(window.extents[across], window.strides[across]))

@@ -127,7 +127,7 @@ def multiply(
     zero = const(sum_type, 0)
     is_zero = start.op is SPLAT and start.args[0].op is CONST and start.args[0] is zero
     before = {} if is_zero else team.unpack(start, split.layout)
-    words = None if a else _left_words(team, left, split, steps)
+    words = {} if a else _left_words(team, left, split, steps)
     # The sums of 8-bit floats keep only about 14 bits, so each product's are added outside.
     adds_outside = element.is_float and element.bits == 8
     most_columns = min(most_columns, _NARROW_FLOAT_COLUMNS) if adds_outside else most_columns
@@ -147,7 +147,7 @@ def multiply(
             panels = a and _panels(a.form, summed=1), _panels(b.form, summed=0)
             product = WarpgroupProduct(element, right.type.element, columns, steps, *panels)
             operands = [place(b, 1, column_group, split.columns, column)]
-            operands += words[row] if words else [place(a, 0, row_group, PRODUCT_ROWS, row)]
+            operands += [place(a, 0, row_group, PRODUCT_ROWS, row)] if a else words[row]
             points = [
                 (row + 4 * (at & 2), column + 8 * (at // 4) + at % 2)
                 for at in range(product.sum_count)

@@ -50,7 +50,7 @@ class Ring:
 class Stages(NamedTuple):
     """A ring's place in shared memory."""
 
-    count: Node
+    length: Node
     first: Node
     stride: int
     barriers: Node  # Each stage's `full`, and then its `empty`.
@@ -79,7 +79,7 @@ def set_up(team: Team, rings: Sequence[Ring], warp: Node, stays: bool) -> dict[R
     def initialise() -> None:
         for ring, stages in found.items():
             arrivals = team.threads // WARP_SIZE * (2 if ring.is_common else 1)
-            for index in range(2 * stages.count.attr):
+            for index in range(2 * stages.length.attr):
                 barrier = team.offset(stages.barriers, index, MBARRIER_BYTES)
                 team.op(hopper.MBARRIER_INIT, None, barrier, attr=arrivals if index % 2 else 1)
         team.op(hopper.FENCE_ASYNC, None)
@@ -90,8 +90,8 @@ def set_up(team: Team, rings: Sequence[Ring], warp: Node, stays: bool) -> dict[R
 
 def stage_at(team: Team, stages: Stages, turn: Node) -> Stage:
     """`turn` counts up to twice the number of stages, and then starts again."""
-    is_odd = team.compare(turn, ">=", stages.count)
-    index = team.select(is_odd, team.binary(ops.SUB, turn, stages.count), turn)
+    is_odd = team.compare(turn, ">=", stages.length)
+    index = team.select(is_odd, team.binary(ops.SUB, turn, stages.length), turn)
     full = team.offset(stages.barriers, index, 2 * MBARRIER_BYTES)
     memory = team.offset(stages.first, index, stages.stride)
     return Stage(memory, full, team.offset(full, MBARRIER_BYTES), team.cast(is_odd, int32))
@@ -111,7 +111,7 @@ def count_turns(blocks: Sequence[Block], load: Node, stages: Stages) -> Node:
         if load in block.nodes:
             found, build = turn, Writer(Block())
             following = build.binary(ops.ADD, turn, 1)
-            wraps = build.compare(following, "==", build.binary(ops.MUL, stages.count, 2))
+            wraps = build.compare(following, "==", build.binary(ops.MUL, stages.length, 2))
             turn = build.select(wraps, 0, following)
             block.nodes += build.block.nodes
         after[block] = turn
