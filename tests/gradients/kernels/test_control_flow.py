@@ -1,0 +1,151 @@
+import math
+
+import numpy as np
+
+import ptxjit
+from gradients.kernels.differences import check, stages
+
+
+def test_branches_that_share_arms_and_return_early():
+    @ptxjit.jit
+    def kernel(x, out):
+        i = ptxjit.grid(1)
+        if i >= x.size or x[i] < -0.8:
+            return
+        a = x[i]
+        if (a > 0 and i % 2) or i % 5 == 0:
+            b = math.sin(a)
+        elif i % 3 or a < -0.5:
+            if i == 8:
+                return
+            b = a * a
+        else:
+            b = 3.0
+        out[i] = a * b
+
+    check(kernel[2, 32], 50, 50)
+
+
+def test_nested_loops_with_break_continue_else_and_return():
+    @ptxjit.jit
+    def kernel(x, out, n):
+        i = ptxjit.grid(1)
+        a, b = x[i], 0.5
+        for k in range(n + i % 4):
+            if (i + k) % 3 == 0:
+                continue
+            j = 0
+            while True:
+                c = math.sin(a * b + x[j])
+                a, b = b, c
+                j += 1
+                if j > k or c > 0.7:
+                    break
+                if i + j == 9:
+                    out[i] = a * c
+                    return
+            if b < -0.6:
+                break
+        else:
+            a *= b
+        out[i] *= a + b
+
+    assert stages(check(lambda x, out: kernel[2, 8](x, out, 5), 16, 16)) == ["measure", "backward"]
+
+
+def test_a_loop_may_be_very_long_in_one_thread():
+    @ptxjit.jit
+    def kernel(x):
+        i = ptxjit.grid(1)
+        a = x[i]
+        for _ in range(20_000 if i == 3 else i, 0, -1):
+            a += 1e-4 * math.cos(a)
+        x[i] = a
+
+    check(kernel[1, 8], 8)
+
+
+def test_sums_and_grid_stride_loops_need_no_workspace():
+    @ptxjit.jit
+    def kernel(m, v, out):
+        for i in range(ptxjit.grid(1), len(m), ptxjit.gridsize(1)):
+            total = 0.0
+            for j in range(len(v)):
+                if v[j] > -0.5:
+                    total -= m[i, j] * v[j]
+            out[i] = out[i] * math.tanh(total) if i % 2 else total
+
+    assert stages(check(kernel[2, 4], (21, 7), 7, 21)) == ["backward"]
+
+
+def test_a_loop_of_bounded_length_keeps_its_values_in_the_thread():
+    @ptxjit.jit
+    def kernel(x):
+        i = ptxjit.grid(1)
+        root = 1.0
+        for _ in range(60):
+            following = (root + (2 + x[i]) / root) / 2
+            if abs(following - root) < 1e-13:
+                break
+            root = following
+        x[i] = root
+
+    assert stages(check(kernel[1, 8], 8)) == ["backward"]
+
+
+def test_arrays_that_a_branch_or_a_loop_rebinds():
+    @ptxjit.jit
+    def kernel(a, b, constants, steps):
+        i = ptxjit.grid(1)
+        scale = (a[8:] if i % 2 else constants)[i]
+        row = a[:8]
+        for _ in range(steps):
+            b[i] = math.sin(row[i]) * scale + b[i]
+            row, b = b, row
+
+    constants = ptxjit.to_device(np.arange(8.0))
+    check(lambda a, b: kernel[1, 8](a, b, constants, 3), 16, 8)
+
+
+def test_local_arrays_with_indices_from_data():
+    @ptxjit.jit
+    def kernel(x, out):
+        i = ptxjit.grid(1)
+        best = ptxjit.local.array(12, np.float64)
+        for count in range(x.shape[1]):
+            at = count
+            while at and best[at - 1] > x[i, count]:
+                best[at] = best[at - 1] * 0.9
+                at -= 1
+            best[at] = x[i, count]
+        out[i] = best[1] * best[i]
+
+    check(kernel[1, 4], (4, 7), 4)
+
+
+def test_small_arrays_and_linalg():
+    @ptxjit.jit
+    def kernel(m, v):
+        i = ptxjit.grid(1)
+        a = m[i] + 3 * np.eye(3)
+        v[i] = np.cross(np.linalg.solve(a, v[i]), a[0]) * np.linalg.det(a) / np.linalg.norm(v[i])
+
+    check(kernel[1, 4], (4, 3, 3), (4, 3))
+
+
+def test_random_draws_are_replayed_and_the_state_and_prints_are_not_repeated(capfd):
+    @ptxjit.jit
+    def kernel(x, states):
+        i = ptxjit.grid(1)
+        if i == 0:
+            print("once")
+        for _ in range(x.size):
+            x[i] *= ptxjit.random.xoroshiro128p_uniform_float64(states, i) + 0.5
+
+    x, states = ptxjit.to_device(np.ones(4)), ptxjit.random.create_xoroshiro128p_states(4, 1)
+    with ptxjit.Tape() as tape:
+        kernel[1, 4](x, states)
+    advanced = states.copy_to_host()
+    np.testing.assert_allclose(tape.gradient(x, x).copy_to_host(), x.copy_to_host(), rtol=1e-14)
+    assert states.copy_to_host().tobytes() == advanced.tobytes()
+    assert capfd.readouterr().out == "once\n"

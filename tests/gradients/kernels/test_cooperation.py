@@ -1,0 +1,111 @@
+import math
+import operator
+
+import numpy as np
+
+import ptxjit
+from gradients.kernels.differences import check, stages
+
+FULL = 0xFFFFFFFF
+
+
+def test_a_tree_in_shared_memory_from_which_threads_return_as_it_narrows():
+    @ptxjit.jit(sanitize=True)
+    def kernel(x, out):
+        partial = ptxjit.shared.array(0, np.float64)
+        t, half = ptxjit.threadIdx.x, len(partial) // 2
+        partial[t] = x[ptxjit.grid(1)]
+        while half:
+            if t >= half:
+                return
+            ptxjit.syncthreads()
+            partial[t] = math.sin(partial[t]) * partial[t + half] + 1
+            half //= 2
+        out[ptxjit.blockIdx.x] = partial[0]
+
+    check(kernel[2, 64, 0, 64 * 8], 128, 2)
+
+
+def test_a_tiled_product():
+    @ptxjit.jit(sanitize=True)
+    def kernel(a, b, out):
+        left, right = ptxjit.shared.array((4, 4), np.float64), ptxjit.shared.array((4, 4), "f8")
+        (j, i), x, y = ptxjit.grid(2), ptxjit.threadIdx.x, ptxjit.threadIdx.y
+        total = 0.0
+        for start in range(0, len(b), 4):
+            left[y, x], right[y, x] = a[i, start + x], b[start + y, j]
+            ptxjit.syncthreads()
+            for k in range(4):
+                total += left[y, k] * right[k, x]
+            ptxjit.syncthreads()
+        out[i, j] = total
+
+    check(kernel[(2, 2), (4, 4)], (8, 12), (12, 8), (8, 8))
+
+
+def test_every_kind_of_shuffle_in_a_block_whose_last_warp_is_short():
+    @ptxjit.jit
+    def kernel(x):
+        t = ptxjit.threadIdx.x
+        a = x[t] * ptxjit.shfl_up_sync(FULL, x[t], 3)
+        a += ptxjit.shfl_down_sync(FULL, a, 2, width=8) ** 2
+        a *= ptxjit.shfl_xor_sync(FULL, a, 5, width=4)
+        a += math.sin(ptxjit.shfl_sync(FULL, a, 3, width=16))
+        x[t] = a * ptxjit.shfl_sync(FULL, a, t * t % 7)
+
+    check(kernel[1, 40], 40)
+
+
+def test_lanes_that_leave_a_loop_of_shuffles_at_different_times():
+    @ptxjit.jit
+    def kernel(x, steps):
+        t = ptxjit.threadIdx.x
+        if t >= 56:
+            return
+        a, group = x[t], 0xFF << (t & 24)
+        for _ in range(steps + t // 8):
+            if ptxjit.ballot_sync(group, a > 0) == group:
+                a *= 0.5
+            if t & 4:
+                a += ptxjit.shfl_xor_sync(group & 0xF0F0F0F0, a, 1)
+            a = math.sin(a + 0.3 * ptxjit.shfl_xor_sync(group, a, 6))
+        x[t] = a
+
+    check(lambda x: kernel[1, 64](x, 1), 56)
+
+
+def test_reductions_and_scans_of_tuples_across_a_block():
+    @ptxjit.jit(sanitize=True)
+    def kernel(x):
+        i = ptxjit.grid(1)
+        peak, at = ptxjit.block.reduce((x[i], i), lambda a, b: b if b[0] > a[0] else a)
+        x[i] = ptxjit.block.scan(math.exp(x[i] - peak), operator.add) * (at + 1) / 100
+
+    assert stages(check(kernel[2, 72], 144)) == ["backward"]
+
+
+def test_atomic_sums_in_shared_memory_that_are_then_used():
+    @ptxjit.jit(sanitize=True)
+    def kernel(x, total):
+        bins, t = ptxjit.shared.array(3, np.float64), ptxjit.threadIdx.x
+        if t < 3:
+            bins[t] = 0
+        ptxjit.syncthreads()
+        ptxjit.atomic.add(bins, t % 3, x[t] ** 2)
+        if ptxjit.syncthreads_count(x[t] > 0) > 2:
+            x[t] /= bins[t % 3]
+        ptxjit.atomic.sub(total, 0, x[t])
+
+    check(kernel[1, 16], 16, 1)
+
+
+def test_steps_between_grid_barriers():
+    @ptxjit.jit
+    def kernel(a, b, steps):
+        i = ptxjit.grid(1)
+        for _ in range(steps):
+            b[i] = a[i - 1] * math.cos(a[i])
+            ptxjit.cg.this_grid().sync()
+            a, b = b, a
+
+    check(lambda a, b: kernel[3, 4](a, b, 3), 12, 12)

@@ -1,0 +1,131 @@
+import math
+
+import numpy as np
+import pytest
+
+import ptxjit
+from gradients.kernels.differences import atomics, check, stages
+
+
+@ptxjit.jit(sanitize=True)
+def twice(a, b, out):
+    i = ptxjit.grid(1)
+    out[i] = a[i] * b[i]
+    out[i] = math.sin(out[i]) + a[i] ** 2
+
+
+def test_one_array_passed_as_several_arguments():
+    check(lambda a: twice[1, 8](a, a, a), 8)
+    check(lambda a, out: twice[1, 8](a[:8], a[1:], out), 9, 8)
+
+
+def test_an_assignment_between_overlapping_arguments():
+    @ptxjit.jit
+    def kernel(to, given):
+        to[:] = given * given
+
+    check(lambda a: kernel[1, 1](a[1:], a[:-1]), 7)
+
+
+def test_a_recurrence_through_memory_with_indices_that_are_overwritten():
+    @ptxjit.jit
+    def kernel(x, at):
+        i = ptxjit.grid(1)
+        for k in range(1, x.shape[1]):
+            x[i, k] *= math.cos(x[i, at[i]]) + x[i, k - 1]
+            at[i] = (at[i] * 3 + 1) % x.shape[1]
+
+    check(lambda x: kernel[1, 4](x, ptxjit.to_device(np.arange(4))), (4, 7))
+
+
+def test_threads_that_store_one_value_to_one_element_count_once():
+    @ptxjit.jit(sanitize=True)
+    def kernel(x, out):
+        out[ptxjit.grid(1) // 2] = x[0] * x[1]
+
+    check(kernel[(2, 2), (4, 2)], 2, 4)
+
+
+def test_the_gradient_of_a_contested_element_goes_to_the_value_that_won():
+    @ptxjit.jit
+    def kernel(x, places, out, peak):
+        i = ptxjit.grid(1)
+        out[places[i]] = x[i]
+        ptxjit.atomic.max(peak, places[i], x[i])
+
+    values = np.random.default_rng(0).permutation(256).astype(float)
+    x, out, peak = map(ptxjit.to_device, (values, np.zeros(3), np.array([0, 0, 999.0])))
+    with ptxjit.Tape() as tape:
+        kernel[4, 64](x, ptxjit.to_device(np.arange(256) % 3), out, peak)
+    for result in out, peak:
+        gradient = tape.gradient(result, x).copy_to_host()
+        assert gradient.tolist() == np.isin(values, result.copy_to_host()).tolist()
+    assert tape.gradient(peak, peak).copy_to_host().tolist() == [0, 0, 1]
+
+
+def test_threads_that_own_their_elements_use_no_atomics():
+    @ptxjit.jit
+    def kernel(points, rows):
+        for i in range(ptxjit.grid(1), len(points) // 2, ptxjit.gridsize(1)):
+            points[2 * i] *= points[2 * i + 1]
+        row = rows[ptxjit.blockIdx.x]
+        for j in range(ptxjit.threadIdx.x, len(row), ptxjit.blockDim.x):
+            row[j] *= row[j]
+
+    [backward] = check(kernel[3, 4], 60, (3, 10))
+    assert atomics(backward) == 0
+
+
+@pytest.mark.parametrize("block", [(4, 4), (5, 1)])
+def test_a_stencil_is_gathered(block):
+    @ptxjit.jit(sanitize=True)
+    def wave(u, previous, c):
+        j, i = ptxjit.grid(2)
+        if 0 < i < u.shape[0] - 1 and j < u.shape[1] - 1:
+            around = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] * u[i, j + 1] - 4 * u[i, j]
+            previous[i, j] = 2 * u[i, j] - previous[i, j] + c[i, j] ** 2 * around
+
+    # The second grid stops short of the last rows and columns, which have no owner.
+    grid = (3, 3) if block == (4, 4) else (2, 6)
+    gather, _ = check(wave[grid, block], (9, 12), (9, 12), (9, 12))
+    assert stages([gather]) == ["gather"]
+    assert atomics(gather) == 0
+
+
+def test_a_gathered_stencil_may_wrap_clamp_and_reach_by_an_argument():
+    @ptxjit.jit(sanitize=True)
+    def kernel(u, weights, out, reach):
+        i, n = ptxjit.grid(1), len(u)
+        if i < n:
+            near = u[(i + n - 1) % n, 0] * u[min(i + reach, n - 1), 1]
+            for k in range(3):
+                near += weights[k] * u[max(i - k, 0), 0]
+            out[i] = near
+
+    kernels = check(lambda *arrays: kernel[3, 8](*arrays, 3), (21, 2), 3, 21)
+    assert stages(kernels) == ["gather", "backward"]
+
+
+def test_a_row_that_is_read_past_its_end_through_a_flat_view():
+    @ptxjit.jit(sanitize=True)
+    def kernel(x, out):
+        j, i = ptxjit.grid(2)
+        out[i, j] = x[i : i + 2].ravel()[j] ** 2
+
+    check(kernel[1, (6, 3)], (4, 3), (3, 6))
+
+
+def test_vector_accesses_of_half_floats():
+    @ptxjit.jit
+    def kernel(x, out):
+        at = 4 * ptxjit.grid(1)
+        v = ptxjit.load_vector(x, at, 4)
+        ptxjit.store_vector(out, at, v * v * x[0])
+
+    values = np.arange(1, 17, dtype=np.float16) / 4
+    x, out = ptxjit.to_device(values), ptxjit.device_array(16, np.float16)
+    with ptxjit.Tape() as tape:
+        kernel[1, 4](x, out)
+    expected = 2 * values * values[0]
+    expected[0] += np.sum(values**2)
+    assert tape.gradient(out, x).copy_to_host().tolist() == expected.tolist()
