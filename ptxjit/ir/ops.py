@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ptxjit.ir import folding
 from ptxjit.ir.nodes import Node, Op, Scope
 from ptxjit.source import Span
-from ptxjit.types import Pointer, Space
+from ptxjit.types import Element, Pointer, Space
 
 
 class Mode(NamedTuple):
@@ -144,6 +144,17 @@ class Access(NamedTuple):
 
 def access(node: Node) -> Access:
     return node.attr if isinstance(node.attr, Access) else Access(node.attr)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One declaration of an array. `name` is the variable that the user assigns it to, if any."""
+
+    number: int  # Of the call in the source. Unlike the call itself, it suits the disk cache.
+    name: str | None
+    element: Element
+    shape: tuple[int, ...] | None  # None where it is decided at run time.
+    is_scratch: bool = False  # An operation made it for itself.
 
 
 @dataclass(frozen=True)

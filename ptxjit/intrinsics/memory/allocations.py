@@ -1,26 +1,15 @@
 """What the ways of declaring memory in a kernel have in common."""
 
 import weakref
-from dataclasses import dataclass
 
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.values.value import Value
+from ptxjit.ir.ops import Site
 from ptxjit.types import Element
 
 _MAX_ALIGNMENT = 4096
-
-
-@dataclass(frozen=True)
-class Site:
-    """One declaration of an array. `name` is the variable that the user assigns it to, if any."""
-
-    number: int  # Of the call in the source. Unlike the call itself, it suits the disk cache.
-    name: str | None
-    element: Element
-    shape: tuple[int, ...] | None  # None where it is decided at run time.
-    is_scratch: bool = False  # An operation made it for itself.
 
 
 _numbers: weakref.WeakKeyDictionary[Emitter, dict[object, int]] = weakref.WeakKeyDictionary()

@@ -10,7 +10,7 @@ from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.arrays.reshaping import extent_node
 from ptxjit.intrinsics.arrays.shapes import require
 from ptxjit.intrinsics.declare import AnyArray, DType, element_of, intrinsic
-from ptxjit.intrinsics.memory.allocations import Site, site_here
+from ptxjit.intrinsics.memory.allocations import site_here
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, Op
 from ptxjit.lowering.common.code import Code, Operand, literal
@@ -32,7 +32,7 @@ _USED = "@heap$used"
 
 
 class Request(NamedTuple):
-    site: Site
+    site: ops.Site
     alignment: int = WIDEST_ACCESS
     capacity: int = DEFAULT_HEAP_BYTES  # Of the heap. Only the CPU's code needs to know it.
 

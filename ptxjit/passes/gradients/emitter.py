@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from ptxjit.analysis.accesses import access_size
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
-from ptxjit.ir.nodes import CONST, Block, Node, const
+from ptxjit.ir.nodes import CONST, Block, Interval, Node, Op, Scope, const
 from ptxjit.ir.writer import Extent, Writer, index
 from ptxjit.passes.gradients.form import Carried, Guard, Kernel, Repeat, Statement, Step
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
-from ptxjit.types import Tuple, int32, int64
+from ptxjit.types import Tuple, int32, int64, uint32
 
 Kept = Collection[Step | Carried]
 
@@ -37,6 +38,17 @@ class Emitter(Writer):
         self._branches: list[_Branch] = []
         self._locals: dict[Node, Node] = {}
         self._thread = object()  # Stands for the thread whose formulas are being written.
+
+    def op(
+        self, op: Op, type: Any, *args: Node, attr: Any = None, range: Interval | None = None
+    ) -> Node:
+        """A warp operation is for the whole warp, so its mask names every lane that exists."""
+        if op.scope is Scope.WARP:
+            args = (
+                self.cast(self.invert(self.binary(ops.SHL, -1, self.warp_lanes())), uint32),
+                *args[1:],
+            )
+        return super().op(op, type, *args, attr=attr, range=range)
 
     def value(self, node: Node) -> Node:
         if node.op is CONST:
@@ -210,6 +222,14 @@ class Emitter(Writer):
             earlier = self.mul(rank, self.register(f"ntid.{axis}"))
             rank = self.add(earlier, self.register(f"tid.{axis}"))
         return rank
+
+    def warp_lanes(self) -> Node:
+        """In this thread's warp. A block's last may be short."""
+        threads = self.block_threads()
+        if threads.op is CONST and threads.attr % ops.WARP_SIZE == 0:
+            return index(ops.WARP_SIZE)
+        first = self.binary(ops.AND, self.rank_in_block(), -ops.WARP_SIZE)
+        return self.binary(ops.MIN, self.binary(ops.SUB, threads, first), ops.WARP_SIZE)
 
     def rank_in_grid(self) -> Node:
         rank = index(0)

@@ -137,16 +137,19 @@ def _is_widened_first(node: Node, registers: set[Node]) -> bool:
 
 def _taps(memory: Memory, axes: list[_Axis], loads: list[Node]) -> dict[Node, _Tap]:
     """Empty unless in every load each axis of the grid runs along the same axis of the array."""
-    formulas, model = memory.kernel.formulas, loads[0].args[0]
-    readings = []
-    for load in loads:
-        pointer = load.args[0]
+    formulas, pointers = memory.kernel.formulas, [load.args[0] for load in loads]
+    model = max(pointers, key=lambda pointer: len(pointer.args))
+    strides, rows = model.args[2::2], []
+    for load, pointer in zip(loads, pointers, strict=True):
         if pointer.op is not ops.ADDRESS or pointer.args[0] is not root_of(pointer):
             return {}
-        is_alike = (pointer.attr, *pointer.args[2::2]) == (model.attr, *model.args[2::2])
-        if not is_alike or load.type is not loads[0].type or not memory.indexing.indices(load):
+        by_stride = dict(zip(pointer.args[2::2], pointer.args[1::2], strict=True))
+        is_alike = (pointer.attr, load.type) == (model.attr, loads[0].type)
+        is_alike &= len(by_stride) == len(pointer.args) // 2
+        if not (is_alike and set(by_stride) <= set(strides) and memory.indexing.indices(load)):
             return {}
-        readings.append([_nominal(memory, axes, each) for each in pointer.args[1::2]])
+        rows.append([by_stride.get(stride, index(0)) for stride in strides])
+    readings = [[_nominal(memory, axes, each) for each in row] for row in rows]
     patterns = {tuple(each and each[0] for each in reading) for reading in readings}
     pattern = patterns.pop()
     along = [axis for axis in pattern if axis != -1]
@@ -154,23 +157,27 @@ def _taps(memory: Memory, axes: list[_Axis], loads: list[Node]) -> dict[Node, _T
         return {}
     places = [pattern.index(axis) for axis in range(len(axes))]
     offsets = [[reading[at][1] for at in places] for reading in readings]
-    centre = [sorted(column, key=_size)[len(column) // 2] for column in zip(*offsets, strict=True)]
+    centre = [sorted(column, key=_order)[len(column) // 2] for column in zip(*offsets, strict=True)]
     taps = {}
-    for load, own in zip(loads, offsets, strict=True):
-        args, tests = list(load.args[0].args), []
+    for load, row, own in zip(loads, rows, offsets, strict=True):
+        tests = []
         for axis, at, offset, middle in zip(axes, places, own, centre, strict=True):
-            actual = args[1 + 2 * at]
-            if memory.indexing.forms(actual) != axis.form + offset:
+            if memory.indexing.forms(row[at]) != axis.form + offset:
                 nominal = formulas.add(axis.position, offset.emit(formulas))
-                tests.append(formulas.compare(actual, "==", nominal))
-            args[1 + 2 * at] = formulas.add(axis.position, middle.emit(formulas))
+                tests.append(formulas.compare(row[at], "==", nominal))
+            row[at] = formulas.add(axis.position, middle.emit(formulas))
         shift = tuple((a - b).emit(formulas) for a, b in zip(own, centre, strict=True))
-        element = formulas.op(ops.ADDRESS, model.type, *args, attr=model.attr)
+        terms = [each for pair in zip(row, strides, strict=True) for each in pair]
+        element = formulas.op(ops.ADDRESS, model.type, model.args[0], *terms, attr=model.attr)
         taps[load] = _Tap(shift, formulas.all(tests), element)
     return taps
 
 
-def _size(offset: Linear) -> tuple[int, int]:
+def _distance(offset: Linear) -> tuple[int, int]:
+    return len(offset.terms), abs(offset.constant)
+
+
+def _order(offset: Linear) -> tuple[int, int]:
     return sum(offset.terms.values()), offset.constant
 
 
@@ -186,8 +193,9 @@ def _nominal(memory: Memory, axes: list[_Axis], subscript: Node) -> tuple[int, L
         inner = [_nominal(memory, axes, arg) for arg in subscript.args if arg.type is int64]
         following = [each for each in inner if each is not None and each[0] != -1]
         if following and subscript.op is ops.MOD:  # As in `(i + n - 1) % n`.
-            return following[0][0], Linear({}, following[0][1].constant)
-        return min(following, key=lambda each: len(each[1].terms), default=None)
+            (number, offset), divisor = following[0], memory.indexing.forms(subscript.args[1])
+            return number, min(offset, offset - divisor, key=_distance)
+        return min(following, key=lambda each: _distance(each[1]), default=None)
     return None
 
 

@@ -149,11 +149,13 @@ class Shadows:
         else:
             nbytes = root.attr.nbytes * type.itemsize // types[0].itemsize
             type = uint8 if nbytes % type.itemsize else type
-            name = getattr(root.attr.site, "name", None) or "array"
-            allocation = ops.Allocation(f"gradient_{number}_of_{name}", nbytes, root.attr.alignment)
-            shadow, count = (
-                out.op(root.op, root.type, attr=allocation),
+            name, count = (
+                getattr(root.attr.site, "name", None) or "array",
                 index(nbytes // type.itemsize),
+            )
+            site = ops.Site(-2 - number, f"d_{name}", type, (count.attr,))
+            shadow = out.op(
+                root.op, root.type, attr=ops.Allocation(site, nbytes, root.attr.alignment)
             )
         out.values["shadow", root] = shadow
         start, step = (0, 1) if root.op is ops.LOCAL else (out.rank_in_block(), out.block_threads())

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import CONST, Node, const
+from ptxjit.ir.nodes import Node, const
 from ptxjit.ir.ops import WARP_SIZE
-from ptxjit.ir.writer import TRUE, index
+from ptxjit.ir.writer import index
 from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.types import int32, int64
 
@@ -13,15 +13,10 @@ from ptxjit.types import int32, int64
 class Warp:
     def __init__(self, out: Emitter) -> None:
         self._out = out
-        self._rank = out.rank_in_block()
-        self.lane = out.binary(ops.AND, self._rank, WARP_SIZE - 1)
+        self.lane = out.binary(ops.AND, out.rank_in_block(), WARP_SIZE - 1)
 
     def _exists(self, lane: Node) -> Node:
-        """A block's last warp may lack some of its 32 lanes."""
-        out, threads = self._out, self._out.block_threads()
-        if threads.op is CONST and threads.attr % WARP_SIZE == 0:
-            return TRUE
-        return out.compare(out.add(out.binary(ops.SUB, self._rank, self.lane), lane), "<", threads)
+        return self._out.compare(lane, "<", self._out.warp_lanes())
 
     def total_in_first_lane(self, value: Node, width: int = WARP_SIZE) -> Node:
         """The sum over each group of `width` lanes. The others get partial sums, or worse."""
@@ -49,7 +44,6 @@ class Warp:
         taken = out.shuffle(gradient, {"up": "down", "down": "up", "bfly": "bfly"}[mode], operand)
         conditions = [
             out.compare(reader, ">=", 0),
-            out.compare(reader, "<", WARP_SIZE),
             self._exists(reader),
             out.compare(operand, "!=", 0),
             out.compare(self._source(reader, mode, width, operand), "==", lane),

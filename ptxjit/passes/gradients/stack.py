@@ -15,7 +15,7 @@ from ptxjit.ir.writer import index
 from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.form import Kernel, Repeat
 from ptxjit.passes.gradients.saving import Plan
-from ptxjit.types import Array, Pointer, Space, int64
+from ptxjit.types import Array, Pointer, Space, int64, uint8
 
 TOP = "top of the stack"  # A variable: the bytes that are in use.
 WORKSPACE = Array(int64, 1, "C"), Array(int64, 1, "C")  # Where each part starts, and all the parts.
@@ -50,7 +50,8 @@ class Stack:
             start = out.load(starts, int64, out.add(out.rank_in_grid(), 1))
             out.values[_BASE] = out.element(words, int64, start)
         elif self.records:
-            allocation = ops.Allocation("saved_values", int(self._most_bytes), 16)
+            nbytes = int(self._most_bytes)
+            allocation = ops.Allocation(ops.Site(-1, "saved_values", uint8, (nbytes,)), nbytes, 16)
             out.values[_BASE] = out.op(ops.LOCAL, Pointer(Space.LOCAL), attr=allocation)
 
     def claim(self, out: Emitter) -> None:

@@ -72,7 +72,7 @@ def test_refusal(function):
     with pytest.raises(ptxjit.GradientError) as raised:
         tape.gradient(out, x)
     assert text.partition("# error: ")[2].strip() in raised.value.message
-    assert raised.value.at.outermost().line == number
+    assert f":{number}, in {function.__name__}" in str(raised.value)
 
 
 def test_what_the_gradient_does_not_depend_on_is_allowed():
