@@ -11,11 +11,22 @@ and only waits. A loop that it has left runs on, by a vote, until all have left.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from ptxjit.errors import GradientError
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Node, Scope, const
 from ptxjit.ir.writer import TRUE
-from ptxjit.passes.gradients.form import Guard, Kernel, Repeat, Statement, Step, nodes_in, root_of
+from ptxjit.passes.gradients.form import (
+    Carried,
+    Guard,
+    Kernel,
+    Repeat,
+    Statement,
+    Step,
+    nodes_in,
+    root_of,
+)
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.types import int32, uint32
 
@@ -23,6 +34,10 @@ ALL_LANES = const(uint32, 0xFFFFFFFF)
 BARRIERS = ops.BARRIER, ops.COUNTING_BARRIER, ops.GRID_SYNC, ops.SYNC_WARP
 _MASKED = ops.SYNC_WARP, ops.BALLOT, ops.MATCH, ops.SHUFFLE, FLOAT_SHUFFLE
 COLLECTIVES = *BARRIERS, *_MASKED
+_OUT_OF_STEP = (
+    "lanes met at this call in different iterations of a loop, and a gradient cannot follow that; "
+    "name in the mask only those that make it in the same iteration"
+)
 
 
 class Agreement:
@@ -93,11 +108,13 @@ class Agreement:
 
 
 def converge(kernel: Kernel, agreement: Agreement) -> None:
-    _converge(kernel, agreement, kernel.body)
+    _converge(kernel, agreement, kernel.body, ())
     agreement.update()
 
 
-def _converge(kernel: Kernel, agreement: Agreement, body: list[Step]) -> None:
+def _converge(
+    kernel: Kernel, agreement: Agreement, body: list[Step], loops: tuple[Repeat, ...]
+) -> None:
     for step in list(body):
         nodes = nodes_in([step])
         scope = max((n.op.scope for n in nodes if n.op in COLLECTIVES), default=Scope.THREAD)
@@ -106,6 +123,8 @@ def _converge(kernel: Kernel, agreement: Agreement, body: list[Step]) -> None:
         own = tuple(each for each in step.guard if agreement(each) < scope)
         step.guard = tuple(each for each in step.guard if each not in own)
         if isinstance(step, Statement):
+            if step.node.op in _MASKED and _may_come_back(kernel, own, loops):
+                _check_lanes_keep_in_step(kernel, body, step, own, loops)
             _include_everyone(kernel, body, step, own)
             continue
         if own:
@@ -120,7 +139,35 @@ def _converge(kernel: Kernel, agreement: Agreement, body: list[Step]) -> None:
         if agreement(step.test) < scope or (own and step.counter is None):
             _repeat_until_all_leave(kernel, step, own, scope)
             agreement.update()
-        _converge(kernel, agreement, step.body)
+        _converge(kernel, agreement, step.body, (*loops, step))
+
+
+def _may_come_back(kernel: Kernel, own: Guard, loops: tuple[Repeat, ...]) -> bool:
+    """Whether a lane may miss a statement in one iteration, and reach it in a later one."""
+    return bool(loops) and any(
+        each is not loops[0].own_test and kernel.changes_in(loops[0], each) for each in own
+    )
+
+
+def _check_lanes_keep_in_step(
+    kernel: Kernel, body: list[Step], step: Statement, own: Guard, loops: tuple[Repeat, ...]
+) -> None:
+    """A lane that is named but absent is taken to have returned. If not, it was waited for."""
+    formulas, span = kernel.formulas, step.node.span
+    missed: list[Carried] = []
+    for loop in loops:
+        missed.append(loop.carry(missed[-1].param if missed else const(uint32, 0)))
+    for outer, inner in pairwise(missed):
+        outer.following = formulas.binary(ops.OR, outer.param, inner.result)
+    present = Node(ops.BALLOT, uint32, [ALL_LANES, formulas.all(own)], span=span)
+    named = formulas.select(formulas.all((*step.guard, *own)), step.node.args[0], 0)
+    absent = formulas.binary(ops.AND, named, formulas.invert(present))
+    missed[-1].following = formulas.binary(ops.OR, missed[-1].param, absent)
+    back = formulas.binary(ops.AND, present, missed[-1].param)
+    failure = ops.Failure(GradientError, (_OUT_OF_STEP,), ops.Level.ALWAYS, span)
+    check = Node(ops.CHECK, None, [formulas.compare(back, "==", 0)], failure, span)
+    at = body.index(step)
+    body[at:at] = Statement(present, step.guard), Statement(check, step.guard)
 
 
 def _include_everyone(kernel: Kernel, body: list[Step], step: Statement, own: Guard) -> None:
@@ -163,4 +210,5 @@ def _repeat_until_all_leave(kernel: Kernel, loop: Repeat, own: Guard, scope: Sco
     loop.body.insert(0, Statement(vote, ()))
     anyone = loop.carry(TRUE)
     loop.test, anyone.following = anyone.param, formulas.compare(vote, "!=", 0)
+    loop.own_test = test
     loop.counter, loop.most = None, loop.most and loop.most + 1

@@ -11,18 +11,18 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from ptxjit.analysis.effects import find_effects, pointer_roots, shared_layout
-from ptxjit.errors import GradientError
+from ptxjit.analysis.effects import find_effects, pointer_roots
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import PARAM, RETURN, Block, Function, Node
 from ptxjit.ir.writer import index
 from ptxjit.passes.gradients import refusals
 from ptxjit.passes.gradients.activity import find_active
+from ptxjit.passes.gradients.allocation import Allocator
 from ptxjit.passes.gradients.convergence import Agreement, converge
 from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.form import root_of
-from ptxjit.passes.gradients.gathering import find_gathering
+from ptxjit.passes.gradients.gathering import Gathering, find_gathering
 from ptxjit.passes.gradients.reading import read_kernel
 from ptxjit.passes.gradients.reversal import Reversal
 from ptxjit.passes.gradients.saving import Plan
@@ -34,7 +34,6 @@ from ptxjit.passes.running import run_passes
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.types import Array, Signature
 
-_MOST_SHARED_BYTES = 48 * 1024
 _MOST_ELEMENTS = 2**60
 
 
@@ -58,6 +57,7 @@ class Backward:
     measure: Function | None = None
     shared_factor: int = 1  # Dynamic shared memory must be so many times the forward launch's.
     changed: frozenset[int] = frozenset()  # The arrays whose shadows are written.
+    added_shared_bytes: int = 0  # Of dynamic shared memory, beyond what `shared_factor` gives.
 
 
 def derive(
@@ -92,19 +92,18 @@ def derive(
     refusals.check_replay(memory, plan.replay)
     replayed = [root_of(node.args[0]) for node in plan.replay.values if node.op is ops.LOAD]
     refusals.check_synchronisation(memory, [*shadowing.roots, *replayed])
-    stack = Stack(kernel, plan)
+    stack, allocator = Stack(kernel, plan), Allocator(shadowing)
     added = (*given.values(), *(WORKSPACE if stack.needs_workspace else ()))
 
     def stage(suffix: str, write: Callable[[Emitter], None]) -> Function:
         out = Emitter(_entry(typed, added), kernel, block)
-        shadowing.halve_dynamic_size(out)
+        allocator.hide_added_memory(out)
         write(out)
         out.under(())
         out.block.exit = Node(RETURN, None)
         signature = Signature(typed.signature.return_type, (*typed.signature.args, *added))
         function = Function(f"{typed.name}_{suffix}", signature, out.entry, is_kernel=True)
         run_passes(function, simplify)
-        _check_shared_memory(function)
         return function
 
     def go_back(out: Emitter, accesses: Accesses) -> None:
@@ -112,12 +111,16 @@ def derive(
         Reversal(out, statements, plan, stack, accesses).write()
 
     def write_backward(out: Emitter, accesses: Accesses) -> None:
-        shadowing.allocate(out)
+        allocator.allocate(out)
         go_back(out, accesses)
+
+    def write_gather(out: Emitter, gathering: Gathering) -> None:
+        allocator.allocate(out)
+        gathering.write(out, go_back)
 
     def write_measure(out: Emitter) -> None:
         lengths = Slice(kernel, memory)
-        lengths.add(loops=stack.records)
+        lengths.add(steps=stack.records)
         refusals.check_lengths(lengths)
         out.values[TOP] = index(0)
         out.run(kernel.body, lengths.kept, stack.state, partial(stack.grow, out))
@@ -125,10 +128,10 @@ def derive(
         stack.claim(out)
 
     gathering = find_gathering(statements, plan, block, grid)
-    stages = [stage("gather", partial(gathering.write, go_back=go_back))] if gathering else []
+    stages = [stage("gather", partial(write_gather, gathering=gathering))] if gathering else []
     stages.append(stage("backward", partial(write_backward, accesses=gathering or shadowing)))
     measure = stage("measure", write_measure) if stack.needs_workspace else None
-    return _described(stages, measure, shadowing)
+    return _described(stages, measure, shadowing, allocator)
 
 
 def _entry(typed: Function, added: tuple[Array, ...]) -> Block:
@@ -141,17 +144,9 @@ def _entry(typed: Function, added: tuple[Array, ...]) -> Block:
     return entry
 
 
-def _check_shared_memory(function: Function) -> None:
-    if (needed := shared_layout(function)[1]) > _MOST_SHARED_BYTES:
-        raise GradientError(
-            f"shared arrays and their gradients need {needed} bytes, "
-            f"but a kernel may declare at most {_MOST_SHARED_BYTES}",
-            at=next(node.span for node in function.nodes() if node.op is ops.SHARED),
-            hint="use `shared.array(0, dtype)` and give the size at the launch",
-        )
-
-
-def _described(stages: list[Function], measure: Function | None, shadows: Shadows) -> Backward:
+def _described(
+    stages: list[Function], measure: Function | None, shadows: Shadows, allocator: Allocator
+) -> Backward:
     memory = shadows.memory
     params = memory.kernel.params
     effects = [find_effects(each) for each in (*stages, *([measure] if measure else []))]
@@ -172,8 +167,9 @@ def _described(stages: list[Function], measure: Function | None, shadows: Shadow
         after,
         clobbered,
         measure,
-        1 if shadows.dynamic is None else 2,
+        allocator.factor,
         frozenset(changed),
+        allocator.added_bytes,
     )
 
 

@@ -12,7 +12,7 @@ from functools import reduce
 
 from ptxjit.analysis.loops import counted_loops
 from ptxjit.ir import ops
-from ptxjit.ir.flow import Loop, loop_nest
+from ptxjit.ir.flow import Loop
 from ptxjit.ir.nodes import BRANCH, CONST, Block, Function, Node, const
 from ptxjit.ir.writer import TRUE
 from ptxjit.passes.gradients.constant_loops import leaves_only_at_top
@@ -25,16 +25,18 @@ from ptxjit.passes.gradients.form import (
     is_opposite,
     may_float,
 )
+from ptxjit.passes.gradients.returns import nest_with_early_returns
 
 ACCESSES = ops.LOAD, ops.STORE, ops.ATOMIC, ops.ATOMIC_STORE
 
 _Edge = tuple[Guard, Sequence[Node]]  # When it is taken, and what it passes.
 
 
-def flatten(function: Function) -> Kernel:
+def flatten(function: Function, are_disjoint: bool) -> Kernel:
     """The pointer of each of the `ACCESSES` leads from one array, with no choice on the way."""
+    nest = nest_with_early_returns(function, are_disjoint)
     flattener = _Flattener(function)
-    flattener.fill(flattener.kernel.body, loop_nest(function.blocks()))
+    flattener.fill(flattener.kernel.body, nest)
     flattener.kernel.survey()
     return flattener.kernel
 

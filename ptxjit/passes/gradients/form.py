@@ -54,6 +54,7 @@ class Repeat:
         None  # If the test is `counter < stop`, and it rises without wrapping.
     )
     most: int | None = None  # Iterations.
+    own_test: Node | None = None  # The thread's, if `test` is a vote on it.
 
     def carry(self, initial: Node) -> Carried:
         """A new variable, which keeps its value until `following` is set."""

@@ -207,7 +207,6 @@ class Gathering:
 
     def write(self, out: Emitter, go_back: Callable[[Emitter, Accesses], None]) -> None:
         """The first stage."""
-        self._shadows.allocate(out)
         owed: dict[Node, tuple[Node, Node]] = {}  # By element: the sum, and whether there is any.
         here = tuple(index(0) for _ in self._axes)
         for shift in dict.fromkeys([here, *(tap.shift for tap in self._taps.values())]):

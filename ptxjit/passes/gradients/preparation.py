@@ -42,7 +42,6 @@ def prepare(typed: Function, block: Dims | None, grid: Dims | None) -> Function:
     simplify(function)
     reduce_strength(function)
     simplify(function)
-    _put_barriers_last(function)
     return function
 
 
@@ -155,19 +154,3 @@ def _shuffle_floats(function: Function) -> None:
             if bits.op is ops.BITCAST and bits.args[0].type is node.type:
                 node.op, node.attr = FLOAT_SHUFFLE, shuffle.attr
                 node.args = [mask, bits.args[0], lane]
-
-
-def _put_barriers_last(function: Function) -> None:
-    """A thread that returns does so before the barrier that it misses opens, so it goes first."""
-    order = function.blocks()
-    before = predecessors(order)
-    work = [block for block in order if any(n.op.waits and n.op.orders for n in block.nodes)]
-    leads_to_barrier = set(work)
-    while work:
-        earlier = set(before[work.pop()]) - leads_to_barrier
-        leads_to_barrier |= earlier
-        work += earlier
-    for block in order:
-        if [each in leads_to_barrier for each in block.successors] == [True, False]:
-            block.exit.args = [Builder(block).invert(block.exit.args[0])]
-            block.successors.reverse()

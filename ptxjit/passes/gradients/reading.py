@@ -18,7 +18,7 @@ def read_kernel(
     block: Dims | None = None,
     grid: Dims | None = None,
 ) -> Memory:
-    kernel = flatten(prepare(typed, block, grid))
+    kernel = flatten(prepare(typed, block, grid), are_disjoint=not overlapping)
     params = kernel.params
     arrays = {params[at]: array for at, array in array_arguments(typed.signature.args)}
     flattened = {params[at] for at in flattened_arrays(typed)}

@@ -43,11 +43,12 @@ class Plan:
         self._counts = {loop: self._count_of(loop) for loop in kernel.around}
         kernel.survey()
         self._needs = {node: statements.needed_by(node) for node in statements.reversed}
+        checks = [kernel.places[n].step for n in nodes_in(kernel.body) if n.op is ops.CHECK]
         self._replayed: set[Node] = set()  # Roots.
         while True:
             self.loops: dict[Repeat, LoopPlan] = {}
             self.replay = Slice(kernel, self._memory)
-            self.replay.add(self._wanted_in(kernel.body))
+            self.replay.add(self._wanted_in(kernel.body), checks)
             for loop, plan in self.loops.items():
                 self.replay.add(plan.saved, [loop] if plan.saved else [])
             written = {r for node in self.replay.effects for r in self._memory.roots_reached(node)}

@@ -16,7 +16,6 @@ from typing import Any
 from ptxjit.analysis.accesses import access_size
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, Scope, const
-from ptxjit.ir.writer import index
 from ptxjit.passes.gradients.convergence import Agreement
 from ptxjit.passes.gradients.emitter import Emitter, alignment_of
 from ptxjit.passes.gradients.flattening import ACCESSES
@@ -25,7 +24,7 @@ from ptxjit.passes.gradients.memory import Memory, is_declared
 from ptxjit.passes.gradients.shuffles import Warp
 from ptxjit.passes.gradients.slices import Slice
 from ptxjit.passes.gradients.slopes import working_type
-from ptxjit.types import Array, Number, float32, int32, int64, uint8
+from ptxjit.types import Array, Number, float32
 
 EXTREMES = "min", "max", "nanmin", "nanmax"
 
@@ -110,67 +109,6 @@ class Shadows:
         is_loose |= any(is_addition(node) and is_float(node) for node in candidates.effects)
         are_floats = all(is_float(node.args[-1]) for node in accesses)
         return len(kinds) == 1 and are_floats and not is_loose
-
-    # Setting up
-
-    @property
-    def dynamic(self) -> Node | None:
-        """The dynamic shared memory, if it needs a shadow. That is the second half."""
-        return next((r for r in self.roots if r.op is ops.SHARED and r.attr.nbytes is None), None)
-
-    def halve_dynamic_size(self, out: Emitter) -> None:
-        if self.dynamic is not None:
-            size = out.op(ops.REGISTER, int32, attr="dynamic_smem_size", range=(0, 2**24))
-            seen = out.kernel.formulas.op(ops.REGISTER, int32, attr="dynamic_smem_size")
-            out.values[seen] = out.values["dynamic bytes"] = out.binary(ops.SHR, size, 1)
-
-    def allocate(self, out: Emitter) -> None:
-        """Finds or makes each shadow. Those that it makes start as zeros."""
-        position = len(out.kernel.params)
-        for root, array in self.given.items():
-            out.values["shadow", root] = out.entry.params[position]
-            position += len(array.leaves)
-        declared = [root for root in self.roots if is_declared(root)]
-        for number, root in enumerate(declared):
-            self._allocate(out, root, number)
-        if any(root.op is ops.SHARED for root in declared):
-            out.barrier()
-
-    def _allocate(self, out: Emitter, root: Node, number: int) -> None:
-        accesses = self.memory.accesses[root]
-        out.span = accesses[0].span
-        types = sorted(map(moved_type, accesses), key=lambda type: type.itemsize)
-        type = float32 if root in self.widened else types[0]
-        if root is self.dynamic:
-            count = out.binary(ops.FLOORDIV, out.values["dynamic bytes"], type.itemsize)
-            count = out.cast(count, int64)
-            shadow = out.element(out.value(root), type, count)
-            self._check_alignment(out, out.mul(count, type.itemsize), types[-1].itemsize)
-        else:
-            nbytes = root.attr.nbytes * type.itemsize // types[0].itemsize
-            type = uint8 if nbytes % type.itemsize else type
-            name, count = (
-                getattr(root.attr.site, "name", None) or "array",
-                index(nbytes // type.itemsize),
-            )
-            site = ops.Site(-2 - number, f"d_{name}", type, (count.attr,))
-            shadow = out.op(
-                root.op, root.type, attr=ops.Allocation(site, nbytes, root.attr.alignment)
-            )
-        out.values["shadow", root] = shadow
-        start, step = (0, 1) if root.op is ops.LOCAL else (out.rank_in_block(), out.block_threads())
-        out.repeat(start, count, lambda at, _: out.store(shadow, at, const(type, 0)), step=step)
-
-    def _check_alignment(self, out: Emitter, offset: Node, alignment: int) -> None:
-        if any(access_size(each) < alignment for each in self.memory.accesses[self.dynamic]):
-            message = (
-                f"for a gradient, dynamic shared memory must be a multiple of {alignment} bytes"
-            )
-            failure = ops.Failure(ValueError, (message,), ops.Level.ALWAYS, out.span)
-            is_aligned = out.compare(out.binary(ops.MOD, offset, alignment), "==", 0)
-            out.op(ops.CHECK, None, is_aligned, attr=failure)
-
-    # Going back over an access
 
     def type_of(self, access: Node) -> Number:
         return float32 if root_of(access.args[0]) in self.widened else moved_type(access)

@@ -28,11 +28,11 @@ class Slice:
         self._work: list[Node] = []
         self._has_barriers = False
 
-    def add(self, nodes: Iterable[Node] = (), loops: Iterable[Repeat] = ()) -> None:
+    def add(self, nodes: Iterable[Node] = (), steps: Iterable[Step] = ()) -> None:
         kernel = self._kernel
         self._work += kernel.leaves(nodes)
-        for loop in loops:
-            self._keep(loop)
+        for step in steps:
+            self._keep(step)
         while self._work:
             leaf = self._work.pop()
             if leaf not in kernel.places:

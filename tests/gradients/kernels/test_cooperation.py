@@ -2,6 +2,7 @@ import math
 import operator
 
 import numpy as np
+import pytest
 
 import ptxjit
 from gradients.kernels.differences import check, stages
@@ -109,3 +110,32 @@ def test_steps_between_grid_barriers():
             a, b = b, a
 
     check(lambda a, b: kernel[3, 4](a, b, 3), 12, 12)
+
+
+def test_what_a_thread_stores_just_before_it_returns_is_seen_after_the_barrier():
+    @ptxjit.jit(sanitize=True)
+    def kernel(x, half):
+        passed, t = ptxjit.shared.array(16, np.float64), ptxjit.threadIdx.x
+        value = x[t]
+        while t < half:
+            ptxjit.syncthreads()
+            value = math.sin(value) * passed[t + half] + 1
+            half //= 2
+        passed[t] = x[t] = value
+
+    check(lambda x: kernel[1, 16](x, 8), 16)
+
+
+def test_lanes_that_meet_in_different_iterations_are_refused():
+    @ptxjit.jit
+    def kernel(x, steps):
+        t = ptxjit.threadIdx.x
+        for k in range(steps):
+            if (k + t) % 2:
+                x[t] += ptxjit.shfl_xor_sync(FULL, x[t], 1)
+
+    x = ptxjit.to_device(np.ones(32))
+    with ptxjit.Tape() as tape:
+        kernel[1, 32](x, 2)
+    with pytest.raises(ptxjit.GradientError, match="different iterations"):
+        tape.gradient(x, x).copy_to_host()
