@@ -164,7 +164,7 @@ def _check_lanes_keep_in_step(
     absent = formulas.binary(ops.AND, named, formulas.invert(present))
     missed[-1].following = formulas.binary(ops.OR, missed[-1].param, absent)
     back = formulas.binary(ops.AND, present, missed[-1].param)
-    failure = ops.Failure(GradientError, (_OUT_OF_STEP,), ops.Level.ALWAYS, span)
+    failure = ops.Failure(RuntimeError, (_OUT_OF_STEP,), ops.Level.ALWAYS, span)
     check = Node(ops.CHECK, None, [formulas.compare(back, "==", 0)], failure, span)
     at = body.index(step)
     body[at:at] = Statement(present, step.guard), Statement(check, step.guard)

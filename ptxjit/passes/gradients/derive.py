@@ -21,7 +21,6 @@ from ptxjit.passes.gradients.activity import find_active
 from ptxjit.passes.gradients.allocation import Allocator
 from ptxjit.passes.gradients.convergence import Agreement, converge
 from ptxjit.passes.gradients.emitter import Emitter
-from ptxjit.passes.gradients.form import root_of
 from ptxjit.passes.gradients.gathering import Gathering, find_gathering
 from ptxjit.passes.gradients.reading import read_kernel
 from ptxjit.passes.gradients.reversal import Reversal
@@ -90,8 +89,7 @@ def derive(
         return Backward()
     plan = Plan(statements)
     refusals.check_replay(memory, plan.replay)
-    replayed = [root_of(node.args[0]) for node in plan.replay.values if node.op is ops.LOAD]
-    refusals.check_synchronisation(memory, [*shadowing.roots, *replayed])
+    refusals.check_synchronisation(memory, [*shadowing.roots, *plan.roots_read()])
     stack, allocator = Stack(kernel, plan), Allocator(shadowing)
     added = (*given.values(), *(WORKSPACE if stack.needs_workspace else ()))
 

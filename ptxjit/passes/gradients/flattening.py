@@ -28,6 +28,7 @@ from ptxjit.passes.gradients.form import (
 from ptxjit.passes.gradients.returns import nest_with_early_returns
 
 ACCESSES = ops.LOAD, ops.STORE, ops.ATOMIC, ops.ATOMIC_STORE
+_WITHOUT_WAITING = {ops.POLL: ops.LOAD, ops.SIGNAL: ops.STORE}
 
 _Edge = tuple[Guard, Sequence[Node]]  # When it is taken, and what it passes.
 
@@ -124,11 +125,14 @@ class _Flattener:
 
     def _copy(self, body: list[Step], node: Node, guard: Guard) -> Node:
         args = [self._operand(arg) for arg in node.args]
-        if node.op not in ACCESSES:
+        op = _WITHOUT_WAITING.get(node.op, node.op)
+        if op not in ACCESSES:
             return self._add(body, node.with_args(args), guard)
         options = []
         for conditions, pointer in self._targets(args[0]):
-            access = node.with_args([pointer, *args[1:]])
+            access = Node(op, node.type, [pointer, *args[1:]], node.attr, node.span)
+            if node.op is ops.POLL:
+                self.kernel.polls.add(access)
             options.append((conditions, self._add(body, access, (*guard, *conditions))))
         return self._select(body, guard, options) if node.type else options[0][1]
 

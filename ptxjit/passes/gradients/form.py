@@ -87,6 +87,7 @@ class Kernel:
         self.places: dict[Node, Place] = {}  # Of each leaf but the parameters and local arrays.
         self.variables: dict[Node, Carried] = {}  # By `param` and by `result`.
         self.around: dict[Repeat, tuple[Repeat, ...]] = {}
+        self.polls: set[Node] = set()  # Loads by which a loop may be waiting for another thread.
         self._leaves: dict[Node, tuple[Node, ...]] = {}
 
     def survey(self) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ptxjit.errors import GradientError
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
 from ptxjit.passes.gradients.convergence import COLLECTIVES
 from ptxjit.passes.gradients.flattening import ACCESSES
-from ptxjit.passes.gradients.form import is_float, nodes_in, root_of
+from ptxjit.passes.gradients.form import Kernel, Repeat, is_float, nodes_in, root_of, steps_in
 from ptxjit.passes.gradients.memory import Memory, is_declared
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.shadows import (
@@ -40,8 +40,6 @@ def _describe(node: Node) -> str:
         ("atomic_load", "`atomic.load`"),
         ("active_mask", "`activemask()`"),
         ("malloc", "an array on the heap"),
-        ("poll", "a loop that waits for another thread"),
-        ("signal", "a store that another thread waits for"),
     ):
         if node.op.name.startswith(prefix):
             return words
@@ -119,6 +117,9 @@ def check_replay(memory: Memory, replay: Slice) -> None:
                 node.span,
                 _TWO_LAUNCHES,
             )
+        is_awaited = node in memory.kernel.polls and not memory.writes_near(root_of(node.args[0]))
+        if is_awaited:
+            raise GradientError("the gradient needs a value that a loop waits for", node.span)
         if node.op is ops.LOAD and memory.is_unknown(root_of(node.args[0])):
             raise GradientError(
                 "the gradient needs this value, but its memory may have changed by then",
@@ -139,12 +140,20 @@ def check_replay(memory: Memory, replay: Slice) -> None:
 def check_synchronisation(memory: Memory, roots: Iterable[Node]) -> None:
     """Only barriers can be run backward, so nothing else may order the accesses to `roots`."""
     nodes = nodes_in(memory.kernel.body)
-    listens = any(node.op.reads and node.op.communicates for node in nodes)
+    used = {arg for node in nodes for arg in memory.kernel.leaves(node.args)}
+    used.update(memory.kernel.leaves(_conditions(memory.kernel)))
+    listens = any(
+        memory.writes_near(root) and not memory.is_owned(root, accesses)
+        for root, accesses in memory.accesses.items()
+        if any(
+            node in memory.kernel.polls or (node.op.communicates and node in used)
+            for node in accesses
+        )
+    )
     unusual = [
         node
         for node in nodes
-        if node.op is ops.GIVE_WAY
-        or (node.op is ops.FENCE and listens)
+        if (listens and node.op in (ops.GIVE_WAY, ops.FENCE))
         or (node.op.opaque and node.op.communicates and not node.op.pure and node.type is None)
     ]
     for root in roots if unusual else ():
@@ -157,6 +166,15 @@ def check_synchronisation(memory: Memory, roots: Iterable[Node]) -> None:
                 unusual[0].span,
                 "use a barrier or `atomic.add`, or split the kernel in two",
             )
+
+
+def _conditions(kernel: Kernel) -> Iterator[Node]:
+    """What the kernel uses other than as the operand of a statement."""
+    for step in steps_in(kernel.body):
+        yield from step.guard
+        if isinstance(step, Repeat):
+            yield step.test
+            yield from (value for each in step.carried for value in (each.initial, each.following))
 
 
 def check_lengths(lengths: Slice) -> None:

@@ -56,6 +56,11 @@ class Plan:
                 break
             self._replayed |= written
 
+    def roots_read(self) -> list[Node]:
+        steps = [step for plan in self.loops.values() for step in plan.recomputed]
+        nodes = [*self.replay.values, *(step.node for step in steps if isinstance(step, Statement))]
+        return [root_of(node.args[0]) for node in nodes if node.op is ops.LOAD]
+
     def _count_of(self, loop: Repeat) -> Node:
         formulas, counter = self._kernel.formulas, loop.counter
         step = counter and self._kernel.step_of(counter.param)
@@ -126,7 +131,9 @@ class Plan:
         if node.op is not ops.LOAD:
             return node.op.pure
         memory, root = self._memory, root_of(node.args[0])
-        if is_declared(root) or memory.is_unknown(root) or memory.writes_seen_by(node):
+        if is_declared(root) or memory.is_unknown(root) or node in self._kernel.polls:
+            return False
+        if memory.writes_seen_by(node):
             return False
         return not any(memory.may_overlap(root, other) for other in self._replayed)
 

@@ -137,5 +137,5 @@ def test_lanes_that_meet_in_different_iterations_are_refused():
     x = ptxjit.to_device(np.ones(32))
     with ptxjit.Tape() as tape:
         kernel[1, 32](x, 2)
-    with pytest.raises(ptxjit.GradientError, match="different iterations"):
+    with pytest.raises(ptxjit.KernelError, match="different iterations"):
         tape.gradient(x, x).copy_to_host()
