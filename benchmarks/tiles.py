@@ -37,6 +37,7 @@ def run_once(threads=256):
 
     def run(launch, shape, *inputs):
         out = ptxjit.to_device(np.full(shape, np.nan, ml_dtypes.bfloat16))
+        print(f"{launch.__name__}, {shape}", flush=True)
         launch(*(ptxjit.to_device(each.astype(out.dtype)) for each in inputs), out, threads=threads)
         return out.copy_to_host().astype(np.float32)
 

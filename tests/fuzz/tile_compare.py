@@ -13,6 +13,7 @@ from fuzz.compare import define
 from fuzz.tile_arrays import difference
 from fuzz.tile_programs import generate
 from ptxjit.passes.tiles import team
+from ptxjit.passes.tiles.buffers import TooLarge
 
 
 def _views(program, buffers):
@@ -44,6 +45,8 @@ def mismatch(seed, **options):
     try:
         found = _run_as_kernel(program, buffers, **options)
         fault = next(filter(None, map(difference, program.arguments, expected, found)), None)
+    except TooLarge:  # The program needs more shared memory than there is, and is told so.
+        return None
     except Exception:
         fault = traceback.format_exc(limit=-4)
     if fault is None:
