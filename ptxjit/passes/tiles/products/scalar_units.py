@@ -8,6 +8,7 @@ for k in range(0, depth, step):  # Not unrolled.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from ptxjit.ir import ops
@@ -19,8 +20,8 @@ from ptxjit.passes.tiles.team import Team
 from ptxjit.types import Number, int32
 
 _LONGEST_RUN = 4
-_LONGEST_STEP = 4
-_MOST_UNROLLED = 512  # Multiplications in one iteration.
+_LONGEST_STEP = 16  # Within a step, the assembler moves loads ahead of the arithmetic.
+_MOST_UNROLLED = 1024  # Multiplications in one iteration.
 
 
 def multiply(team: Team, product: Node, operands: Sequence[Staged]) -> Node:
@@ -29,7 +30,7 @@ def multiply(team: Team, product: Node, operands: Sequence[Staged]) -> Node:
     layout = _layout(type.shape, team.workers, [run if x.axis == LINE else 1 for x in operands])
     cells = layout.registers
     # The host gains nothing by wide loads, and would take longer to compile.
-    step = min(_LONGEST_STEP, 1 << log2(depth)) if team.architecture else 1
+    step = max(math.gcd(depth, _LONGEST_STEP), run) if team.architecture else 1
     while step > 1 and step * len(cells) > _MOST_UNROLLED:
         step //= 2
     iterations = -(-depth // step)
