@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import BACKEND
+from support import BACKEND, run_python
 
 import ptxjit
 from ptxjit import jax_call
@@ -224,3 +224,35 @@ def test_it_is_ordered_with_long_work_on_xla_s_stream():
         jax.jit(run, static_argnums=1)(x, each) for each in (waved, lambda y: jnp.sin(2 * y))
     )
     assert_close(found, expected, tolerance=1e-3)
+
+
+def test_a_kernel_s_own_derivative_is_used_or_else_refused():
+    def straight_through(out, x, a, d_out, d_x):
+        d_x[ptxjit.grid(1)] += d_out[ptxjit.grid(1)]
+
+    own = ptxjit.with_derivative(straight_through)(wave)
+    gradient = jax.grad(lambda x, a: jax_call(own[1, 37], blank(x), x, a).sum())
+    assert gradient(X, 2.0).tolist() == [1] * 37
+    with pytest.raises(ptxjit.GradientError, match="cannot take a traced number"):
+        jax.jit(gradient)(X, 2.0)
+
+
+@pytest.mark.cpu
+def test_each_device_of_a_mesh_launches_on_its_shard():
+    program = """
+import jax, ptxjit
+
+@ptxjit.jit
+def scale(out, x, a):
+    out[ptxjit.grid(1)] = a * x[ptxjit.grid(1)] ** 2
+
+def total(x, a):
+    out = ptxjit.jax_call(scale[1, x.size], jax.ShapeDtypeStruct(x.shape, x.dtype), x, a)
+    return jax.lax.psum(out.sum(), "rows")
+
+mesh, P = jax.sharding.Mesh(jax.devices(), ["rows"]), jax.sharding.PartitionSpec
+sharded = jax.shard_map(total, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P())
+value, (d_x, d_a) = jax.jit(jax.value_and_grad(sharded, (0, 1)))(jax.numpy.arange(4.0), 2.0)
+assert (mesh.size, value, d_x.tolist(), d_a) == (2, 28, [0, 4, 8, 12], 14)
+"""
+    run_python("-c", program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")

@@ -233,6 +233,16 @@ def test_several_results_instances_and_a_reduction(route, dtype):
         torch.testing.assert_close(*gradients, **tolerance)
 
 
+def test_a_kernel_s_own_derivative_is_used(route):
+    def straight_through(out, x, y, d_out, d_x, d_y):
+        d_x[ptxjit.grid(1)] += d_out[ptxjit.grid(1)]
+
+    own = ptxjit.with_derivative(straight_through)(sine_times)
+    x, y = random(6), random(6)
+    route(operator_of(arithmetic_around, own[1, 6]))(x, y).sum().backward()
+    torch.testing.assert_close(y.grad, 1 + x * x * (x * y).exp())
+
+
 def through_detach(launch, x, y):
     launch((out := torch.empty_like(x)).detach(), x, y)
     return out

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ptxjit.errors import ArgumentError
+from ptxjit.errors import ArgumentError, TypingError
 from ptxjit.frameworks import nesting
 from ptxjit.frameworks.xla.operations import Operation
-from ptxjit.frameworks.xla.primitive import Slot
+from ptxjit.frameworks.xla.primitive import Slot, varying_as
 from ptxjit.frameworks.xla.scalars import loading_numbers
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.devices.launch_shape import LaunchShape
@@ -37,8 +37,16 @@ def call(launcher: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     numbers = [at for at, slot in enumerate(slots) if slot.is_operand and not slot.shape]
     if numbers:
         kernel = loading_numbers(kernel, template, numbers)
-    operation = _operation_for(launcher, kernel, template, slots)
-    results = operation.apply(*(None if _is_blank(each) else each for each in arrays))
+    try:
+        operation = _operation_for(launcher, kernel, template, slots)
+    except TypingError as error:
+        if numbers:
+            error.add_note(
+                "A JAX array with no axes is passed as a number; an array needs an axis."
+            )
+        raise
+    operands = [None if _is_blank(each) else each for each in arrays]
+    results = operation.apply(*varying_as(operands, operands))
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -16,7 +16,8 @@ from jax.custom_derivatives import SymbolicZero
 from ptxjit.errors import GradientError
 from ptxjit.frameworks import nesting
 from ptxjit.frameworks.derivatives import plan_between
-from ptxjit.frameworks.xla.primitive import Primitive, Slot
+from ptxjit.frameworks.xla.primitive import Primitive, Slot, varying_as
+from ptxjit.frameworks.xla.scalars import hides_a_derivative
 from ptxjit.library.gradients.backward import Indices, Plan, needs_of
 from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.elements import is_float, shadow_element
@@ -81,6 +82,11 @@ class Operation:
 
     def _forward_and_save(self, *primals: Any) -> tuple[list[Any], Any]:
         call, indices = self._model
+        if hides_a_derivative(self._kernel):
+            raise GradientError(
+                f"`{call.form.name}` has its own derivative, which cannot take a traced number",
+                hint="pass a Python number, or an array of one element",
+            )
         arrays = [None if each is None else each.value for each in primals]
         results = self._forward(arrays)
         before, after = needs_of(call.form, _APART, call.shape)
@@ -161,6 +167,7 @@ class _Backward:
             for hole, slot in zip(self._shadowed, self._shadows, strict=True)
             for dtype in [slot.element.dtype]
         ]
+        shadows = varying_as([*saved, *shadows], shadows)
         changed = [place for place, slot in enumerate(self._shadows) if slot.is_result]
         if changed:
             results = self._primitive([*saved, *shadows])[-len(changed) :]

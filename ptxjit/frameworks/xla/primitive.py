@@ -71,7 +71,8 @@ class Primitive:
                 if self._slots[at].is_result
             },
         )
-        return list(call(*(arrays[at] for at in self._operands), server=self._name))
+        operands = [arrays[at] for at in self._operands]
+        return varying_as(operands, call(*varying_as(operands, operands), server=self._name))
 
     def _serve(self, call: ffi.Call) -> None:
         buffers = dict(zip(self._operands, call.operands, strict=True))
@@ -111,6 +112,23 @@ class Primitive:
             slot.array(device, addresses.get(at, _STAND_IN_ADDRESS))
             for at, slot in enumerate(self._slots)
         ]
+
+
+def varying_as(models: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, marks `arrays` as differing between devices wherever any model does."""
+    axes = frozenset[Any]().union(*map(_varying_axes, models))
+    marked = list(arrays)
+    for at, array in enumerate(arrays if axes else ()):
+        if array is not None and (missing := axes - _varying_axes(array)):
+            marked[at] = jax.lax.pcast(array, tuple(sorted(missing)), to="varying")
+    return marked
+
+
+def _varying_axes(array: Any) -> frozenset[Any]:
+    type = None if array is None else jax.typeof(array)
+    if hasattr(type, "manual_axis_type"):
+        return frozenset(type.manual_axis_type.varying)  # type: ignore[union-attr]
+    return frozenset(getattr(type, "vma", ()))  # Before JAX 0.10.
 
 
 @contextmanager

@@ -23,7 +23,13 @@ def loading_numbers(kernel: Kernel, template: Sequence[Any], numbers: Collection
         )
     )
     call = ", ".join([*args, *(f"{name}={text}" for name, text in kwargs.items())])
-    return _wrapper(kernel, f"lambda {', '.join(names)}: kernel({call})", tuple(classes))
+    return _wrapper(kernel, f"lambda {', '.join(names)}: _called({call})", tuple(classes))
+
+
+def hides_a_derivative(kernel: Kernel) -> bool:
+    """Whether `loading_numbers` made this of a kernel that has a derivative of its own."""
+    inner = kernel.py_func.__globals__.get("_called")
+    return isinstance(inner, Kernel) and inner.dispatcher.derivative is not None
 
 
 def _loaded(part: Any, text: str, numbers: Collection[int], classes: list[type]) -> str:
@@ -51,7 +57,7 @@ def _loaded(part: Any, text: str, numbers: Collection[int], classes: list[type])
 
 @functools.cache
 def _wrapper(kernel: Kernel, source: str, classes: tuple[type, ...]) -> Kernel:
-    scope = {"kernel": kernel, "classes": classes, "replace": dataclasses.replace}
+    scope = {"_called": kernel, "classes": classes, "replace": dataclasses.replace}
     function = eval(compile(source, f"<jax_call of {kernel.__name__}>", "eval"), scope)
     function.__name__ = function.__qualname__ = kernel.__name__
     return Kernel(function, [], kernel.options, {})
