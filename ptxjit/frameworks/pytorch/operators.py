@@ -143,9 +143,11 @@ class Operator:
         if forward_ad._current_level >= 0:
             if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors_in(args)):
                 raise GradientError(f"`{name}` has no forward-mode derivative")
-        if torch.is_grad_enabled():
-            if self._can_record(keys):
+        if self._can_record(keys):
+            if torch.is_grad_enabled():
                 return Recording(self._function, args, kwargs).call_checking_writes()
+            return self._forward(*args, **kwargs)
+        if torch.is_grad_enabled():
             sources = [each for each in tensors_in(args) if each.requires_grad]
             if sources and self._mutable:
                 raise GradientError(

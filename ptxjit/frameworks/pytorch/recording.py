@@ -190,7 +190,7 @@ class Recording(Body):
             if at in call.form.real:
                 is_rooted = writer is not None or tensor.untyped_storage() in self._writers
                 owners[at] = root if is_rooted else tensor
-                if is_rooted and root is not tensor and not _lies_in(call.values[at], root):
+                if is_rooted and root is not tensor and not _lies_in(tensor, root):
                     raise self._aliased()
         return owners
 
@@ -255,11 +255,15 @@ def _needs_a_copy(call: Call, at: int, tensor: Tensor, owner: Tensor | None) -> 
     return is_spread or tensor.is_neg() or tensor.is_conj()
 
 
-def _lies_in(view: DeviceArray, root: Tensor) -> bool:
+def _lies_in(view: Tensor, root: Tensor) -> bool:
+    """Whether a gradient in the layout of `root` has an element for each of `view`."""
+    if view.dtype is not root.dtype:
+        return False
+    if root.is_contiguous() and root.nbytes == root.untyped_storage().nbytes():
+        return True
     whole = array_of(root)
-    (start, end), (first, last) = view.span, whole.span
-    is_inside = start == end or (first <= start and end <= last)
-    return is_inside and view.element == whole.element and not overlaps_itself(whole)
+    (start, end), (first, last) = array_of(view).span, whole.span
+    return (start == end or (first <= start and end <= last)) and not overlaps_itself(whole)
 
 
 def _uploaded(call: Call, values: Sequence[Any]) -> tuple[Any, ...]:

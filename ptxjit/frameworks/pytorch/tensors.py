@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.memory.layouts import Shape, layout_of
 from ptxjit.runtime.memory.pools import Memory
 from ptxjit.types import Element, from_dtype
-
-_element_of = functools.cache(from_dtype)
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -69,10 +69,23 @@ def unshared(results: Any, others: Iterable[Tensor]) -> Any:
 
 def array_of(tensor: Tensor) -> DeviceArray:
     """Where `tensor` lies, which does not keep it alive."""
-    element = _element_of(tensor.dtype)
-    strides = tuple([step * element.itemsize for step in tensor.stride()])
-    memory = Memory(get_current_device())
-    return DeviceArray(memory, tensor.data_ptr(), element, tuple(tensor.shape), strides)
+    memory, *form = _form(get_current_device(), tensor.dtype, tensor.shape, tensor.stride())
+    return DeviceArray(memory, tensor.data_ptr(), *form)
+
+
+@functools.lru_cache(maxsize=1024)
+def _form(device: Device, dtype: torch.dtype, shape: Shape, steps: Shape) -> tuple[Any, ...]:
+    """The arguments of `DeviceArray`, but for the address."""
+    element, shape = from_dtype(dtype), tuple(shape)
+    strides = tuple(step * element.itemsize for step in steps)
+    return (
+        Memory(device),
+        element,
+        shape,
+        strides,
+        True,
+        layout_of(shape, strides, element.itemsize),
+    )
 
 
 def array_over(

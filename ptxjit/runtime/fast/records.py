@@ -14,6 +14,7 @@ from ptxjit.runtime.data import versions
 from ptxjit.runtime.data.arrays import DeviceArray, adopt
 from ptxjit.runtime.data.host_arrays import Region
 from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.fast.tables import Record
 from ptxjit.runtime.queueing.failures import arrived
 from ptxjit.runtime.queueing.streams import Stream, wrap_stream
@@ -111,7 +112,8 @@ class Library:
 
     def _learn(self, form: Hashable, value: Any, address: int) -> tuple[bytes, bytes, int] | None:
         try:
-            array = adopt(value, hold=False)
+            with unobserved():  # The stub reads arguments before it finds that it must decline.
+                array = adopt(value, hold=False)
         except PtxjitError:
             return None
         if array is None or array.address != address or not array.writable:
