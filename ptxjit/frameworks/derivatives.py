@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 from ptxjit.library.gradients.backward import Indices, Pairs, Plan, flows_of, plan_for, reached
 from ptxjit.library.gradients.calls import Form
+from ptxjit.library.gradients.elements import shadow_element
 from ptxjit.runtime.devices.launch_shape import LaunchShape
+from ptxjit.types import Element, bfloat16, float16
+
+_HALVES = float16, bfloat16
 
 
 def influenced(form: Form, sources: Indices, overlapping: Pairs) -> Indices:
@@ -12,18 +18,36 @@ def influenced(form: Form, sources: Indices, overlapping: Pairs) -> Indices:
     return reached(sources, _paths(form, overlapping))
 
 
-def plan_between(
-    form: Form, sources: Indices, seeded: Indices, overlapping: Pairs, shape: LaunchShape
-) -> tuple[Indices, Plan | None]:
-    """The arrays that need shadows, and the plan if any does.
+class Backward(NamedTuple):
+    """`shadows` has the type of the shadow of each array that needs one."""
 
-    It gives the gradients of `sources` before the launch, from those of `seeded` after it.
+    plan: Plan
+    shadows: dict[int, Element]
+
+
+def backward_between(
+    form: Form,
+    sources: Indices,
+    seeded: Indices,
+    overlapping: Pairs,
+    shape: LaunchShape,
+    sharing: Indices = frozenset(),
+) -> Backward | None:
+    """What gives the gradients of `sources` before the launch, from those of `seeded` after it.
+
+    The shadows of those in `sharing` are views of one another's memory.
     """
     paths = _paths(form, overlapping)
     active = reached(sources, paths) & reached(seeded, paths, backwards=True)
     if not active:
-        return active, None
-    return active, plan_for(form, active, overlapping, shape, spent=active - sources)
+        return None
+    plan = plan_for(form, active, overlapping, shape, active - sources)
+    own: dict[int, Any] = {at: form.parameters[at].element for at in active}
+    # The library wants gradients in their arrays' types, so only a long sum repays converting.
+    narrow = frozenset(at for at in active - plan.summed - sharing if own[at] in _HALVES)
+    if narrow:
+        plan = plan_for(form, active, overlapping, shape, active - sources, narrow)
+    return Backward(plan, {at: e if at in narrow else shadow_element(e) for at, e in own.items()})
 
 
 def _paths(form: Form, overlapping: Pairs) -> Pairs:

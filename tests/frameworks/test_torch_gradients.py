@@ -110,6 +110,11 @@ def changed_afterwards(launch, x, y):
     return out.add_(scaled)
 
 
+def alone(launch, x, y):
+    launch(out := torch.empty_like(x), x, y)
+    return out
+
+
 def one_tensor_twice(launch, x, y):
     launch(out := torch.empty_like(x), x, x)
     return out
@@ -231,6 +236,19 @@ def test_several_results_instances_and_a_reduction(route, dtype):
             for each in (found, expected)
         )
         torch.testing.assert_close(*gradients, **tolerance)
+
+
+@pytest.mark.parametrize("threads", [1, 1024], ids=["iterations", "threads"])
+def test_a_long_sum_in_a_narrow_gradient_keeps_growing(threads):
+    @ptxjit.jit
+    def scale(out, x, factor):
+        for i in range(ptxjit.grid(1), x.size, ptxjit.gridsize(1)):
+            out[i] = x[i] * factor[0]
+
+    x, factor = (torch.ones(n, dtype=torch.bfloat16, device=BACKEND) for n in (1024, 1))
+    operator = operator_of(alone, scale[1, threads])
+    operator(x.requires_grad_(), factor.requires_grad_()).sum().backward()
+    assert factor.grad.item() == 1024 and x.grad.eq(1).all()
 
 
 def test_a_kernel_s_own_derivative_is_used(route):

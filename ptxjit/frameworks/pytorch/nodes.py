@@ -17,11 +17,10 @@ import torch
 from torch import Tensor
 
 from ptxjit.errors import GradientError
-from ptxjit.frameworks.derivatives import plan_between
+from ptxjit.frameworks.derivatives import backward_between
 from ptxjit.frameworks.pytorch.tensors import array_over
 from ptxjit.library.gradients.backward import Indices, Pairs, needs_of
 from ptxjit.library.gradients.calls import Call
-from ptxjit.library.gradients.elements import shadow_element
 from ptxjit.library.gradients.images import duplicate
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.data.arrays import DeviceArray
@@ -134,17 +133,19 @@ class Step:
         seeds = dict(zip(self._outputs, upstream, strict=True))
         gradients = [seeds.get(place) for place in range(len(owners))]
         seeded = _views(owners, [each is not None for each in gradients])
-        active, plan = plan_between(form, _views(owners, needed), seeded, self._overlapping, shape)
-        if plan is None:
+        sources = _views(owners, needed)
+        sharing = _views(owners, [len(each.views) > 1 for each in owners])
+        backward = backward_between(form, sources, seeded, self._overlapping, shape, sharing)
+        if backward is None:
             return [None] * len(owners)
+        plan, elements = backward
         given, shadows = [self._copies.get(at, each) for at, each in enumerate(values)], {}
         saved = context.saved_tensors  # After a checkpoint, nothing else keeps these alive.
         for at, stretch in zip(self._saved, saved, strict=True):
             given[at] = array_over(stretch, values[at])
         for place, owner in enumerate(owners):
-            if views := active.intersection(owner.views):
-                element = shadow_element(values[owner.views[0]].element)
-                is_changed = not views.isdisjoint(plan.changed)
+            if views := [at for at in owner.views if at in elements]:
+                element, is_changed = elements[views[0]], not plan.changed.isdisjoint(views)
                 gradients[place] = whole = owner.shadow(
                     gradients[place], _dtype(element), is_changed
                 )

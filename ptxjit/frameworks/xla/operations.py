@@ -15,12 +15,12 @@ from jax.custom_derivatives import SymbolicZero
 
 from ptxjit.errors import GradientError
 from ptxjit.frameworks import nesting
-from ptxjit.frameworks.derivatives import plan_between
+from ptxjit.frameworks.derivatives import Backward, backward_between
 from ptxjit.frameworks.xla.primitive import Primitive, Slot, varying_as
 from ptxjit.frameworks.xla.scalars import hides_a_derivative
 from ptxjit.library.gradients.backward import Indices, Plan, needs_of
 from ptxjit.library.gradients.calls import Call
-from ptxjit.library.gradients.elements import is_float, shadow_element
+from ptxjit.library.gradients.elements import is_float
 from ptxjit.memo import cached_property
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.data.arrays import DeviceArray
@@ -110,21 +110,21 @@ class Operation:
         }
         key = frozenset(indices[at] for at in sources), frozenset(indices[at] for at in seeds)
         if key not in self._backwards:
-            active, plan = plan_between(call.form, *key, _APART, call.shape)
+            found = backward_between(call.form, *key, _APART, call.shape)
             held = [each is not None for each in saved]
             description = f"{self._description} {sorted(key[0])} {sorted(key[1])}"
             self._backwards[key] = (
-                _Backward(call, indices, self._slots, held, active, plan, description)
-                if plan is not None
+                _Backward(call, indices, self._slots, held, found, description)
+                if found is not None
                 else None
             )
         backward = self._backwards[key]
-        found = {} if backward is None else backward(saved, seeds)
-        return tuple(found.get(hole) if hole in sources else None for hole in range(len(saved)))
+        gradients = {} if backward is None else backward(saved, seeds)
+        return tuple(gradients.get(at) if at in sources else None for at in range(len(saved)))
 
 
 class _Backward:
-    """Its slots are those of the launch, and then a shadow for each array that is `active`."""
+    """Its slots are those of the launch, and then a shadow for each array that needs one."""
 
     def __init__(
         self,
@@ -132,10 +132,10 @@ class _Backward:
         indices: Sequence[int],
         slots: Sequence[Slot],
         held: Sequence[bool],
-        active: Indices,
-        plan: Plan,
+        backward: Backward,
         description: str,
     ) -> None:
+        plan, active = backward
         form, needed = call.form, plan.before | plan.after
         self._slots = slots
         self._shadowed = [hole for hole, at in enumerate(indices) if at in active]
@@ -153,7 +153,7 @@ class _Backward:
             for at, slot, is_held in zip(indices, slots, held, strict=True)
         ]
         self._shadows = [
-            Slot(shadow_element(slots[hole].element), slots[hole].shape, True, is_changed)
+            Slot(active[indices[hole]], slots[hole].shape, True, is_changed)
             for hole in self._shadowed
             for is_changed in [indices[hole] in plan.changed]
         ]

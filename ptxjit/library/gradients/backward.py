@@ -95,14 +95,21 @@ class Derived:
     """Kernels that `derive` wrote.
 
     They need the arrays in `before` as they were before the launch, and those in `after` as they
-    were just after it. They write the shadows of those in `changed`.
+    were just after it. They write the shadows of those in `changed`, and may add many times to one
+    element of those in `summed`.
     """
 
     def __init__(
-        self, form: Form, active: Indices, overlapping: Pairs, shape: LaunchShape, spent: Indices
+        self,
+        form: Form,
+        active: Indices,
+        overlapping: Pairs,
+        shape: LaunchShape,
+        spent: Indices,
+        narrow: Indices = frozenset(),
     ) -> None:
-        self._active = sorted(active)
-        position, shadows = form.positions, [_shadow_of(form.parameters[at]) for at in self._active]
+        self._active, position = sorted(active), form.positions
+        shadows = [_shadow_of(form.parameters[at], at in narrow) for at in self._active]
         types: Any = {position[at]: p.type for at, p in zip(self._active, shadows, strict=True)}
         with stage("differentiating", form.name), room_to_compile():
             derived = derive(
@@ -114,7 +121,7 @@ class Derived:
                 spent=sorted(position[at] for at in spent),
             )
         self.before, self.after = form.indices(derived.before), form.indices(derived.after)
-        self.changed = form.indices(derived.changed)
+        self.changed, self.summed = form.indices(derived.changed), form.indices(derived.summed)
         self._clobbered = form.indices(derived.clobbered)
         self._groups = [
             group
@@ -201,14 +208,15 @@ def linked(start: Indices, pairs: Pairs) -> Indices:
     return reached(start, pairs | {(other, one) for one, other in pairs}) if pairs else start
 
 
-def _shadow_of(parameter: Parameter) -> Parameter:
+def _shadow_of(parameter: Parameter, is_narrow: bool) -> Parameter:
     name, type, element = parameter
     if not isinstance(type, Array) or element is None:
         raise GradientError(
             f"`{name}` is declared as a pointer, through which no gradient can pass",
             hint="declare it as an array",
         )
-    return Parameter(f"d_{name}", dataclasses.replace(type, element=shadow_element(element)))
+    element = element if is_narrow else shadow_element(element)
+    return Parameter(f"d_{name}", dataclasses.replace(type, element=element))
 
 
 @functools.lru_cache(maxsize=256)
@@ -232,7 +240,7 @@ class Supplied:
         self._form, self._real = form, sorted(form.real & given)
         self._rule: Kernel = form.derivative
         self.before, self.after = form.read & given, (form.written - form.read) & given
-        self.changed = active
+        self.changed = self.summed = active
         self._clearing = None
         if cleared := (active & self.after) - spent:
             # With no input active, all that is left of a backward kernel is to zero these.
@@ -299,16 +307,20 @@ def plan_for(
     overlapping: Pairs,
     shape: LaunchShape,
     spent: Indices = frozenset(),
+    narrow: Indices = frozenset(),
 ) -> Plan:
     """The backward pass of launches like this one, in which the arrays in `active` have shadows.
 
     `overlapping` has the pairs of arrays that may share bytes. Nothing will read the shadows of
     those in `spent` afterwards. It raises `GradientError` if there is no derivative.
+    The shadows of those in `narrow`, which must not be `summed`, have their arrays' own types.
     """
-    key = active, overlapping, shape.block, _kind_of(shape.grid), spent
+    key = active, overlapping, shape.block, _kind_of(shape.grid), spent, narrow
     if key not in form.plans:
-        kind = Derived if form.derivative is None else Supplied
-        form.plans[key] = kind(form, active, overlapping, shape, spent)
+        if form.derivative is None:
+            form.plans[key] = Derived(form, active, overlapping, shape, spent, narrow)
+        else:
+            form.plans[key] = Supplied(form, active, overlapping, shape, spent)
     plan: Plan = form.plans[key]
     return plan
 

@@ -25,7 +25,7 @@ from ptxjit.passes.gradients.gathering import Gathering, find_gathering
 from ptxjit.passes.gradients.reading import read_kernel
 from ptxjit.passes.gradients.reversal import Reversal
 from ptxjit.passes.gradients.saving import Plan
-from ptxjit.passes.gradients.shadows import Shadows
+from ptxjit.passes.gradients.shadows import Shadows, is_addition
 from ptxjit.passes.gradients.slices import Slice
 from ptxjit.passes.gradients.stack import TOP, WORKSPACE, Stack
 from ptxjit.passes.gradients.statements import Accesses, Statements
@@ -57,6 +57,7 @@ class Backward:
     shared_factor: int = 1  # Dynamic shared memory must be so many times the forward launch's.
     changed: frozenset[int] = frozenset()  # The arrays whose shadows are written.
     added_shared_bytes: int = 0  # Of dynamic shared memory, beyond what `shared_factor` gives.
+    summed: frozenset[int] = frozenset()  # An element of their shadows may take many additions.
 
 
 def derive(
@@ -168,6 +169,20 @@ def _described(
         allocator.factor,
         frozenset(changed),
         allocator.added_bytes,
+        frozenset(params.index(root) for root in shadows.given if _is_summed(root, shadows)),
+    )
+
+
+def _is_summed(root: Node, shadows: Shadows) -> bool:
+    memory = shadows.memory
+    accesses = memory.accesses.get(root, ())
+    reads = [node for node in accesses if node.op.reads and not is_addition(node)]
+    if reads and root not in shadows.owned_reads:
+        return True
+    return not all(
+        memory.keeps_to_iteration(loop, read, read)
+        for read in reads
+        for loop in memory.kernel.places[read].loops
     )
 
 
