@@ -2,7 +2,8 @@
 
     python benchmarks/host.py [--verbose] [ROW ...]
 
-Needs a GPU, nvcc, CuPy, PyTorch, Triton and numba-cuda. Each row has a process of its own.
+Needs a GPU, nvcc, CuPy, PyTorch, Triton and numba-cuda. Each row has a process of its own. They all
+get ready side by side, up to their first `yield`, and are then timed one after another.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import time
 import traceback
 import uuid
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait as wait_for
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -106,6 +107,14 @@ def medians(loops, times, rounds=ROUNDS, settle=cuda.wait_for_compiles):
     return [statistics.median(column) for column in zip(*table, strict=True)]
 
 
+def ready(loops=()):
+    """Compile all that `loops` need, and wait for this row's turn."""
+    for loop in loops:
+        seconds_of(loop, 3)
+    start_up()
+    yield
+
+
 def launch_loop(kernel, a, b, c, grid=1, block=32):
     def loop(times):
         for _ in range(times):
@@ -125,6 +134,7 @@ def launch():
     a, b, ours, theirs = (cuda.to_device(np.ones(32, np.float32)) for _ in range(4))
     pointers = [ctypes.c_void_p(each.address) for each in (a, b, theirs)]
     loops = [launch_loop(cuda.jit(add), a, b, ours), lambda times: native(*pointers, times)]
+    yield from ready(loops)
     seconds, reference = medians(loops, LAUNCHES)
     assert all((each.copy_to_host() == 2).all() for each in (ours, theirs))
     return [Row("Launch on device arrays", seconds, "C++ loop", reference)]
@@ -143,6 +153,7 @@ def foreign():
             kernel[(1,)](a, b, theirs, 32)
 
     loops = launch_loop(cuda.jit(add), a, b, ours), launch_loop(cuda.jit(add), *arrays), triton_loop
+    yield from ready(loops)
     on_torch, on_cupy, reference = medians(loops, LAUNCHES)
     assert ours.tolist() == theirs.tolist() == arrays[2].tolist() == [2] * 32
     return [
@@ -186,11 +197,12 @@ def cold_launches():
     """For each kernel, its time and its twin's; and its launch, with the forms of the arrays."""
     import cupy
 
-    start_up()
-    times, launches = {}, {}
     nvrtc_first_launch('extern "C" __global__ void first(int unused) {}', "first", 1, 1, [0])
+    problems = {name: case.problem(cupy) for name, case in CASES.items()}
+    yield from ready()
+    times, launches = {}, {}
     for name, case in CASES.items():
-        problem = case.problem(cupy)
+        problem = problems.pop(name)
         shape, twin_args = (problem.grid, problem.block), [*problem.args, *problem.extents]
         args = [cuda.as_cuda_array(a) if isinstance(a, cupy.ndarray) else a for a in problem.args]
         times[name] = [timed_launch(cuda.jit(case.kernel), *shape, args)]
@@ -211,7 +223,7 @@ def two_variants(launches):
 
 
 def compile_time():
-    cold, launches = cold_launches()
+    cold, launches = yield from cold_launches()
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(CUDA_CACHE_DISABLE="0", CUDA_CACHE_PATH=folder)
         filling, cached = (in_new_process(two_variants, launches) for _ in range(2))
@@ -230,8 +242,8 @@ def compile_time():
 
 
 def stalls():
-    start_up()
     arrays = [cuda.ones(2**26, np.float16) for _ in range(3)]
+    yield from ready()
 
     def launch(kernel, n, block, offset=0):
         return timed_launch(kernel, -(-n // block), block, [a[offset:n] for a in arrays])
@@ -251,6 +263,7 @@ def stalls():
 
 def process():
     compileall.compile_dir(Path(cuda.__file__).parent, quiet=2)  # As installing does.
+    yield
 
     def run(program):
         cuda.clear_cache()
@@ -266,6 +279,7 @@ def process():
 
 def numpy_arguments():
     kernels, rows = (cuda.jit(add), numba_add()), []
+    yield from ready(launch_loop(each, *np.ones((3, 32), np.float32)) for each in kernels)
     for label, n, times, rounds in ("1e3", 10**3, 100, ROUNDS), ("1e7", 10**7, 2, 7):
         a, b, *results = np.random.default_rng(0).random((4, n), np.float32)
         a, b, results = a.copy(), b.copy(), [each.copy() for each in results]
@@ -325,8 +339,9 @@ def small_calls():
         seconds, reference = medians([loop_of(call) for call in pair], 300, rounds=7)
         return Row(what, seconds, "CuPy", reference)
 
-    rows = [compared(what, pair) for what, pair in calls.items()]
     maxima = lambda i: cuda.reduce(max)(ours.a), lambda i: theirs.a.max().item()
+    yield from ready(loop_of(call) for pair in (*calls.values(), maxima) for call in pair)
+    rows = [compared(what, pair) for what, pair in calls.items()]
     anew = compared("`reduce(max)(a)`, spelled anew each time", maxima)
     assert total(ours.out) == theirs.out.sum().item() == 2048
     ours, theirs = (statistics.geometric_mean(row[at] for row in rows) for at in (1, 3))
@@ -338,6 +353,7 @@ def decay():
     a, b, c = (cuda.device_array(2**26, np.float16) for _ in range(3))
     a.fill(1)
     b.fill(2)
+    yield from ready()
 
     def loop_of(kernel, n):
         return launch_loop(kernel, a[:n], b[:n], c[:n], n // 256, 256)
@@ -369,15 +385,40 @@ ROWS = {
 }
 
 
-def in_new_process(function, *args):
+def new_process():
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",)) as pool:
+    return ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",))
+
+
+def in_new_process(function, *args):
+    with new_process() as pool:
         return pool.submit(function, *args).result()
+
+
+def prepare(name, cache):
+    global prepared
+    os.environ["PTXJIT_CACHE_DIR"] = cache
+    next(prepared := ROWS[name]())
+
+
+def measure():
+    try:
+        next(prepared)
+    except StopIteration as end:
+        return end.value
 
 
 def duration(seconds):
     scale, unit = (1, "s") if seconds >= 0.2 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.3g} {unit}"
+
+
+def show(rows, verbose):
+    for what, seconds, reference, theirs, detail in rows:
+        cells = what, duration(seconds), reference, duration(theirs), f"{seconds / theirs:.2f}"
+        print(f"| {' | '.join(cells)} |", flush=True)
+        if detail and verbose:
+            print(detail, file=sys.stderr, flush=True)
 
 
 def main():
@@ -392,18 +433,18 @@ def main():
 
     print("| What | ptxjit | Reference | Its time | Ratio |\n| --- | ---: | --- | ---: | ---: |")
     failed = False
-    for name in arguments.rows or ROWS:
-        with tempfile.TemporaryDirectory() as os.environ["PTXJIT_CACHE_DIR"]:
+    with tempfile.TemporaryDirectory() as caches:
+        pools = {name: new_process() for name in arguments.rows or ROWS}
+        jobs = {name: pools[name].submit(prepare, name, f"{caches}/{name}") for name in pools}
+        wait_for(jobs.values())
+        for name, pool in pools.items():
             try:
-                rows = in_new_process(ROWS[name])
+                with pool:
+                    jobs[name].result()
+                    show(pool.submit(measure).result(), arguments.verbose)
             except Exception:
-                rows, failed = [], True
+                failed = True
                 print(f"{name} failed:\n{traceback.format_exc(limit=0)}", file=sys.stderr)
-        for what, seconds, reference, theirs, detail in rows:
-            cells = what, duration(seconds), reference, duration(theirs), f"{seconds / theirs:.2f}"
-            print(f"| {' | '.join(cells)} |", flush=True)
-            if detail and arguments.verbose:
-                print(detail, file=sys.stderr, flush=True)
     return failed
 
 

@@ -58,7 +58,7 @@ def measure(name, twin, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("programs", nargs="*", help=f"any of {', '.join(ARGUMENTS)} (default: all)")
-    parser.add_argument("--runs", type=int, default=5, help="of each twin, and with warm caches")
+    parser.add_argument("--runs", type=int, default=3, help="of each twin, and with warm caches")
     parser.add_argument("--twins", type=Path, help="a folder in which to keep the built twins")
     arguments = parser.parse_args()
     names = arguments.programs or list(ARGUMENTS)
