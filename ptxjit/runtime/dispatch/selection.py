@@ -63,6 +63,7 @@ class Selection:
         self.variants: tuple[Variant, ...] = ()  # In the order in which a launch tries them.
         self._programs = programs
         self._device = device
+        self._hardware = device.hardware
         self._outline = programs.typed.outline
         self._has_variants = has_variants(self._outline, programs.options, device.target)
         self._lock = threading.RLock()  # Never held during a compile.
@@ -124,7 +125,7 @@ class Selection:
     @cached_property
     def _favourites(self) -> Favourites:
         typed, options = self._programs.typed, self._programs.options
-        return Favourites(typed, self._device.target, self._device.hardware, options)
+        return Favourites(typed, self._device.target, self._hardware, options)
 
     def _first_to_take(self, launch: LaunchValues) -> Variant | None:
         if not self._has_variants:  # A block that is too large is for the launch to refuse.
@@ -154,7 +155,7 @@ class Selection:
     def _after_miss(self, launch: LaunchValues, is_first: bool) -> Facts:
         """What to compile for a launch that no variant takes."""
         if not self._has_variants:
-            return plain_facts(self._outline, self._device.hardware, launch.block)
+            return plain_facts(self._outline, self._hardware, launch.block)
         wanted = self._suited_to(launch)
         if self._outline.has_tiles:  # It has no general variant.
             return wanted
@@ -226,10 +227,10 @@ class Selection:
         if total >= LOAD_SECONDS and self._favourites.are_kept:
             job = partial(_compile_for_later_runs, weakref.ref(self), facts)
             background.at_exit((id(self), facts), job)
+        # Other kernels may be launched too often to spare the GIL, so only a first run risks that.
+        is_long = is_general and saving >= _SAVING_OF_LONG_LAUNCH
+        price = LOAD_SECONDS if is_long and not self._favourites.were_listed else BACKGROUND_SECONDS
         # Each eviction raises the price, so that more shapes than variants cannot thrash.
-        price = (
-            LOAD_SECONDS if is_general and saving >= _SAVING_OF_LONG_LAUNCH else BACKGROUND_SECONDS
-        )
         return total >= price * 2 ** min(self._evictions / MAX_VARIANTS, 64)
 
     def _request(self, facts: Facts) -> None:
@@ -315,8 +316,8 @@ class Selection:
         return self._facts_after([], launch)
 
     def _facts_after(self, earlier: list[Facts], launch: LaunchValues) -> Facts:
-        device, options = self._device, self._programs.options
-        return choose_facts(self._outline, options, device.target, device.hardware, launch, earlier)
+        target, options = self._device.target, self._programs.options
+        return choose_facts(self._outline, options, target, self._hardware, launch, earlier)
 
     def _seconds(self, launch: LaunchValues, is_general: bool) -> float:
         return max(seconds_of(self._outline.work, launch, is_general), _LEAST_SECONDS)
