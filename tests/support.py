@@ -86,6 +86,7 @@ def eagerly_specialised():
         patch.setattr(coarsen, "FEWEST_THREADS", 1)
         patch.setattr(coarsen, "LONG_LOOP", 8)
         patch.setattr(layout, "FEWEST_THREADS", dict.fromkeys(layout.FEWEST_THREADS, 1))
+        patch.setattr(layout, "CACHE_SHARE_TO_REVERSE", 0)
         yield
 
 

@@ -24,6 +24,9 @@ class Geometry:
     resident_blocks: int = 0  # The fewest that registers should leave room for on a multiprocessor.
     is_paired: bool = False  # Blocks run in clusters of two; see `ir.hopper`.
     tensor_maps: tuple[TensorMap, ...] = ()  # Its last parameters, which the back end supplies.
+    # A launch may negate the last of the three words, and blocks then take their work from the far
+    # end. Going the opposite way to the launch before, it starts on data that is still in cache.
+    is_reversible: bool = False
 
     @property
     def takes_grid(self) -> bool:

@@ -211,3 +211,37 @@ def test_merged_threads_over_the_edge_add_nothing_twice(eager, monkeypatch, rows
         kernel[(-(-cols // 8), -(-rows // 8)), (8, 8)](a, b, out)
         assert kernel.dispatcher.latest.variant.compiled.geometry.merged == (4, 4, 1)
         np.testing.assert_array_equal(out, a @ b + 1)
+
+
+def difference(u, out):
+    x, y, z = ptxjit.grid(3)
+    if 0 < x < u.shape[2] - 1 and y < u.shape[1] and z < u.shape[0]:
+        out[z, y, x] += u[z, y, x - 1] - u[z, y, x + 1] + ptxjit.gridDim.z
+
+
+def flat_difference(u, out):
+    x = ptxjit.grid(1)
+    if 0 < x < u.size - 1:
+        out[x] += u[x - 1] - u[x + 1] + ptxjit.gridDim.z
+
+
+@pytest.mark.parametrize(
+    "function, block, shapes",
+    [
+        (difference, (8, 2, 2), [(19, 7, 67), (21, 9, 33)]),
+        (flat_difference, (16,), [(1024,), (999,), (1501,), (2047,), (260,)]),
+    ],
+)
+def test_launches_that_outgrow_the_cache_alternate_in_direction(function, block, shapes):
+    device, kernel = ptxjit.get_current_device(), jit(function)
+    for shape in shapes:
+        u, signs = np.random.default_rng(0).integers(0, 99, shape, np.int32), []
+        arrays = ptxjit.to_device(u), ptxjit.zeros(shape, np.int32)
+        grid = tuple(extent // side + 2 for extent, side in zip(shape[::-1], block, strict=True))
+        for _ in range(4):
+            kernel[grid, block](*arrays)
+            signs.append(device.direction[0])
+        expected = np.zeros_like(u)
+        expected[..., 1:-1] = 4 * (u[..., :-2] - u[..., 2:] + (*grid, 1, 1)[2])
+        assert np.array_equal(arrays[1].copy_to_host(), expected)
+        assert signs in ([1, -1, 1, -1], [-1, 1, -1, 1])

@@ -6,12 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ptxjit.analysis.grid import AXES, register_ranges, split_grid_indices
+from ptxjit.analysis.intervals import recorded
 from ptxjit.analysis.linear import Forms, Linear
 from ptxjit.analysis.uniformity import Sources, Variance, find_variance, inherited
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.geometry import Geometry, resized
-from ptxjit.ir.nodes import RETURN, Block, Function, Node
+from ptxjit.ir.nodes import RETURN, Block, Function, Node, const
 from ptxjit.ir.writer import Writer
 from ptxjit.passes.scalar.simplify import replace_nodes, simplify
 from ptxjit.types import Pointer, Space, int32, int64
@@ -50,6 +51,7 @@ class Entry:
         self.build = Writer(kernel.entry)
         users = register_ranges(kernel.facts)
         self._ranges = dict(users)
+        self._mirrored: dict[str, Node] = {}
         for at, axis in enumerate("xyz"):
             ends = (resized(end, *geometry.rules[at]) for end in users[f"nctaid.{axis}"])
             self._ranges[f"ctaid.{axis}"] = 0, max(ends) - 1
@@ -63,8 +65,27 @@ class Entry:
         kernel.signature = kernel.signature._replace(args=(*kernel.signature.args, *[int32] * 3))
         for extent, axis in zip(self.grid, "xyz", strict=True):
             extent.range = users[f"nctaid.{axis}"]
+        if geometry.is_reversible:
+            self._number_blocks_either_way(geometry)
+
+    def _number_blocks_either_way(self, geometry: Geometry) -> None:
+        build, signed = self.build, self.grid[2]
+        depth, signed.range = recorded(signed), None
+        is_backwards = build.compare(signed, "<", 0)
+
+        def either(backwards: Node, forwards: Node, known: tuple[int, int]) -> Node:
+            return build.op(ops.SELECT, int32, is_backwards, backwards, forwards, range=known)
+
+        self.grid[2] = either(build.binary(ops.SUB, const(int32, 0), signed), signed, depth)
+        for extent, merged, axis in zip(self.grid, geometry.merged, "xyz", strict=True):
+            index = self.register(name := f"ctaid.{axis}")
+            last = build.binary(ops.FLOORDIV, build.binary(ops.SUB, extent, 1), merged)
+            mirrored = build.binary(ops.SUB, last, index)
+            self._mirrored[name] = either(mirrored, index, self._ranges[name])
 
     def register(self, name: str) -> Node:
+        if name in self._mirrored:
+            return self._mirrored[name]
         return self.build.op(ops.REGISTER, int32, attr=name, range=self._ranges[name])
 
     def position(self, name: str) -> Node:

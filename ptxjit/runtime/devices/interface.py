@@ -12,11 +12,13 @@ from __future__ import annotations
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from ptxjit.errors import CaptureError, LaunchError
 from ptxjit.ir.facts import Hardware
+from ptxjit.memo import cached_property
 from ptxjit.options import capped_capability
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 
@@ -172,6 +174,11 @@ class Device(ABC):
     MAX_THREADS_PER_MULTI_PROCESSOR = property(lambda self: self.MAX_THREADS_PER_MULTIPROCESSOR)
     _device = property(lambda self: self)  # There, `gpus` holds a wrapper of each.
     IS_MULTI_GPU_BOARD = property(lambda self: self.MULTI_GPU_BOARD)
+
+    @cached_property
+    def direction(self) -> array[int]:
+        """One word: -1 if the latest launch took its blocks in reverse, or 1. See `Geometry`."""
+        return array("q", [1])
 
     @property
     def name(self) -> str:

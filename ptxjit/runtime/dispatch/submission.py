@@ -88,8 +88,11 @@ def _queue(
     variant: Variant, known: LaunchValues, shape: LaunchShape, stream: Stream, mailbox: int
 ) -> None:
     words, geometry = known.words, variant.compiled.geometry
+    direction = stream.device.direction
+    direction[0] = sign = -direction[0] if geometry.is_reversible else 1
     if geometry.takes_grid:
-        words = [*words, *shape.grid]
+        x, y, z = shape.grid
+        words = [*words, x, y, sign * z % 2**64]
         shape = shape.resized(geometry)
     variant.program.launch(shape, words, stream.handle, mailbox, variant.token)
 

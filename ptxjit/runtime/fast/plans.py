@@ -6,11 +6,11 @@ import ctypes
 import dataclasses
 import functools
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ptxjit.frontend.typing.snapshot import MISSING, Snapshot
-from ptxjit.ir.facts import NO_FACTS, Facts
+from ptxjit.ir.facts import NO_FACTS, Bound, Facts
 from ptxjit.runtime.devices.interface import Function
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.dispatch.extents import extent_bounds
@@ -21,10 +21,8 @@ from ptxjit.runtime.fast.install import Installed, address_of
 from ptxjit.runtime.fast.steps import NoPlan, Steps
 from ptxjit.runtime.fast.tables import (
     Choice,
-    Guard,
     Pair,
     Plan,
-    Resize,
     Scratch,
     Shape,
     Tables,
@@ -37,6 +35,9 @@ from ptxjit.types import int64
 MAX_PLANS = 16  # A launch tries them in turn.
 _WIDEST = 256  # The stub's scratch is on the stack.
 _MORE_WORDS = 5  # The user's grid, the mailbox and the token.
+# A plan is for one device, so its hardware needs no guard, and what is typical is not assumed.
+_GUARDED = "words", "span_limits", "disjoint", "block", "max_grid", "blocks", "hardware", "typical"
+_UNKNOWN_FACTS = [each.name for each in dataclasses.fields(Facts) if each.name not in _GUARDED]
 
 
 class Planned(NamedTuple):
@@ -126,6 +127,7 @@ def with_plan(
         PAIRS=tables.rows(pairs),
         CHOICES=tables.rows(choices),
         DEVICE=tables.id(device),
+        DIRECTION=tables.address(device.direction),
         LIBRARY_STREAM=0 if library_stream is None else tables.id(library_stream),
         GET_CONTEXT=calls[0].get_context,
         CONTEXT=calls[0].context,
@@ -151,24 +153,20 @@ def _choice(
 ) -> list[int]:
     kernel, owner = model.specialisation, Repeated(model, variant, width)
     extents = extent_bounds(kernel.outline, model.launch)
-    facts = dataclasses.replace(variant.facts, words=(*extents, *variant.facts.words))
     geometry = variant.compiled.geometry
-    rules = [
-        row(Resize, DIVISOR=by, REPLACEMENT=fixed, ADDITION=more)
-        for by, fixed, more in geometry.rules
-    ]
     max_threads = kernel.max_threads
     if not geometry.block[0]:  # Otherwise the user's block is not the one that runs.
         max_threads = min(max_threads, variant.program.max_threads)
     return row(
         Choice,
-        GUARDS=tables.rows(list(_guards(facts, width))),
+        GUARDS=tables.rows(_guards(variant.facts, extents, width)),
         METER=tables.address(variant.meter.words),
         OWNER=tables.id(owner),
         COPY=tables.address(owner.scratch),
         MAX_THREADS=max_threads,
         MAX_SHARED_BYTES=kernel.max_dynamic_shared_bytes(model.device, variant),
-        GEOMETRY=tables.rows(rules) if geometry.takes_grid else 0,
+        GEOMETRY=tables.rows(geometry.rules) if geometry.takes_grid else 0,
+        IS_REVERSIBLE=geometry.is_reversible,
         REPORTS=variant.compiled.effects.reports,
         TOKEN=variant.token,
         LAUNCH=calls.launch,
@@ -176,29 +174,23 @@ def _choice(
     )
 
 
-def _guards(facts: Facts, width: int) -> Iterator[list[int]]:
-    """Rows of `Guard`, which all pass exactly when `facts.hold` does."""
+def _guards(facts: Facts, extents: Iterable[Bound], width: int) -> list[list[int]]:
+    """Rows of `Guard`, which all pass exactly when `extents` and `facts` hold.
 
-    def guard(line: Scratch, index: int, low: int, high: int, multiple: int = 1) -> list[int]:
-        low, high = max(low, int64.min), min(high, int64.max)
-        return row(Guard, INDEX=line * width + index, LOW=low, HIGH=high, MASK=multiple - 1)
-
-    # A plan is for one device, so its hardware needs no guard.
-    known = "words", "span_limits", "disjoint", "block", "max_grid", "blocks", "hardware"
-    if dataclasses.replace(facts, **{name: getattr(NO_FACTS, name) for name in known}) != NO_FACTS:
+    They are written out, since `row` would take a good part of a variant's time to load.
+    """
+    if any(getattr(facts, name) != getattr(NO_FACTS, name) for name in _UNKNOWN_FACTS):
         raise NoPlan
-    for bound in facts.words:
-        yield guard(Scratch.WORDS, *bound)
-    for position, limit in facts.span_limits:
-        yield guard(Scratch.SIZES, position, 0, limit)
+    words, sizes, shape = (line * width for line in (Scratch.WORDS, Scratch.SIZES, Scratch.SHAPE))
+    rows = [[words + at, low, high, by - 1] for at, low, high, by in (*extents, *facts.words)]
+    rows += [[sizes + at, 0, limit, 0] for at, limit in facts.span_limits]
+    rows += [[shape + at, n, n, 0] for at, n in enumerate(facts.block or (), Shape.BLOCK_X)]
+    rows += [[shape + at, 0, n, 0] for at, n in enumerate(facts.max_grid or (), Shape.GRID_X)]
     if facts.disjoint:
-        yield guard(Scratch.SHAPE, Shape.DISJOINT, 1, 1)
-    for axis, extent in enumerate(facts.block or ()):
-        yield guard(Scratch.SHAPE, Shape.BLOCK_X + axis, extent, extent)
-    for axis, most in enumerate(facts.max_grid or ()):
-        yield guard(Scratch.SHAPE, Shape.GRID_X + axis, 0, most)
+        rows.append([shape + Shape.DISJOINT, 1, 1, 0])
     if facts.blocks is not None:
-        yield guard(Scratch.SHAPE, Shape.BLOCKS, *facts.blocks)
+        rows.append([shape + Shape.BLOCKS, *facts.blocks, 0])
+    return [[at, max(low, int64.min), min(high, int64.max), mask] for at, low, high, mask in rows]
 
 
 class _NativeCalls(NamedTuple):

@@ -353,10 +353,12 @@ def _stream(env, plan, configuration):
 def _launch(env, plan, choice, stream, scratch, memory):
     shape, spare = _words(memory), memory + 8 * Shape.SPARE
     count = _count(plan[Plan.WORDS])
-    rules = choice[Choice.GEOMETRY]
+    rules, direction = choice[Choice.GEOMETRY], _words(plan[Plan.DIRECTION])
+    direction[0] = -direction[0] if choice[Choice.IS_REVERSIBLE] else 1
     if rules:
         for axis in range(3):
             scratch[Scratch.WORDS, count + axis] = shape[Shape.GRID_X + axis]
+        scratch[Scratch.WORDS, count + 2] *= direction[0]
         count += 3
 
     def size(which):

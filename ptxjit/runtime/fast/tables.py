@@ -98,6 +98,7 @@ class Plan(Row):
     PAIRS = enum.auto()
     CHOICES = enum.auto()
     DEVICE = enum.auto()
+    DIRECTION = enum.auto()  # The address of the device's.
     LIBRARY_STREAM = enum.auto()  # Called with the device, if another library has a say; or 0.
     GET_CONTEXT = enum.auto()  # cuCtxGetCurrent, or 0
     CONTEXT = enum.auto()
@@ -164,6 +165,7 @@ class Choice(Row):
     MAX_THREADS = enum.auto()
     MAX_SHARED_BYTES = enum.auto()
     GEOMETRY = enum.auto()  # A `Resize` for each size of the launch, or 0 to keep the user's.
+    IS_REVERSIBLE = enum.auto()
     REPORTS = enum.auto()
     TOKEN = enum.auto()
     LAUNCH = enum.auto()  # cuLaunchKernel, or what stands for it.
@@ -228,7 +230,7 @@ class Tables:
         return words.buffer_info()[0]
 
     def rows(self, rows: Sequence[Sequence[int]]) -> int:
-        return self.address(array("q", packed([len(rows), *itertools.chain(*rows)])))
+        return self.address(_unsigned(itertools.chain([len(rows)], *rows)))
 
 
 def row(layout: type[Row], **fields: int) -> list[int]:
@@ -243,4 +245,8 @@ def _blank(layout: type[Row]) -> dict[str, int]:
 
 def packed(words: Iterable[int]) -> bytes:
     """Each may be given as signed or as unsigned."""
-    return array("Q", [word % 2**64 for word in words]).tobytes()
+    return _unsigned(words).tobytes()
+
+
+def _unsigned(words: Iterable[int]) -> array[int]:
+    return array("Q", [word & (2**64 - 1) for word in words])

@@ -20,6 +20,7 @@ from ptxjit.passes.threads.thread import Thread
 
 # The fewest threads to leave. Replicas that share a tile of loads repay a half-empty GPU.
 FEWEST_THREADS = {"tiles": 2**16, "streams": 2**17, "loops": 2**18}
+CACHE_SHARE_TO_REVERSE = 0.5  # A launch that touches less finds its data there in any order.
 _FEWEST_PER_BLOCK = 256  # Large blocks are dealt to multiprocessors unevenly unless there are many.
 _MAX_SIZE = 700
 _REPLICAS = 4
@@ -35,6 +36,7 @@ class Layout:
     adjacent: frozenset[int]  # On other axes, replicas lie a block apart.
     # A thread's number in its block, read as digits: (axis, radix), the least significant first.
     digits: tuple[tuple[int, int], ...]
+    is_reversible: bool  # It streams through more than the cache keeps; see `Geometry`.
 
     def describe(self) -> str:
         count = math.prod(self.replicas)
@@ -99,7 +101,10 @@ def choose_layout(interior: Interior, variance: Variance) -> Layout | None:
         if width % _WARP_ROW == 0 and height % _WARP_ROWS == 0:
             rest = (fast, width // _WARP_ROW), (second, height // _WARP_ROWS)
             digits[:2] = [(fast, _WARP_ROW), (second, _WARP_ROWS), *rest]
-    return Layout(replicas, adjacent, tuple(digit for digit in digits if digit[1] > 1))
+    nbytes = math.prod((*facts.typical.grid, *block)) * sum(each.size for each in accesses)
+    streams = facts.typical.is_large and not any(each.in_loop for each in accesses)
+    is_reversible = streams and nbytes >= CACHE_SHARE_TO_REVERSE * facts.hardware.cache_bytes
+    return Layout(replicas, adjacent, tuple(each for each in digits if each[1] > 1), is_reversible)
 
 
 def _choose_replicas(

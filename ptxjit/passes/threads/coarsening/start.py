@@ -23,7 +23,7 @@ class Start:
         assert kernel.facts.block is not None
         self.layout = layout
         self.block = kernel.facts.block
-        entry = Entry(kernel, Geometry(merged=layout.replicas))
+        entry = Entry(kernel, Geometry(layout.replicas, is_reversible=layout.is_reversible))
         self.params, self.grid = entry.params, entry.grid
         self.build = build = Builder(kernel.entry)
         places = self._places([entry.register(f"tid.{axis}") for axis in "xyz"])
