@@ -1,5 +1,7 @@
 """`@` of tiles by `mma.sync` and by multiply-adds."""
 
+import re
+
 import numpy as np
 import pytest
 from product_support import BF16, E4M3, E5M2, check_matmul, exact, launch, numbers
@@ -35,6 +37,14 @@ def test_every_8_bit_float_in_either_operand(architecture, orders):
         a[np.arange(256), np.arange(256) % 32] = codes.view(dtype).ravel()
         ptx = check_matmul(architecture, a, b, (256, 16, 32))
         assert ("e4m3" in ptx) == (architecture == 89)
+
+
+def test_the_assembler_sees_no_constant_among_8_bit_floats():
+    """For sm_90, it would misread the upper half of the zeros that pad these tiles."""
+    ptx = check_matmul(89, numbers((5, 9), E4M3), numbers((9, 3), E5M2), (5, 3, 9))
+    constants = set(re.findall(r"mov\.b32\s+(%r\d+), -?\d+;", ptx))
+    [a, b] = re.search(r"mma\S+ \{.*?\}, \{(.*?)\}, \{(.*?)\}", ptx).groups()
+    assert constants and constants.isdisjoint(f"{a}, {b}".split(", "))
 
 
 def test_float32_is_exact_unless_tf32_is_allowed():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ptxjit import types
 from ptxjit.errors import UnsupportedError
-from ptxjit.ir import matrices
+from ptxjit.ir import matrices, ops
 from ptxjit.ir.matrices import BLOCK_LINES, FIRST_ARCHITECTURES, LINE_WORDS, WarpProduct
 from ptxjit.ir.nodes import Node
 from ptxjit.lowering.common import float8
@@ -56,20 +56,42 @@ def _(code: Code, node: Node, *operands: Operand) -> Operand:
     product: WarpProduct = node.attr
     feature = f"a tensor-core product of {product.a_type}"
     _require(code, node, feature, FIRST_ARCHITECTURES[product.a_type])
-    rest = iter(operands)
-    a = [list(itertools.islice(rest, product.depth)) for _ in range(product.rows)]
-    b_words = list(itertools.islice(rest, product.b_count))
-    b = [b_words[column :: product.columns] for column in range(product.columns)]
-    sums = [list(itertools.islice(rest, 2 * product.columns)) for _ in range(product.rows)]
-    if product.a_type.is_float and product.a_type.bits == 8:
-        if code.target.architecture >= float8.FIRST_ARCHITECTURE:
-            code.module.ptx_version = max(code.module.ptx_version, _FLOAT8_PTX_VERSION)
-        else:
-            a, b = _as_float16(code, a, product.a_type), _as_float16(code, b, product.b_type)
-            half = types.float16
-            product = product._replace(a_type=half, b_type=half, depth=2 * product.depth)
+    count = product.a_count + product.b_count
+    words, totals = list(operands[:count]), operands[count:]
+    is_float8 = product.a_type.is_float and product.a_type.bits == 8
+    is_emulated = is_float8 and code.target.architecture < float8.FIRST_ARCHITECTURE
+    if is_float8 and not is_emulated:
+        code.module.ptx_version = max(code.module.ptx_version, _FLOAT8_PTX_VERSION)
+        words = _without_constants(code, node.args[:count], words)
+    a = _in_rows(words[: product.a_count], product.depth)
+    b = [words[product.a_count + column :: product.columns] for column in range(product.columns)]
+    sums = _in_rows(totals, 2 * product.columns)
+    if is_emulated:
+        a, b = _as_float16(code, a, product.a_type), _as_float16(code, b, product.b_type)
+        half = types.float16
+        product = product._replace(a_type=half, b_type=half, depth=2 * product.depth)
     _multiply(code, product, a, b, sums)
     return aggregate(code, [each for row in sums for each in row])
+
+
+def _in_rows(operands: Sequence[Operand], length: int) -> Grid:
+    return [list(operands[at : at + length]) for at in range(0, len(operands), length)]
+
+
+def _without_constants(code: Code, nodes: Sequence[Node], words: list[Operand]) -> list[Operand]:
+    """Combines each word that was not just loaded with a zero that the assembler cannot know.
+
+    For sm_90 it widens 8-bit floats itself, and gets the upper half of a constant word wrong.
+    """
+
+    def is_loaded(node: Node) -> bool:
+        is_derived = node.op in (ops.EXTRACT, matrices.PERMUTE_BYTES)
+        return node.op is matrices.LOAD_BLOCKS or (is_derived and is_loaded(node.args[0]))
+
+    text = "mov.u32 $0, %dynamic_smem_size; shr.u32 $0, $0, 31;"
+    zero = code.assembly(text, "=r", "i32", effects=False)
+    pairs = zip(nodes, words, strict=True)
+    return [word if is_loaded(node) else code.binary("xor", zero, word) for node, word in pairs]
 
 
 def _as_float16(code: Code, lines: Grid, type: types.Number) -> Grid:
