@@ -88,8 +88,9 @@ def _without_constants(code: Code, nodes: Sequence[Node], words: list[Operand]) 
         is_derived = node.op in (ops.EXTRACT, matrices.PERMUTE_BYTES)
         return node.op is matrices.LOAD_BLOCKS or (is_derived and is_loaded(node.args[0]))
 
-    text = "mov.u32 $0, %dynamic_smem_size; shr.u32 $0, $0, 31;"
-    zero = code.assembly(text, "=r", "i32", effects=False)
+    text = "mov.u32 $0, %dynamic_smem_size; add.u32 $0, $0, $1; shr.u32 $0, $0, 31;"
+    lane = code.target.register(code, "laneid")  # So that it is in an ordinary register.
+    zero = code.assembly(text, "=&r,r", "i32", lane, effects=False)
     pairs = zip(nodes, words, strict=True)
     return [word if is_loaded(node) else code.binary("xor", zero, word) for node, word in pairs]
 
