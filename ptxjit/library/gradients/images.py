@@ -42,11 +42,15 @@ def scale_of(like: Placed) -> int:
 
 def duplicate(array: DeviceArray, stream: Stream) -> DeviceArray:
     """A copy with the same strides, gaps included."""
-    start, end = array.span
-    copy = Block(stream.device, start, end).view(array)
+    (start, end), device = array.span, stream.device
+    memory = Allocation(device, end - start + start % ALIGNMENT)
+    address = memory.address + start % ALIGNMENT + array.address - start
+    copy = DeviceArray(
+        memory, address, array.element, array.shape, array.strides, True, array.layout
+    )
     if start < end:
         stream.keep(copy, array)
-        stream.device.copy(copy.address + start - array.address, start, end - start, stream.handle)
+        device.copy(address + start - array.address, start, end - start, stream.handle)
     return copy
 
 

@@ -53,7 +53,7 @@ class Recording(Observer):
     def __init__(self, segment_length: int | None) -> None:
         super().__init__()
         self.entries: list[Entry] = []
-        self.sites, self.keeper, self.mirrors = Sites(), Keeper(), Mirrors()
+        self.sites, self.keeper, self.mirrors = Sites(), Keeper(), Mirrors(self.entries.__len__)
         self.elsewhere = self.strays = Strays(self.entries.__len__)
         self.segment_starts = [0]
         self.stream: Stream | None = None  # That of the latest entry.
@@ -193,11 +193,11 @@ class Recording(Observer):
     def on_export(self, run: Run, array: DeviceArray, given: Stream | None) -> Any:
         stream = given or stream_on(array.device, 0)
         self._escape(array, stream)
-        shared = [site for site in self.site_of(array).region.sites if site.outside is None]
+        shared = [site for site in self.site_of(array).region.sites if not site.is_exposed]
         self._follow(stream)
         for site in shared:
             self.keeper.before_writing(site, stream)
-            site.outside = site.stand_in(stream.device)
+            self.sites.expose(site, stream.device)
         self.mirrors.refresh([site for site in shared if site.is_real], stream)
         return run()
 
@@ -294,9 +294,9 @@ class Recording(Observer):
         exposed = [
             other
             for site in sites.values()
-            if site.outside is not None or site.is_tangled
+            if site.is_exposed or site.is_tangled
             for other in (site.overlapping if site in written else [site])
-            if other.outside is not None and other.is_real
+            if other.is_exposed and other.is_real
         ]
         if exposed:
             self.mirrors.check(exposed, entry.line, stream)
@@ -326,7 +326,7 @@ class Recording(Observer):
         for at in indices:
             site = entry.sites[at]
             entry.saved[at] = self.keeper.keep(site, arrays[at])
-            if site.outside is not None:
+            if site.is_exposed:
                 self.keeper.detach([site], stream)
                 if isinstance(arrays[at].memory, host_arrays.Region) and not stream.capturing:
                     stream.synchronize()
@@ -363,7 +363,7 @@ class Recording(Observer):
         if (
             not entry.is_repeatable
             or entry.after
-            or any(each.outside is not None for each in sites.values())
+            or any(each.is_exposed for each in sites.values())
         ):
             return entry.before, entry.after
         entry.is_repeated = True

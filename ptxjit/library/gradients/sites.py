@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any
 
@@ -45,7 +45,8 @@ class Site:
     """The elements of a device array or a NumPy array.
 
     `kin` are the sites that share numbers with it, itself among them. `aliens` share bytes, and
-    take them for other types. `outside` is the array, if others can write it unseen.
+    take them for other types. It `is_exposed` if others can write it unseen, and its `array`
+    is then kept alive.
     """
 
     def __init__(self, array: Any, address: int, element: Element, clock: int) -> None:
@@ -65,8 +66,8 @@ class Site:
         is_ours = type(memory) is Allocation
         self.memory = weakref.ref(memory) if is_ours else None
         self.made_under: int = memory.made_under if memory and is_ours else 0
-        self.outside = None if memory and is_ours and not memory.is_exported else array
-        self.first_array = weakref.ref(array)
+        self.is_exposed = not (memory and is_ours) or memory.is_exported
+        self.array: Callable[[], Any] = weakref.ref(array)
 
     @property
     def is_alive(self) -> bool:
@@ -78,7 +79,7 @@ class Site:
 
     def stand_in(self, device: Device) -> DeviceArray:
         """Its device array, or if that has gone, one of the same form."""
-        array = self.first_array()
+        array = self.array()
         if isinstance(array, DeviceArray) and not (array.follows or array.memory.closed):
             return array
         memory = None if self.memory is None else self.memory()
@@ -110,6 +111,7 @@ class Site:
 class Sites:
     def __init__(self) -> None:
         self.all: list[Site] = []
+        self._held: list[Any] = []  # Not by the sites, which only the collector would free.
         self._known: dict[tuple[Any, ...], Site] = {}
         self._by_identity: dict[int, Site] = {}  # Only a shortcut, whose answers are checked.
         # By the bit length of their spans, and then in order of address.
@@ -121,7 +123,7 @@ class Sites:
     def of(self, array: Any, clock: int) -> Site:
         """The site of `array`. If it is new, it is first seen by entry number `clock`."""
         site = self._by_identity.get(id(array))
-        if site is not None and site.first_array() is array and type(array) is DeviceArray:
+        if site is not None and site.array() is array and type(array) is DeviceArray:
             return site
         if isinstance(array, np.ndarray):
             address, element = host_arrays.address_of(array), from_dtype(array.dtype)
@@ -134,9 +136,15 @@ class Sites:
             site = self._known[key] = Site(array, address, element, clock)
             self.all.append(site)
             self._by_identity[id(array)] = site
+            if site.is_exposed:
+                self._held.append(array)
             if site.start < site.end:
                 self._place(site)
         return site
+
+    def expose(self, site: Site, device: Device) -> None:
+        self._held.append(array := site.stand_in(device))
+        site.is_exposed, site.array = True, weakref.ref(array)
 
     def _place(self, site: Site) -> None:
         for other in list(self._spanning(site)):

@@ -33,7 +33,7 @@ def find_steps(
 ) -> list[Step]:
     """The entries to run backward, the last first. Raises if a gradient would be wrong."""
     variation = _Variation(recording.entries, sources)
-    if not variation.ever.isdisjoint(output.aliens):
+    if not output.aliens.isdisjoint(variation.ever):
         raise GradientError("the output is a view, as another type, of floats that have gradients")
     useful, steps = {output}, []
     is_followed = False  # By an entry on which the output depends.
@@ -66,10 +66,11 @@ def find_steps(
             spent = (active & entry.written) - linked(found, entry.overlapping)
             steps.append(Step(number, entry, active, entry.plan(active, spent)))
 
-    def matters(site: Site) -> bool:
-        return not (variation.ever.isdisjoint(site.kin) or useful.isdisjoint(site.kin))
+    def varied_since(site: Site) -> int | None:
+        times = (variation.ever[each] for each in site.kin if each in variation.ever)
+        return None if useful.isdisjoint(site.kin) else min(times, default=None)
 
-    recording.mirrors.refuse_changes(matters, stream)
+    recording.mirrors.refuse_changes(varied_since, stream)
     _refuse_lost_paths(sources, useful, variation)
     return steps
 
@@ -79,7 +80,7 @@ class _Variation:
 
     def __init__(self, entries: Sequence[Entry], sources: Sequence[Site]) -> None:
         self.of_entries: list[tuple[Indices, Indices]] = []
-        self.ever = set(sources)
+        self.ever = dict.fromkeys(sources, 0)  # With the number of entries by then.
         # The entries that may read varied floats as other floats, or write them as another type.
         self.reads_bits: dict[int, Indices] = {}
         self.writes_bits: set[int] = set()
@@ -104,8 +105,8 @@ class _Variation:
                     varied -= {each for each in site.kin if site.covers(each)}
                 if at in reach and not (entry.overwrites and found.isdisjoint(entry.read)):
                     varied.add(site)
-                    self.ever.add(site)
-                    self.last_exposed = entry if site.outside is not None else self.last_exposed
+                    self.ever.setdefault(site, number + 1)
+                    self.last_exposed = entry if site.is_exposed else self.last_exposed
 
 
 def _refuse_bits(entry: Entry, useful: set[Site]) -> None:

@@ -43,7 +43,7 @@ def _compare(mirror: Any, words: Any, verdict: Any, number: int) -> None:
     if flat < words.size:
         index = unravelled(flat, words.shape, words.ndim)
         if words[index] != mirror[index]:
-            atomic.cas(verdict, 0, 0, number)
+            atomic.max(verdict, 0, number)
 
 
 def _as_words(array: DeviceArray) -> DeviceArray:
@@ -55,33 +55,33 @@ def _as_words(array: DeviceArray) -> DeviceArray:
 class Mirrors:
     """A copy of each array that others can write, as the tape last saw it."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], int]) -> None:
+        self._clock = clock
         self._copies: dict[Site, Any] = {}
-        self._lines: list[Line] = []  # Of the checks, which count from 1.
-        # For each site, the number of the first check that failed, or 0.
+        self._checks: list[tuple[int, Line]] = []  # When and where. They count from 1.
+        # For each site, the number of the last check that failed, or 0.
         self._verdicts: dict[Site, Any] = {}
 
     def check(self, sites: Iterable[Site], line: Line, stream: Stream) -> None:
-        self._lines.append(line)
-        number = len(self._lines)
+        self._checks.append((self._clock(), line))
+        number = len(self._checks)
         for site in self._copies.keys() & sites:
-            array, mirror = site.outside, self._copies[site]
+            array, mirror = site.array(), self._copies[site]
             if isinstance(array, np.ndarray):
-                if not self._verdicts.get(site) and _bytes_of(array) != mirror:
+                if _bytes_of(array) != mirror:
                     self._verdicts[site] = number
                 continue
             if site not in self._verdicts:
                 self._verdicts[site] = zeros(1, np.int64, stream=stream)
-            assert array is not None
             words = _as_words(array)
             views = loop_views([_as_words(mirror), words], (0, 0), words.shape)
             _compare[-(-words.size // BLOCK), BLOCK, stream](*views, self._verdicts[site], number)
 
     def refresh(self, sites: Iterable[Site], stream: Stream) -> None:
         for site in sites:
-            if isinstance(array := site.outside, np.ndarray):
+            if isinstance(array := site.array(), np.ndarray):
                 self._copies[site] = _bytes_of(array)
-            elif array is not None:
+            else:
                 self._copies[site] = copies.snapshot(array, stream)
                 if isinstance(array.memory, host_arrays.Region) and not stream.capturing:
                     stream.synchronize()  # The host may write it as soon as we return.
@@ -95,26 +95,28 @@ class Mirrors:
 
     def finish(self, line: Line, stream: Stream) -> None:
         for site in self._copies:
-            if isinstance(site.outside, np.ndarray):
+            if isinstance(site.array(), np.ndarray):
                 self.check([site], line, stream)
             else:
-                with queue_for(site.outside) as queue:
+                with queue_for(site.array()) as queue:
                     queue.wait_for(stream)
                     self.check([site], line, queue)
                     stream.wait_for(queue)
         self._copies.clear()
 
-    def refuse_changes(self, matters: Callable[[Site], bool], stream: Stream) -> None:
-        for site in filter(matters, self._verdicts):
-            verdict = self._verdicts[site]
+    def refuse_changes(self, since: Callable[[Site], int | None], stream: Stream) -> None:
+        """`since` gives the time from which a change to a site matters, if one ever does."""
+        for site, verdict in self._verdicts.items():
+            if (start := since(site)) is None:
+                continue
             if isinstance(verdict, DeviceArray):
                 stream.refuse_capture("the gradient of an array that another library can write")
                 verdict = verdict.getitem(0, stream)
-            if verdict:
+            if verdict and self._checks[verdict - 1][0] >= start:
                 raise GradientError(
                     f"an array of shape {site.shape} that depends on a source was changed "
                     "outside ptxjit while the tape recorded, before this line",
-                    span_of(self._lines[verdict - 1]),
+                    span_of(self._checks[verdict - 1][1]),
                     "change it with a kernel, or with the operators of a device array",
                 )
 
