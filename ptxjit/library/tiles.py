@@ -23,6 +23,7 @@ from ptxjit.library.collectives import (
     reduce_to_first_lane,
     scan_block,
 )
+from ptxjit.library.slots import get, put, slots_for
 from ptxjit.library.words import converted, from_words, to_words
 from ptxjit.types import uint32, uint64
 
@@ -48,21 +49,6 @@ class Plan(NamedTuple):
     @property
     def tile(self) -> int:
         return THREADS * self.share
-
-
-def _put_words(slots: Any, slot: int, value: Any) -> None:
-    """Store `value` in column `slot` of `slots`, which has a row for each of its words."""
-    row = 0
-    for word in to_words(value):
-        slots[row, slot] = word
-        row += 1
-
-
-def _get_words(slots: Any, slot: int, model: Any) -> Any:
-    words: Any = ()
-    for _ in to_words(model):
-        words += (slots[len(words), slot],)
-    return from_words(words, model)
 
 
 def _slot(run: int) -> int:
@@ -96,13 +82,13 @@ def _folded(items: Any, op: Any) -> Any:
 
 def _regrouped(runs: Any, plan: Plan) -> tuple[Any, Any]:
     """The total of this thread's share of adjacent runs, and the shared array of run totals."""
-    slots = shared.array((len(to_words(plan.model)), _slot(THREADS * plan.runs)), uint32)
+    slots = slots_for(plan.model, _slot(THREADS * plan.runs))
     for run in unroll(range(plan.runs)):
-        _put_words(slots, _slot(run * THREADS + threadIdx.x), _folded(runs[run], plan.op))
+        put(slots, _slot(run * THREADS + threadIdx.x), _folded(runs[run], plan.op))
     syncthreads()
     totals: Any = ()
     for run in unroll(range(plan.runs)):
-        totals += (_get_words(slots, _slot(threadIdx.x * plan.runs) + run, plan.model),)
+        totals += (get(slots, _slot(threadIdx.x * plan.runs) + run, plan.model),)
     return _folded(totals, plan.op), slots
 
 
@@ -171,7 +157,7 @@ def _look_back(board: Any, tile: int, total: Any, op: Any) -> Any:
     Here the sums form a fixed tree: the last of every 32 tiles posts their total, the last of
     every 1024 posts theirs, and so on. A warp reads a level for each base-32 digit of `tile`.
     """
-    parts = shared.array((len(to_words(total)), _LEVELS), uint32)
+    parts = slots_for(total, _LEVELS)
     lane = threadIdx.x % WARP_SIZE
     if threadIdx.x == 0:
         _post(board, _column(0, tile), total)
@@ -182,7 +168,7 @@ def _look_back(board: Any, tile: int, total: Any, op: Any) -> Any:
                 part = _awaited(board, _column(level, tile) - digit + lane, total)
             part = reduce_to_first_lane(part, op, lane, WARP_SIZE, digit)
             if lane == 0:
-                _put_words(parts, level, part)
+                put(parts, level, part)
                 # At once, or each group of 32 would wait for the one before it.
                 if level == 0 and digit == WARP_SIZE - 1:
                     _post(board, _column(1, tile), combined(op, part, total))
@@ -190,7 +176,7 @@ def _look_back(board: Any, tile: int, total: Any, op: Any) -> Any:
     earlier, has_earlier, is_last, level = total, False, True, 0
     while tile >> _DIGIT_BITS * level:
         if digit := _digit(tile, level):
-            part = _get_words(parts, level, total)
+            part = get(parts, level, total)
             earlier = combined(op, part, earlier) if has_earlier else part
             has_earlier = True
         is_last, level = is_last and digit == WARP_SIZE - 1, level + 1
@@ -236,12 +222,12 @@ def _scan_whole(
     has_carry, carry = _carry(board, init, plan.op, tile, total, THREADS)
     # Each run's slot now gets what comes before that run.
     for run in unroll(range(plan.runs)):
-        own = _get_words(slots, _slot(threadIdx.x * plan.runs) + run, total)
-        _put_words(slots, _slot(threadIdx.x * plan.runs) + run, carry)
+        own = get(slots, _slot(threadIdx.x * plan.runs) + run, total)
+        put(slots, _slot(threadIdx.x * plan.runs) + run, carry)
         carry = _after(run > 0 or has_carry, carry, own, plan.op)
     syncthreads()
     for run in unroll(range(plan.runs)):
-        carry = _get_words(slots, _slot(run * THREADS + threadIdx.x), total)
+        carry = get(slots, _slot(run * THREADS + threadIdx.x), total)
         results: Any = ()
         for item in runs[run]:
             through = _after(run > 0 or len(results) > 0 or has_carry, carry, item, plan.op)
