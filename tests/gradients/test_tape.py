@@ -113,6 +113,13 @@ def test_operators_ufuncs_and_indexing():
     assert_equal(tape.gradient(out, [x, y]), expected)
 
 
+def test_a_reduction_of_several_tiles():
+    x = ptxjit.arange(9000.0)
+    with Tape() as tape:
+        total = ptxjit.reduce(max)(x)
+    assert_equal(tape.gradient(total, x), np.arange(9000) == 8999)
+
+
 def test_equal_extremes_share_the_gradient():
     x = ptxjit.to_device(np.array([[1.0, 3.0, 3.0], [3.0, 0.0, 2.0]]))
     with Tape() as tape:

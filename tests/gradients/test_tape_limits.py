@@ -130,6 +130,20 @@ def test_views_of_another_dtype():
         tape.gradient(halves, x)
 
 
+def test_bits_that_are_kept_in_integers():
+    @ptxjit.jit
+    def exchange(a, bits):
+        i = ptxjit.grid(1)
+        a[i], bits[i] = bits[i].view(np.float64), a[i].view(np.int64)
+
+    x, y, bits = on_device(X, Y, np.zeros(N, np.int64))
+    with Tape() as tape:
+        exchange[1, N](x, bits)
+        exchange[1, N](y, bits)  # here
+    assert_equal(y, X)
+    assert_refused("bits of floats", tape, y, x)
+
+
 def test_sorting():
     x = ptxjit.to_device(X)
     with Tape() as tape:

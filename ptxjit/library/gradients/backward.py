@@ -71,20 +71,25 @@ def forward_kernel(form: Form) -> Kernel:
     return kernel
 
 
-def flows_of(form: Form) -> Pairs:
-    """Each pair of arrays such that floats that are read from one can be written to the other."""
-    if flows_of not in form.plans:
+def all_flows_of(form: Form) -> Pairs:
+    """Each pair of arrays such that numbers from one, or their bits, can get into the other."""
+    if all_flows_of not in form.plans:
         pointers = any(not isinstance(form.parameters[at].type, Array) for at in form.real)
         if pointers or form.derivative is not None:
             found = every_flow(form)
         else:
             with stage("differentiating", form.name), room_to_compile():
                 pairs = flows(form.typed)
-            index = {form.positions[at]: at for at in form.real}
+            index = {form.positions[at]: at for at in form.arrays}
             found = frozenset((index[r], index[w]) for r, w in pairs if r in index and w in index)
-        form.plans[flows_of] = found
-    result: Pairs = form.plans[flows_of]
+        form.plans[all_flows_of] = found
+    result: Pairs = form.plans[all_flows_of]
     return result
+
+
+def flows_of(form: Form) -> Pairs:
+    """Those between arrays of floats."""
+    return frozenset(filter(form.real.issuperset, all_flows_of(form)))
 
 
 def every_flow(form: Form) -> Pairs:
@@ -110,6 +115,13 @@ class Derived:
     ) -> None:
         self._active, position = sorted(active), form.positions
         shadows = [_shadow_of(form.parameters[at], at in narrow) for at in self._active]
+        paths = all_flows_of(form)
+        for at in (reached(active, paths) & reached(active, paths, True)) - form.real:
+            raise GradientError(
+                "a gradient cannot pass through the bits of floats in "
+                f"`{form.parameters[at].name}`, which holds integers",
+                hint="keep them in an array of floats, or stop the gradient before this",
+            )
         types: Any = {position[at]: p.type for at, p in zip(self._active, shadows, strict=True)}
         with stage("differentiating", form.name), room_to_compile():
             derived = derive(

@@ -50,7 +50,7 @@ def span_of(line: Line) -> Span:
 
 
 class Entry:
-    """`flows` pairs each array that is read with each to which its floats may be written."""
+    """`flows` pairs each array that is read with each to which its numbers may be written."""
 
     read: Indices = NONE
     written: Indices = NONE
@@ -120,11 +120,11 @@ class Fill(Entry):
 
 
 class Copy(Entry):
-    written, read, overwrites, is_repeatable = _FIRST, _SECOND, True, True
+    written, read, flows = _FIRST, _SECOND, _SECOND_TO_FIRST
+    overwrites = is_repeatable = True
 
     def __init__(self, destination: Site, source: Site) -> None:
         super().__init__({0: destination, 1: source})
-        self.flows = _SECOND_TO_FIRST if source.is_real else NONE
 
     def plan(self, active: Indices, spent: Indices) -> Any:
         if 1 in active and self.sites[0].overlaps_itself:
@@ -188,11 +188,11 @@ class Launch(Entry):
         self._shape, self._values = call.shape, list(call.values)
         for at in sites:
             self._values[at] = None  # Only the arrays that are needed are kept.
-        self.read, self.written, self.flows = form.read, form.written, backward.flows_of(form)
+        self.read, self.written, self.flows = form.read, form.written, backward.all_flows_of(form)
         if len({each for each in sites.values() if not each.is_tangled}) < len(sites):
             self.overlapping = self._overlaps()
             if any(at in self.written for pair in self.overlapping for at in pair):
-                self.flows = backward.every_flow(form)
+                self.flows |= backward.every_flow(form)
         if form.real & form.written:
             self.before, self.after = backward.needs_of(form, self.overlapping, call.shape)
 

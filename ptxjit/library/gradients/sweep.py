@@ -1,7 +1,7 @@
 """The backward pass over a recording: which entries matter, and running them in reverse.
 
-A site is *varied* once its floats may depend on a source, and *useful* while the output may depend
-on them. An array of an entry is active, and gets a shadow, if it is both.
+A site is *varied* once its floats, or the bits in its integers, may depend on a source. It is
+*useful* while the output may depend on it. An array that is both is active, and gets a shadow.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ptxjit.errors import GradientError
 from ptxjit.library.gradients.backward import Indices, linked, reached
+from ptxjit.library.gradients.elements import holds_floats
 from ptxjit.library.gradients.entries import NONE, Download, Entry, Escape
 from ptxjit.library.gradients.images import Image, Keeper, Saved
 from ptxjit.library.gradients.recording import Recording
@@ -55,11 +56,11 @@ def find_steps(
         needed = reached(wanted, entry.flows, True)
         if not needed.isdisjoint(variation.reads_bits.get(number, ())):
             raise entry.refusal("this reads, as another type, floats that depend on a source")
-        for at in needed:
-            if sites[at].is_real:
-                useful.add(sites[at])
+        useful.update(sites[at] for at in needed)
         active = reach & needed
         if not active.isdisjoint(wanted):
+            if not all(holds_floats(sites[at].element) for at in active):
+                raise entry.refusal("this passes the bits of floats through an array of integers")
             active = linked(active, entry.overlapping)
             if entry.overlapping:
                 _refuse_mixed_types(entry, active)
@@ -88,9 +89,7 @@ class _Variation:
         varied, have_leaked = set(sources), False
         for number, entry in enumerate(entries):
             sites = entry.sites
-            found = frozenset(
-                at for at, site in sites.items() if site.is_real and not varied.isdisjoint(site.kin)
-            )
+            found = frozenset(at for at, site in sites.items() if not varied.isdisjoint(site.kin))
             reach = reached(found, entry.flows) if found else NONE
             self.of_entries.append((found, reach))
             if mixed := [at for at, site in sites.items() if site.aliens]:

@@ -43,6 +43,7 @@ def _compare(mirror: Any, words: Any, verdict: Any, number: int) -> None:
     if flat < words.size:
         index = unravelled(flat, words.shape, words.ndim)
         if words[index] != mirror[index]:
+            mirror[index] = words[index]
             atomic.max(verdict, 0, number)
 
 
@@ -68,8 +69,8 @@ class Mirrors:
         for site in self._copies.keys() & sites:
             array, mirror = site.array(), self._copies[site]
             if isinstance(array, np.ndarray):
-                if _bytes_of(array) != mirror:
-                    self._verdicts[site] = number
+                if (now := _bytes_of(array)) != mirror:
+                    self._verdicts[site], self._copies[site] = number, now
                 continue
             if site not in self._verdicts:
                 self._verdicts[site] = zeros(1, np.int64, stream=stream)

@@ -24,22 +24,15 @@ _VERDICTS = ops.COMPARE, ops.BALLOT, ops.MATCH, ops.COUNTING_BARRIER
 
 def flows(typed: Function) -> frozenset[tuple[int, int]]:
     """The positions of each array that is read and of each that is written, if one affects the
-    floats in the other smoothly or in some unknown way.
+    other smoothly, by its bits, or in some unknown way.
     """
     memory = read_kernel(typed)
     graph, position = Graph(memory), {root: at for at, root in enumerate(memory.kernel.params)}
     return frozenset(
         (position[source], position[target])
         for source in memory.arrays
-        if _holds_floats(memory, source)
         for target in graph.reached(graph.users[source], graph.users)
-        if target in memory.arrays and _holds_floats(memory, target)
-    )
-
-
-def _holds_floats(memory: Memory, root: Node) -> bool:
-    return any(getattr(leaf, "is_float", False) for leaf in memory.arrays[root].element.leaves) or (
-        any(is_float(each) for node in memory.accesses.get(root, ()) for each in (node, *node.args))
+        if target in memory.arrays
     )
 
 
