@@ -24,7 +24,7 @@ def quick_seeds(count):
 
 @pytest.mark.parametrize("seed", quick_seeds(6 if BACKEND == "cpu" else 30))
 def test_a_random_program_agrees_with_numpy(seed):
-    report = tile_compare.mismatch(seed)
+    report = tile_compare.mismatch(seed, repeats=1)
     assert report is None, report
 
 
