@@ -34,7 +34,7 @@ Operand = Annotated[
     Value, Accepts("a number or an array", lambda v: isinstance(v.type, Array) or _is_plain(v))
 ]
 
-BINARY: dict[str, np.ufunc] = {
+_BY_NAME: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
     "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power,
     "lshift": np.left_shift, "rshift": np.right_shift,
@@ -42,6 +42,12 @@ BINARY: dict[str, np.ufunc] = {
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
     "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
+# Each operator's ufunc, its function, and its in-place function if it has one.
+BINARY: list[tuple[np.ufunc, Any, Any]] = [
+    (ufunc, getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__", None))
+    for name, ufunc in _BY_NAME.items()
+]
+BINARY += [(np.power, pow, None), (np.divmod, divmod, None)]
 UNARY: dict[Any, np.ufunc] = {
     operator.neg: np.negative, operator.pos: np.positive, operator.invert: np.invert,
     abs: np.absolute, operator.abs: np.absolute,
@@ -70,12 +76,8 @@ def _register_unary(callee: Any, ufunc: np.ufunc) -> None:
         return on_arrays(emit, ufunc, [array], otherwise=callee)
 
 
-for _name, _ufunc in BINARY.items():
-    _register_binary(
-        _ufunc, getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__", None)
-    )
-_register_binary(np.power, pow)
-_register_binary(np.divmod, divmod)
+for _operator in BINARY:
+    _register_binary(*_operator)
 for _callee, _ufunc in UNARY.items():
     _register_unary(_callee, _ufunc)
 

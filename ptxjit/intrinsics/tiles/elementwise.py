@@ -139,12 +139,8 @@ def _register_unary(callee: Any, ufunc: np.ufunc) -> None:
 for _ufunc in {each for each in vars(np).values() if isinstance(each, np.ufunc)}:
     if overloads_of(_ufunc) and _ufunc.signature is None:
         _register_ufunc(_ufunc)
-for _name, _ufunc in BINARY.items():
-    _register_binary(
-        _ufunc, getattr(operator, f"__{_name}__"), getattr(operator, f"__i{_name}__", None)
-    )
-_register_binary(np.power, pow)
-_register_binary(np.divmod, divmod)
+for _operator in BINARY:
+    _register_binary(*_operator)
 for _callee, _ufunc in UNARY.items():
     _register_unary(_callee, _ufunc)
 
