@@ -14,7 +14,7 @@ from ptxjit.analysis.effects import (
     shared_layout,
     unite_dynamic_shared,
 )
-from ptxjit.errors import CompileError, stage
+from ptxjit.errors import CompileError, UnsupportedError, stage
 from ptxjit.frontend.typing.limits import room_to_compile
 from ptxjit.frontend.typing.snapshot import Snapshot
 from ptxjit.frontend.typing.translate import translate
@@ -22,11 +22,10 @@ from ptxjit.intrinsics.arrays.deferral import settle_deferred
 from ptxjit.intrinsics.instances.held_arrays import check_held_arrays
 from ptxjit.intrinsics.memory.rules import check_memory
 from ptxjit.intrinsics.tiles.settling import settle_tiles
-from ptxjit.ir import ops
+from ptxjit.ir import ops, tiles
 from ptxjit.ir.facts import NO_FACTS, Facts
 from ptxjit.ir.geometry import AS_LAUNCHED, Geometry
 from ptxjit.ir.nodes import Function
-from ptxjit.ir.tiles import has_tiles
 from ptxjit.lowering.common import llvm
 from ptxjit.lowering.common.code import Module
 from ptxjit.lowering.common.target import Target
@@ -135,7 +134,8 @@ def compile_function(
         # Checks go first: ranges learn from those that stay, and must not from those that go.
         architecture = partial(assume_architecture, architecture=target.architecture)
         run_passes(function, architecture, partial(keep_checks, level=level), simplify)
-        if has_tiles(function):
+        if tiles.has_tiles(function):
+            _refuse_tiles_outside_kernels(function)
             finishes = options.opt and (target.name == "cuda" or facts.max_grid is not None)
             facts = with_block(facts, options)
             assumed = _within_registers(facts, options.max_registers)
@@ -145,6 +145,14 @@ def compile_function(
             assumed = _within_registers(facts, options.max_registers)
             run_passes(function, *(specialising_passes(assumed) if specialises else basic_passes()))
     return lower_function(typed, function, target, options, facts)
+
+
+def _refuse_tiles_outside_kernels(function: Function) -> None:
+    if not function.is_kernel:
+        raise UnsupportedError(
+            f"`{function.name}` uses tiles, so it can only be compiled as a part of a kernel",
+            at=next(node.span for node in function.nodes() if node.op in tiles.OPS),
+        )
 
 
 def with_block(facts: Facts, options: Options) -> Facts:

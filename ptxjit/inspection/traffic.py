@@ -63,7 +63,7 @@ def local_arrays(compiled: Compiled) -> Iterator[Advice]:
     left = re.findall(r"(%slot\d+)\S* = alloca", compiled.llvm_text()) if declared else []
     nodes = [node for name, node in declared.items() if name in left]
     for allocation, span in {node.attr: node.span for node in nodes}.items():
-        if allocation.site.is_scratch:
+        if allocation.site is None or allocation.site.is_scratch:
             continue
         name = allocation.site.name
         yield Advice(

@@ -85,7 +85,7 @@ def double(x, out):
         (0, 1024, {"wide"}),
         (0, 1000, {"masked wide"}),
         (0, 1001, {"wide", "masked narrow"}),  # Only the last tile takes single elements.
-        (1, 1024, {"narrow"}),
+        (1, 1024, {"narrow", "masked narrow"}),  # Some lanes wait, to fill whole sectors.
     ],
 )
 def test_accesses_are_wide_and_unmasked_where_the_launch_allows(start, length, forms):
@@ -97,6 +97,49 @@ def test_accesses_are_wide_and_unmasked_where_the_launch_allows(start, length, f
     stores = re.findall(r"(@%p\d+ )?st\.global\.(v?)", kernel.inspect_ptx())
     found = {("masked " if mask else "") + ("wide" if run else "narrow") for mask, run in stores}
     assert found == forms
+
+
+@pytest.mark.parametrize("dtype, width", [(np.int8, 1021), (np.float16, 1022), (np.float32, 601)])
+def test_unaligned_rows_are_stored_whole_and_no_further(dtype, width):
+    @jit
+    def copy(x, out):
+        origin = blockIdx.x * 2, 0
+        tile.store(out, origin, tile.load(x, origin, (2, 1024)))
+
+    x, out = numbers(7, width, dtype=dtype), ptxjit.to_device(np.ones((9, width), dtype))
+    copy[4, 128](x, out[1:-1])
+    assert (out.copy_to_host() == np.pad(x, [(1, 1), (0, 0)], constant_values=1)).all()
+    assert ".shared" not in copy.inspect_ptx()
+
+
+def test_a_tile_may_be_in_either_of_two_memories():
+    @jit
+    def either(x, out):
+        scratch = ptxjit.shared.array(64, float32)
+        chosen = scratch if blockIdx.x else x
+        tile.store(chosen, 0, tile.arange(64) + blockIdx.x)
+        tile.store(out[blockIdx.x], 0, tile.load(chosen, 1, 63))
+
+    either[2, 64](x := numbers(64), out := np.zeros((2, 63)))
+    assert (x == np.arange(64)).all() and (out == [x[1:], x[1:] + 1]).all()
+
+
+def test_a_formula_with_a_loop_is_compiled_once():
+    def digits(number, base):
+        count = 0
+        for _ in range(64):
+            count += number > 0
+            number //= base
+        return count
+
+    @jit
+    def count(x, out):
+        tile.store(out, 0, tile.map(digits, tile.load(x, 0, 1000), 3))
+
+    x = np.arange(1000, dtype=np.int32)
+    count[1, 32](x + 1, x)
+    assert x.tolist() == [len(np.base_repr(each, 3)) for each in range(1, 1001)]
+    assert count.inspect_ir().count("branch") < 8 and not count.explain().advice
 
 
 def test_rows_stay_in_their_warps():
@@ -217,6 +260,11 @@ def test_exported_code_names_its_block_and_its_memory():
     compiled = kernel.dispatcher.compiled_for_gpu((), (8, 0))
     assert ".reqntid 64, 1, 1" in compiled.code.decode()
     assert describe(compiled).items() >= {"block": [64, 1, 1], "tile_shared_bytes": 4096}.items()
+
+
+def test_a_device_function_has_no_block_to_be_compiled_for():
+    with pytest.raises(ptxjit.UnsupportedError, match="as a part of a kernel"):
+        ptxjit.compile_ptx(double, "float32[:], float32[:]", device=True)
 
 
 @pytest.mark.parametrize("options", [{}, {"specialize": False}, {"opt": False}])

@@ -22,13 +22,15 @@ from ptxjit.passes.tiles import team, views
 from ptxjit.passes.tiles.exchanges import shared_cost, stays_in_warps
 from ptxjit.passes.tiles.layouts import LANE_BITS, Layout, bits_along, bits_of, blocked, log2
 from ptxjit.passes.tiles.reductions import count_shuffles, crosses_warps
-from ptxjit.passes.tiles.transfers import access_cost
+from ptxjit.passes.tiles.transfers import STRETCHES, access_cost, is_unaligned
 
 # Costs are roughly in the cycles that a warp takes of its multiprocessor.
 _BARRIER_COST = 40
 _SHUFFLE_COST = 2
 _WORD_COST = 3  # Of a register's trip through shared memory.
 _ELEMENT_COST = 0.5  # Of one step of arithmetic.
+_SPILL_COST = 100  # Of a register that does not fit.
+_BLOCK_REGISTERS, _THREAD_REGISTERS, _OTHER_REGISTERS = 2**16, 255, 12
 _LINE_LANES = 8  # So many of the widest accesses cover a line of cache.
 
 _SINKS = tiles.STORE, tiles.ATOMIC_ADD, tiles.REDUCE, team.SHARE, team.UNPACK
@@ -48,7 +50,9 @@ class _Group:
         return list(dict.fromkeys(each for offer in self.offers for each in offer() if each))
 
     def cost(self, layout: Layout) -> float:
-        return sum(cost(layout) for cost in self.costs)
+        room = min(_BLOCK_REGISTERS >> len(layout.threads), _THREAD_REGISTERS) - _OTHER_REGISTERS
+        spills = _SPILL_COST * max(len(layout.registers) - room, 0)
+        return spills + sum(cost(layout) for cost in self.costs)
 
 
 class Choice:
@@ -182,7 +186,12 @@ class Choice:
         if node.op in (team.PACK, team.UNPACK):
             return [node.attr]
         if node.op in tiles.ACCESSES:
-            return list(self._along(type, node.attr.axis, node.attr.run))
+            axis, run = node.attr.axis, node.attr.run
+            stretches = STRETCHES if is_unaligned(node) else ()
+            stretched = (
+                blocked(type.shape, self._workers, axis, run, stretch=n) for n in stretches
+            )
+            return [*self._along(type, axis, run), *stretched]
         if node.op is tiles.REDUCE:
             return self._usual(type)
         run = WIDEST_ACCESS // type.element.itemsize

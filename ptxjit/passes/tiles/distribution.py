@@ -17,7 +17,7 @@ from ptxjit.ir import ops, tiles
 from ptxjit.ir.flow import loop_nest
 from ptxjit.ir.nodes import JUMP, PARAM, Block, Function, Node
 from ptxjit.ir.tiles import is_tile
-from ptxjit.passes.tiles import exchanges, reductions, transfers, views
+from ptxjit.passes.tiles import exchanges, maps, reductions, transfers, views
 from ptxjit.passes.tiles.choice import Choice
 from ptxjit.passes.tiles.layouts import Layout
 from ptxjit.passes.tiles.team import KEEP, PACK, SHARE, UNPACK, UNSHARE, Registers, Team
@@ -181,13 +181,10 @@ class _Distribution:
             map(self._get(arg, layout).__getitem__, points) if is_tile(arg) else [arg] * len(points)
             for arg in node.args
         ]
-        results: dict[tuple[Node, ...], Node] = {}  # Broadcast operands repeat.
         span, team.span = team.span, node.span
-        rows = list(zip(*columns, strict=True))
-        for row in dict.fromkeys(rows):
-            results[row] = node.attr.apply(team, row)
+        results = maps.apply_to_each(team, node.attr, list(zip(*columns, strict=True)))
         team.span = span
-        return {point: results[row] for point, row in zip(points, rows, strict=True)}
+        return dict(zip(points, results, strict=True))
 
     def _convert_early(self, tile: Node) -> None:
         for layout in self._early.get(tile, ()):

@@ -10,7 +10,7 @@ import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 
 from ptxjit.ir.ops import WARP_SIZE
 
@@ -87,10 +87,12 @@ class Layout:
     @cached_property
     def registers(self) -> list[Point]:
         """In C order, and without those that are padding in every thread."""
-        indices = (
-            [index for index in range(extent) if not index & taken]
-            for extent, taken in zip(self.shape, self.reach, strict=True)
-        )
+        indices = []
+        for axis, extent in enumerate(self.shape):
+            own = [0]
+            for step in (bit[axis] for bit in self.register_bits if bit[axis]):
+                own += [index + step for index in own if index + step < extent]
+            indices.append(own)
         return list(itertools.product(*indices))
 
     @cached_property
@@ -121,10 +123,14 @@ class Layout:
         return Layout((*self.shape[:axis], extent, *self.shape[axis:]), threads)
 
 
-def blocked(shape: Shape, threads: int, axis: int, run: int, lanes: int = WARP_SIZE) -> Layout:
+@lru_cache(maxsize=256)
+def blocked(
+    shape: Shape, threads: int, axis: int, run: int, lanes: int = WARP_SIZE, stretch: int = 1
+) -> Layout:
     """Each thread has `run` neighbours along `axis`, and up to `lanes` lanes have the next runs.
 
     The other lanes and the warps go across `axis` first, so a warp keeps whole rows if it can.
+    Along `axis`, a warp has up to `stretch` such rows of runs before the next warp has any.
     Runs are shortened rather than leave threads idle.
     """
     count = threads.bit_length() - 1
@@ -132,7 +138,9 @@ def blocked(shape: Shape, threads: int, axis: int, run: int, lanes: int = WARP_S
     outer = [bit for bit in bits_of(shape) if bit not in inner]
     kept = max(min(log2(run), len(inner) + len(outer) - count), 0)
     beside = kept + log2(lanes)
-    order = [*inner[kept:beside], *outer, *inner[beside:], *[(0,) * len(shape)] * count]
+    beyond = beside + log2(stretch)
+    order = [*inner[kept:beside], *outer, *inner[beyond:], *reversed(inner[beside:beyond])]
+    order += [(0,) * len(shape)] * count
     return Layout(shape, tuple(order[:count]))
 
 

@@ -73,7 +73,7 @@ class _Search:
         """Brings `pending` to the end of `block`, unless there is a hazard on the way."""
         for at, node in enumerate(block.nodes):
             if node.op.orders and is_block_barrier(node):
-                for each in [e for e in pending if ops.spaces_of(e[0]) <= ops.spaces_of(node)]:
+                for each in [each for each in pending if _is_ordered_by(node, each[0])]:
                     del pending[each]
             elif (node.op.reads or node.op.writes) and any(_pointers(node)):
                 if (earlier := self._clashing(pending, node)) is None:
@@ -108,6 +108,10 @@ class _Search:
             return False
         pairs = ((left, right) for left in _pointers(one) for right in _pointers(other))
         return any(self._aliasing.may_overlap(*pair) for pair in pairs)
+
+
+def _is_ordered_by(barrier: Node, access: Node) -> bool:
+    return barrier.attr is not Space.SHARED or ops.spaces_of(access) == {Space.SHARED}
 
 
 def _pointers(node: Node) -> Iterator[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -129,6 +130,17 @@ class Placed:
             for axis, index in enumerate(point)
         ]
         return self._team.all(tests)
+
+    def moved(self, distance: Node) -> Placed:
+        """For the conditions of elements that are `distance`, an int32, along the inner axis."""
+        moved, axis = copy.copy(self), self._facts.axis
+        low, high = self._bounds[axis]
+        moved._bounds = list(self._bounds)
+        moved._bounds[axis] = (
+            low and self._team.binary(ops.SUB, low, distance),
+            self._team.binary(ops.SUB, high, distance),
+        )
+        return moved
 
     def ends_inside(self, axis: int) -> Node:
         """Whether the whole tile stops short of the array's far edge. All threads agree."""
