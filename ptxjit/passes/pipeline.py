@@ -28,7 +28,6 @@ from ptxjit.passes.threads.coarsening.coarsen import coarsen
 from ptxjit.passes.threads.combining.combine import combine_atomics
 from ptxjit.passes.threads.rows.share import share_out_rows
 from ptxjit.passes.threads.tiling.rewrite import tile_loops
-from ptxjit.passes.tiles import lower
 
 _lower_divisions = partial(reduce_strength, lower_divisions=True)
 
@@ -61,11 +60,9 @@ def specialising_passes(facts: Facts) -> list[Pass]:
 
 def passes_for_tiles(facts: Facts, finishes: bool = True, is_sanitized: bool = False) -> list[Pass]:
     """For a kernel with tiles, whose threads are dealt out already. `facts` must have its block."""
-    lowering = [
-        *_learning_passes(facts),
-        partial(lower.lower_tiles, is_sanitized=is_sanitized),
-        simplify,
-    ]
+    from ptxjit.passes.tiles.lower import lower_tiles  # Other kernels need not wait for these.
+
+    lowering = [*_learning_passes(facts), partial(lower_tiles, is_sanitized=is_sanitized), simplify]
     return [*lowering, *_finishing_passes()] if finishes else lowering
 
 

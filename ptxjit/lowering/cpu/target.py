@@ -178,7 +178,7 @@ def _define_thread(
         code.do("ret void")
         heading = f"void @thread({join(parameters)})"
     # LLVM's optimiser takes time in the square of the number of checks, each of which branches.
-    if sum(node.op is ops.CHECK for node in function.nodes()) > _MOST_CHECKS_OPTIMISED:
+    if sum(node.op.reports for node in function.nodes()) > _MOST_CHECKS_OPTIMISED:
         heading += " noinline optnone"
     elif not waits:
         heading += " alwaysinline"
