@@ -173,6 +173,8 @@ def _plan(
     from ptxjit.runtime.fast.plans import with_plan
 
     global _attempt_fast
+    if model.specialisation.written_tensors:
+        return
     if (installed := install(Launchable, Launcher, is_repeat)) is None:
         return
     _attempt_fast = installed.attempt

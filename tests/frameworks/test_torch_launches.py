@@ -70,6 +70,20 @@ def test_the_native_route_bumps_the_version(wrap):
     ptxjit.synchronize()
 
 
+def test_a_captured_tensor_s_version_is_bumped_if_it_is_written():
+    out, x = torch.zeros(4, device=BACKEND), torch.ones(4, device=BACKEND)
+    written, read = view(out), view(x)
+
+    @ptxjit.jit
+    def add():
+        written[0] += read[0]
+
+    for launches in range(1, 5):
+        add[1, 1]()
+        assert (out._version, x._version) == (launches, 0)
+    ptxjit.synchronize()
+
+
 def test_each_replay_of_a_graph_bumps_the_version():
     out, x = torch.zeros(4, device=BACKEND), torch.ones(4, device=BACKEND)
     arguments = view(out), view(x)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ptxjit.analysis.effects import pointer_roots
 from ptxjit.errors import ArgumentError, InvalidValueError, OutOfMemoryError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import constant_of, constant_rule
@@ -21,6 +22,7 @@ from ptxjit.ir.nodes import Function, Node, const
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.data.pinned import MappedArray, device_view
+from ptxjit.runtime.data.versions import has_version
 from ptxjit.runtime.data.wrapping import as_cuda_array, is_cuda_array
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.types import Pointer, Space, int64
@@ -60,6 +62,17 @@ def _(emit: Emitter, value: object) -> Value:
 def _(emit: Emitter, value: MappedArray) -> Value:
     mapped = device_view(value)
     return table_array(emit, value) if mapped is None else _device_array(emit, mapped)
+
+
+def written_tensors(typed: Function) -> list[object]:
+    """The tensors that it captures and may write."""
+    owners = {node: node.attr.owner.memory.owner for node in typed.nodes() if node.op is CAPTURED}
+    if not any(map(has_version, owners.values())):
+        return []
+    roots = pointer_roots(typed)
+    writes = (node for node in typed.nodes() if node.op.writes)
+    written = {root for node in writes for arg in node.args for root in roots.get(arg, ())}
+    return [owner for node, owner in owners.items() if node in written and has_version(owner)]
 
 
 def bound_to(typed: Function, device: Device) -> Function:

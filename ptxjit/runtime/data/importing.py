@@ -192,7 +192,10 @@ def _read_cupy(array: Any) -> Foreign:
 def _dlpack_place(value: Any) -> tuple[int, int]:
     """The type and the number of its device, or zeros for what does not speak DLPack."""
     if _is_a(value, "jax.core", "Tracer"):
-        raise ArgumentError("a traced JAX array has no memory; launch with `ptxjit.jax_call`")
+        raise ArgumentError(
+            "a traced JAX array has no memory; launch with `ptxjit.jax_call`, "
+            "or outside `jax.jit` and `grad`"
+        )
     if _is_a(value, "jax", "Array") and value.is_deleted():
         raise ArgumentError("this JAX array has been deleted or donated")
     if not hasattr(value, "__dlpack_device__"):

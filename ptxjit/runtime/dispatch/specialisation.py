@@ -12,6 +12,7 @@ from ptxjit.lowering.common.target import Target
 from ptxjit.memo import cached_property
 from ptxjit.options import Options
 from ptxjit.runtime.cache.outlines import Typed
+from ptxjit.runtime.data import captures
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.devices.launch_shape import MAX_THREADS_PER_BLOCK, LaunchShape
 from ptxjit.runtime.dispatch.programs import Programs, Variant
@@ -44,6 +45,11 @@ class Specialisation:
     def written_arguments(self) -> frozenset[int]:
         owners = [index for index, type in enumerate(self.parameters) for _ in type.leaves]
         return frozenset(owners[position] for position in self.effects.written)
+
+    @cached_property
+    def written_tensors(self) -> list[object]:
+        """Those that it captures, whose versions only the plain path bumps."""
+        return captures.written_tensors(self.typed) if self.outline.depends_on_device else []
 
     def max_dynamic_shared_bytes(self, device: Device, variant: Variant | None = None) -> int:
         """How much the tiles take is known only for a `variant`."""

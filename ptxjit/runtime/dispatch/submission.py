@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ptxjit.errors import LaunchError
 from ptxjit.ir.facts import LaunchValues
+from ptxjit.runtime.data import versions
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.dispatch.programs import Variant
@@ -81,6 +82,8 @@ def _prepare(
     if shape.shared_bytes:
         _check_shape(kernel, shape, stream.device, variant)
     stream.keep(variant, arguments)
+    for tensor in kernel.written_tensors:
+        versions.note_write(tensor)
     return variant, known
 
 
