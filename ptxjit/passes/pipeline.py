@@ -62,8 +62,13 @@ def passes_for_tiles(facts: Facts, finishes: bool = True, is_sanitized: bool = F
     """For a kernel with tiles, whose threads are dealt out already. `facts` must have its block."""
     from ptxjit.passes.tiles.lower import lower_tiles  # Other kernels need not wait for these.
 
-    lowering = [*_learning_passes(facts), partial(lower_tiles, is_sanitized=is_sanitized), simplify]
-    return [*lowering, *_finishing_passes()] if finishes else lowering
+    lowering = partial(lower_tiles, is_sanitized=is_sanitized)
+    return [
+        *_learning_passes(facts),
+        lowering,
+        simplify,
+        *(_finishing_passes() if finishes else []),
+    ]
 
 
 def _learning_passes(facts: Facts) -> list[Pass]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.analysis.effects import MAX_STATIC_SHARED_BYTES, pointer_roots, shared_layout
 from ptxjit.analysis.phases import is_block_barrier
 from ptxjit.errors import CompileError
@@ -35,14 +36,7 @@ def place_buffers(function: Function, is_static: bool = False) -> None:
     blocks, uses = function.blocks(), _find_uses(function)
     offsets = _choose_offsets(buffers, _find_conflicts(blocks, uses))
     waiting = _find_waits(blocks, uses, offsets)
-    alignment = max(each.attr.alignment for each in buffers)
-    nbytes = max(offset + each.attr.nbytes for each, offset in offsets.items())
-
-    users = [n.attr for n in function.nodes() if n.op is ops.SHARED and n.attr.nbytes is None]
-    alignment = max([alignment, *(each.alignment for each in users)])
-    nbytes += -nbytes % max([16, *(each.alignment for each in users)])
-    static_bytes = shared_layout(function)[1]
-    total = static_bytes + -static_bytes % alignment + nbytes
+    nbytes, alignment, total = _measure(function, offsets)
     if total > (most := function.facts.hardware.block_shared_bytes):
         raise TooLarge(
             f"the tiles of `{function.name}` bring its shared memory to {total} bytes, "
@@ -74,12 +68,21 @@ def place_buffers(function: Function, is_static: bool = False) -> None:
 
 
 def shared_bytes_needed(function: Function) -> int:
-    """What `place_buffers` would bring the total to, if the user has no dynamic memory."""
+    """What `place_buffers` would bring the total to, the user's dynamic memory aside."""
     buffers = [node for node in function.nodes() if node.op is BUFFER]
     offsets = _choose_offsets(buffers, _find_conflicts(function.blocks(), _find_uses(function)))
+    return _measure(function, offsets)[2]
+
+
+def _measure(function: Function, offsets: dict[Node, int]) -> tuple[int, int, int]:
+    """The size and the alignment of the buffers together, and the total with static memory."""
+    users = [n.attr for n in function.nodes() if n.op is ops.SHARED and n.attr.nbytes is None]
+    following = max([WIDEST_ACCESS, *(each.alignment for each in users)])
+    alignment = max([following, *(each.attr.alignment for each in offsets)])
     nbytes = max(offset + each.attr.nbytes for each, offset in offsets.items())
-    static_bytes, alignment = shared_layout(function)[1], max(n.attr.alignment for n in buffers)
-    return static_bytes + -static_bytes % alignment + nbytes + -nbytes % 16
+    nbytes += -nbytes % following
+    static_bytes = shared_layout(function)[1]
+    return nbytes, alignment, static_bytes + -static_bytes % alignment + nbytes
 
 
 def _find_uses(function: Function) -> Uses:

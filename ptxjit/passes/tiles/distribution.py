@@ -79,7 +79,7 @@ class _Distribution:
 
     def _wanted_in_loops(self, blocks: list[Block]) -> dict[Node, list[Layout]]:
         """The layouts in which each tile is wanted by a loop that it is made outside."""
-        innermost = {}
+        innermost: dict[Block, set[Block]] = {}
         for loop in loop_nest(blocks).nested():
             innermost = dict.fromkeys(loop.body, loop.body) | innermost
         homes = {node: block for block in blocks for node in (*block.params, *block.nodes)}
@@ -114,7 +114,7 @@ class _Distribution:
 
     def rule(self, node: Node) -> Node | None:
         if node.op is ops.EXTRACT and node.args[0] in self._unpacked:
-            return self._unpacked[node.args[0]][node.attr]
+            return self._unpacked[node.args[0]][int(node.attr)]
         if node in self._held:
             layout, registers = self._make(node)
             self._made[node, layout] = registers

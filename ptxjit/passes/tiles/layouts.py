@@ -117,11 +117,6 @@ class Layout:
         """That of a reduction, whose result is in every thread that had a part of it."""
         return Layout(without(self.shape, axis), tuple(without(b, axis) for b in self.threads))
 
-    def with_axis(self, axis: int, extent: int = 1) -> Layout:
-        """With a new axis, all of which lies in one thread."""
-        threads = tuple((*bit[:axis], 0, *bit[axis:]) for bit in self.threads)
-        return Layout((*self.shape[:axis], extent, *self.shape[axis:]), threads)
-
 
 @lru_cache(maxsize=256)
 def blocked(

@@ -36,7 +36,6 @@ BUFFER = Op("buffer", writes=True)  # attr: a Buffer. `writes` keeps two from be
 KEEP_BUFFER = Op("keep_buffer", writes=True)  # (pointer): a use, and nothing else.
 
 KEEP = Node(CONST, None)  # What a rule of `Team.rewrite` gives for a node that stays.
-FALSE = const(boolean, False)
 
 
 class Buffer(NamedTuple):
@@ -242,13 +241,13 @@ class Team(Writer):
 
     def add_run(self, pointer: Node, values: Sequence[Node], condition: Node = TRUE) -> None:
         """Adds each atomically. There may be as many as `runs.longest_addition` allows, or one."""
+        type, architecture = values[0].type, self.function.architecture
 
         def one_by_one() -> None:
             for index, value in enumerate(values):
                 address = self.offset(pointer, index, type.itemsize)
                 self.op(ops.ATOMIC, type, address, value, attr="add")
 
-        type, architecture = values[0].type, self.function.architecture
         self._check_alignment(pointer, condition, len(values), type)
         is_global = pointer.type.space is Space.GLOBAL
         if is_global and architecture and runs.longest_addition(type, architecture):

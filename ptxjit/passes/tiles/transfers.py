@@ -166,7 +166,7 @@ def split_runs(function: Function) -> None:
 
     def rule(node: Node) -> Node | None:
         if node.op is ops.EXTRACT and node.args[0] in loaded:
-            return loaded[node.args[0]][node.attr]
+            return loaded[node.args[0]][int(node.attr)]
         if node.op not in (runs.LOAD_RUN, runs.STORE_RUN):
             return KEEP
         fills = [node.args[2]] * len(runs.members(node)) if node.op is runs.LOAD_RUN else []

@@ -106,7 +106,9 @@ class Placed:
     def address(self, point: Point) -> Node:
         """Constant steps are added last, so that many accesses share one register."""
         team, (pointer, _, strides, _) = self._team, self._window
-        terms, steps, constant = [], [], 0
+        terms: list[Node] = []
+        steps: list[Node] = []
+        constant = 0
         for first, index, stride in zip(self._first, point, strides, strict=True):
             if stride.op is CONST and abs(index * stride.attr) <= _MAX_CONSTANT_OFFSET:
                 constant += index * stride.attr
