@@ -45,7 +45,7 @@ def product(a, b, tiling, threads=128, out_type=np.float32, tf32=False, **option
         ((np.float16, np.float16), "CF", (64, 16, 24), 128),  # The last step is half padding.
         ((np.int8, np.int8), "FC", (128, 32, 64), 512),  # Bytes cannot be read transposed.
         ((E4M3, E5M2), "CF", (64, 32, 128), 128),
-        ((np.float32, np.float32), "CF", (64, 16, 64), 128),
+        ((np.float32, np.float32), "CC", (64, 64, 64), 128),  # So this is made transposed.
     ],
 )
 def test_products_in_each_form(dtypes, orders, tiling, threads):

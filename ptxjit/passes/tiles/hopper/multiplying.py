@@ -6,6 +6,7 @@ the columns too.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,11 +14,12 @@ from typing import NamedTuple
 from ptxjit.ir import hopper, ops
 from ptxjit.ir.hopper import PRODUCT_ROWS, STEP_BYTES, WARPGROUP_SIZE, Panels, WarpgroupProduct
 from ptxjit.ir.matrices import PACK_WORD
-from ptxjit.ir.nodes import CONST, Node, const
-from ptxjit.ir.tiles import SPLAT, Tile
+from ptxjit.ir.nodes import Node, const
+from ptxjit.ir.tiles import SPLAT, TRANSPOSE, Tile
+from ptxjit.passes.tiles.ahead import operand_source
 from ptxjit.passes.tiles.layouts import Layout, SharedLayout, log2, padded
 from ptxjit.passes.tiles.panels import in_panels
-from ptxjit.passes.tiles.team import Registers, Team
+from ptxjit.passes.tiles.team import KEEP, Registers, Team
 from ptxjit.types import Number, float32, int32, uint32
 
 _WARPS = 4  # In a warpgroup.
@@ -101,15 +103,14 @@ class Split:
         return [(PRODUCT_ROWS << power, 0) for power in range(log2(self.row_groups))]
 
 
-def why_not_by_warpgroups(dot: Node, threads: int, most_sums: int) -> str | None:
-    a, b, _ = (each.type for each in dot.args)
+def why_not_by_warpgroups(dot: Node, split: Split, most_sums: int) -> str | None:
+    a, (rows, columns) = dot.args[0].type, padded(split.shape)
     is_narrow = a.element.bits == 8 or (a.element.bits == 16 and a.element.is_float)
     if not is_narrow and not (a.element is float32 and dot.attr.tf32):
         return f"they do not multiply {a.element}"
-    if padded(a.shape)[0] < PRODUCT_ROWS or padded(a.shape)[1] * a.element.itemsize < STEP_BYTES:
+    if rows < PRODUCT_ROWS or padded(a.shape)[1] * a.element.itemsize < STEP_BYTES:
         return f"they need {PRODUCT_ROWS} rows of {STEP_BYTES} bytes"
-    split = Split(dot.type.shape, threads // WARPGROUP_SIZE)
-    if min(split.columns, padded(b.shape)[1]) < 16:
+    if min(split.columns, columns) < 16:
         return "a warpgroup would have fewer than 16 columns"
     if len(split.layout.registers) > most_sums:
         return f"a thread would have more than {most_sums} sums"
@@ -125,7 +126,8 @@ def multiply(
     split = Split(dot.type.shape, team.threads // WARPGROUP_SIZE)
     steps = -(-left.type.shape[1] * element.itemsize // STEP_BYTES)
     zero = const(sum_type, 0)
-    is_zero = start.op is SPLAT and start.args[0].op is CONST and start.args[0] is zero
+    source = operand_source(start)[0]
+    is_zero = source.op is SPLAT and source.args[0] is zero
     before = {} if is_zero else team.unpack(start, split.layout)
     words = {} if a else _left_words(team, left, split, steps)
     # The sums of 8-bit floats keep only about 14 bits, so each product's are added outside.
@@ -169,6 +171,21 @@ def multiply(
             is_added = adds_outside and point in before
             sums[point] = team.binary(ops.ADD, before[point], value) if is_added else value
     return team.pack(sums, split.layout)
+
+
+def transpose_products(team: Team, dots: Collection[Node]) -> None:
+    """`a @ b + c`   ->   `(b.T @ a.T + c.T).T`"""
+
+    def turned(tile: Node) -> Node:
+        return team.op(TRANSPOSE, Tile(tile.type.element, tile.type.shape[::-1]), tile)
+
+    def rule(node: Node) -> Node:
+        if node not in dots:
+            return KEEP
+        a, b, c = map(turned, node.args)
+        return turned(team.op(node.op, c.type, b, a, c, attr=node.attr))
+
+    team.rewrite(rule)
 
 
 def warpgroup_of(team: Team, warp: Node) -> Node:

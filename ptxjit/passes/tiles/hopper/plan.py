@@ -23,7 +23,7 @@ from ptxjit.passes.tiles.hopper.boxes import Mapped, NoMap, mapped
 from ptxjit.passes.tiles.hopper.multiplying import Form, Split, why_not_by_warpgroups
 from ptxjit.passes.tiles.hopper.rings import Ring
 from ptxjit.passes.tiles.hopper.slices import Slicer, can_run_ahead
-from ptxjit.passes.tiles.layouts import padded
+from ptxjit.passes.tiles.layouts import Shape, padded
 from ptxjit.passes.tiles.panels import panel_width
 from ptxjit.passes.tiles.products.multiply import computed_from
 from ptxjit.passes.tiles.products.operands import uses_of
@@ -33,6 +33,8 @@ _BLOCKS = (128, 1, 1), (256, 1, 1), (512, 1, 1)
 _REGISTERS, _THREAD_REGISTERS = 2**16, 255  # Of a multiprocessor, and the most for one thread.
 PRODUCER_REGISTERS = 40
 _SPARE_REGISTERS = 32  # A thread needs so many beside its sums.
+SWAP = True
+_MOST_SUMS = 192
 _SPARE_BYTES = 16 * 1024  # Of shared memory, for the tiles that change layout.
 _LEAST_STAGES_FOR_TWO_BLOCKS = 3
 
@@ -105,10 +107,9 @@ class Planner:
 
     def plan(self) -> Plan:
         """Raises `Declined`. The kernel has a product."""
-        most_sums = min(Registers.of(self._threads, 1).taken - _SPARE_REGISTERS, 192)
         self._check_kernel()
         dots = [node for node in self._nodes if node.op is tiles.DOT]
-        reasons = {dot: why_not_by_warpgroups(dot, self._threads, most_sums) for dot in dots}
+        reasons = {dot: self._obstacle(dot, dot.type.shape) for dot in dots}
         plan = Plan([dot for dot in dots if reasons[dot] is None])
         if not plan.dots:
             raise Declined(reasons[dots[0]])
@@ -129,6 +130,30 @@ class Planner:
         for load in plan.order.common_loads:
             plan.rings[load].is_common = True
         return plan
+
+    def should_transpose(self, plan: Plan) -> bool:
+        """Whether each `a @ b` is better done as `(b.T @ a.T).T`.
+
+        A left operand that threads compute can stay in their registers. A right one has to go
+        through shared memory, for which all the threads wait twice.
+        """
+        results = self._results(plan)
+        return SWAP and all(
+            Operand(dot, 0) in plan.in_rings
+            and Operand(dot, 1) in plan.staged
+            and self._is_made_in_loop(dot.args[1], dot)
+            and Operand(dot, 1).source not in results
+            and self._obstacle(dot, dot.type.shape[::-1]) is None
+            for dot in plan.dots
+        )
+
+    def _is_made_in_loop(self, tile: Node, user: Node) -> bool:
+        loop = self._innermost(self._homes[user])
+        return loop is not None and self._homes.get(operand_source(tile)[0]) in loop
+
+    def _obstacle(self, dot: Node, shape: Shape) -> str | None:
+        most_sums = min(Registers.of(self._threads, 1).taken - _SPARE_REGISTERS, _MOST_SUMS)
+        return why_not_by_warpgroups(dot, Split(shape, self._threads // WARPGROUP_SIZE), most_sums)
 
     def _check_kernel(self) -> None:
         """The producer takes no part in the user's barriers, and must end when the others do."""
@@ -167,7 +192,10 @@ class Planner:
                     ring.form = self._narrowed(ring.form, operand)
                     plan.in_rings.add(operand)
                     continue
-            if operand.side == 1 or operand.is_transposed:
+            # A product's result lies in registers as a left operand does, unless it is transposed.
+            if operand.side == 1 or (
+                operand.is_transposed and operand.source in self._results(plan)
+            ):
                 axis = 1 if size == 2 else summed
                 form = Form(type, axis, panel_width(type.shape[axis], size))
                 plan.staged[operand] = self._narrowed(form, operand)
@@ -221,7 +249,7 @@ class Planner:
         needed = self._bytes(plan, 2) + storing.buffer_bytes(self._threads) + _SPARE_BYTES // 8
         if self._checks or is_watched or needed > self._hardware.block_shared_bytes:
             return
-        results = computed_from(plan.dots, users_across_jumps(self._blocks))
+        results = self._results(plan)
         for node in self._nodes:
             if node.op is tiles.STORE and (tile := node.args[-1]) in results:
                 facts = node.attr
@@ -244,6 +272,9 @@ class Planner:
         rings = (ring.form.nbytes * (stages if ring.is_deep else 1) for ring in plan.rings.values())
         staged = (form.nbytes for form in plan.staged.values())
         return sum([*rings, *staged, shared_layout(self._function)[1]])
+
+    def _results(self, plan: Plan) -> set[Node]:
+        return computed_from(plan.dots, users_across_jumps(self._blocks))
 
     def _split(self, tile: Node) -> Split:
         return Split(tile.type.shape, self._threads // WARPGROUP_SIZE)

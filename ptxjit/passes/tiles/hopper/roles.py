@@ -26,7 +26,13 @@ from ptxjit.ir.writer import Writer
 from ptxjit.passes.threads.thread import Entry
 from ptxjit.passes.tiles.hopper import rings, storing
 from ptxjit.passes.tiles.hopper.block_order import Pair, run_in_order
-from ptxjit.passes.tiles.hopper.multiplying import Form, InMemory, multiply, warpgroup_of
+from ptxjit.passes.tiles.hopper.multiplying import (
+    Form,
+    InMemory,
+    multiply,
+    transpose_products,
+    warpgroup_of,
+)
 from ptxjit.passes.tiles.hopper.plan import (
     PRODUCER_REGISTERS,
     Declined,
@@ -52,12 +58,18 @@ def add_producer(function: Function) -> None:
     if not dots or team.architecture != _ARCHITECTURE or not team.hardware.is_targeted:
         return
     try:
-        plan = Planner(function).plan()
+        planner = Planner(function)
+        plan = planner.plan()
+        if planner.should_transpose(plan):
+            transpose_products(team, plan.dots)
+            text = "Products are transposed, so that the right operand can stay in registers."
+            function.remark("warpgroups", True, text, dots[0].span)
+            plan = Planner(function).plan()
     except Declined as reason:
         text = f"Whole warpgroups do not multiply, since {reason}."
         function.remark("warpgroups", False, text, dots[0].span)
         return
-    _Roles(team, plan).write()
+    _Roles(Team(function), plan).write()
 
 
 def count_only_users_threads(function: Function) -> None:
