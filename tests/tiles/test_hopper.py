@@ -9,7 +9,7 @@ from support import ARCHITECTURE, BACKEND, assemble, eagerly_specialised
 
 import ptxjit
 from ptxjit import blockIdx, gridDim, threadIdx, tile
-from ptxjit.passes.tiles import team
+from ptxjit.passes.tiles import team, widening
 from ptxjit.runtime.cache.encoding import decode, encode
 from ptxjit.runtime.dispatch import variants
 from ptxjit.runtime.fast.plans import Repeated
@@ -234,3 +234,16 @@ def test_each_launch_has_maps_of_its_own_arrays():
         assert "is done by `wgmma`" in str(kernel.explain())
     geometry = kernel.dispatcher.last.record().variant.compiled.geometry
     assert geometry.tensor_maps and decode(encode(geometry), {}) == geometry
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_a_block_with_too_few_registers_gets_more_threads(architecture, monkeypatch):
+    def kernel(a, b, out):
+        product = tile.load(a, (0, 0), (64, 16)) @ tile.load(b, (0, 0), (16, 32))
+        tile.atomic_add(out, (0, 0), product + ptxjit.blockDim.x * ptxjit.blockDim.y)
+
+    monkeypatch.setattr(widening, "MOST_SUMS", 8)
+    a, b, out = numbers((64, 16), BF16), numbers((16, 32), BF16), np.zeros((64, 32), np.float32)
+    ptx = launch_on(architecture, kernel, 1, (24, 2), a, b, out)
+    np.testing.assert_array_equal(out, exact(a, b) + 48)
+    assert f".maxntid {384 if architecture == 90 else 256}," in ptx

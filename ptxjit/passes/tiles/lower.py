@@ -18,6 +18,7 @@ from ptxjit.passes.tiles.products.multiply import multiply_tiles
 from ptxjit.passes.tiles.products.pipeline import pipeline_loads
 from ptxjit.passes.tiles.products.splitting import split_deep_products
 from ptxjit.passes.tiles.transfers import split_runs
+from ptxjit.passes.tiles.widening import widen_block
 from ptxjit.passes.tiles.windows import describe_windows
 from ptxjit.types import int32
 
@@ -25,7 +26,7 @@ from ptxjit.types import int32
 def tile_passes(is_sanitized: bool = False) -> list[Pass]:
     return [
         *(order_accesses, describe_windows),
-        *([] if is_sanitized else [add_producer, simplify]),
+        *([] if is_sanitized else [widen_block, add_producer, simplify]),
         *(split_deep_products, simplify, pipeline_loads, multiply_tiles, simplify),
         *(distribute_tiles, choose_stage_count),
         partial(place_buffers, is_static=is_sanitized),

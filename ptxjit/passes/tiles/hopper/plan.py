@@ -27,6 +27,7 @@ from ptxjit.passes.tiles.layouts import Shape, padded
 from ptxjit.passes.tiles.panels import panel_width
 from ptxjit.passes.tiles.products.multiply import computed_from
 from ptxjit.passes.tiles.products.operands import uses_of
+from ptxjit.passes.tiles.widening import MOST_SUMS
 from ptxjit.types import Space
 
 _BLOCKS = (128, 1, 1), (256, 1, 1), (512, 1, 1)
@@ -34,7 +35,6 @@ _REGISTERS, _THREAD_REGISTERS = 2**16, 255  # Of a multiprocessor, and the most 
 PRODUCER_REGISTERS = 40
 _SPARE_REGISTERS = 32  # A thread needs so many beside its sums.
 SWAP = True
-_MOST_SUMS = 192
 _SPARE_BYTES = 16 * 1024  # Of shared memory, for the tiles that change layout.
 _LEAST_STAGES_FOR_TWO_BLOCKS = 3
 
@@ -152,7 +152,7 @@ class Planner:
         return loop is not None and self._homes.get(operand_source(tile)[0]) in loop
 
     def _obstacle(self, dot: Node, shape: Shape) -> str | None:
-        most_sums = min(Registers.of(self._threads, 1).taken - _SPARE_REGISTERS, _MOST_SUMS)
+        most_sums = min(Registers.of(self._threads, 1).taken - _SPARE_REGISTERS, MOST_SUMS)
         return why_not_by_warpgroups(dot, Split(shape, self._threads // WARPGROUP_SIZE), most_sums)
 
     def _check_kernel(self) -> None:
