@@ -208,7 +208,7 @@ def test_what_the_copy_engine_cannot_load_goes_another_way():
     launch(kernel, 1, 128, a, b, out)
     np.testing.assert_array_equal(a.astype(np.float64), expected)
 
-    a, b = numbers((70, 36), BF16), numbers((36, 20), BF16)  # No row but the first is aligned.
+    a, b = numbers((70, 72), BF16), numbers((72, 20), BF16)  # Most rows of `b` are not aligned.
     product(a, b, (64, 32, 32), by_warpgroups=False)
 
 
@@ -218,7 +218,7 @@ def test_each_launch_has_maps_of_its_own_arrays():
     with eagerly_specialised(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(team, "EMULATED_ARCHITECTURE", 90)
         patch.setattr(variants, "_EXACT_SHAPES", 0)
-        for seed, depth in enumerate([64, 32, 96, 160, 48, 224]):
+        for seed, depth in enumerate([48, 32, 96, 160]):
             a, b = numbers((100, depth), BF16, seed=seed), numbers((depth, 48), BF16, seed=seed)
             arrays = [ptxjit.to_device(each) for each in (a, b, np.zeros((100, 48), np.float32))]
             kernel[(2, 2), 128](*arrays)

@@ -103,7 +103,7 @@ class Planner:
         regions = find_variance(function, {}, varies_in_block).regions.values()
         self._divergent = [node for each in regions for b in each.blocks for node in b.nodes]
         self._checks = [node for node in self._nodes if node.op is ops.CHECK]
-        self._refusals: list[str] = []
+        self._refusals: dict[Node, str] = {}  # By the loads that have no ring.
 
     def plan(self) -> Plan:
         """Raises `Declined`. The kernel has a product."""
@@ -115,7 +115,16 @@ class Planner:
             raise Declined(reasons[dots[0]])
         self._place_operands(plan)
         if not plan.rings:
-            raise Declined(self._refusals[0] if self._refusals else "no operand is a loaded tile")
+            raise Declined(next(iter(self._refusals.values()), "no operand is a loaded tile"))
+        for dot in plan.dots:
+            # Each iteration would wait for such a load, which `cp.async` can make ahead.
+            for load in (use.source for use in uses_of(dot) if use.source in self._refusals):
+                if (
+                    self._is_made_in_loop(load, dot)
+                    and load.attr.unchanging
+                    and can_be_copied(load)
+                ):
+                    raise Declined(self._refusals[load])
         if self._bytes(plan, stages=1) > self._hardware.block_shared_bytes:
             raise Declined("the operands would not fit in shared memory")
         self._add_other_loads(plan)
@@ -215,7 +224,7 @@ class Planner:
         try:
             plan.rings.setdefault(load, self._ring_for(load))
         except NoMap as reason:
-            self._refusals.append(f"the copy engine cannot load an operand: {reason}")
+            self._refusals[load] = f"the copy engine cannot load an operand: {reason}"
 
     def _ring_for(self, load: Node) -> Ring:
         type, axis = load.type, load.attr.axis
