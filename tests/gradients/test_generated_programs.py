@@ -6,7 +6,7 @@ import ptxjit
 from gradients.generator.checking import Mismatch, check
 from gradients.generator.programs import generate
 
-SEEDS = range(12)
+SEEDS = 15, 20, 21, 46  # Short programs that have every feature between them.
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -25,4 +25,4 @@ def test_a_gradient_that_is_slightly_wrong_is_caught(monkeypatch):
         ptxjit.Tape, "gradient", lambda *arguments: [each * 1.001 for each in right(*arguments)]
     )
     with pytest.raises(Mismatch):
-        check(generate(1))
+        check(generate(SEEDS[0]))

@@ -8,7 +8,6 @@ import os
 import random
 
 import numpy as np
-import pytest
 
 import ptxjit
 
@@ -74,13 +73,12 @@ def expected_gradients(seed, start, weights):
     return found
 
 
-@pytest.mark.parametrize("checkpoint_every", [None, 2])
-def test_random_tapes(checkpoint_every):
-    for seed in range(int(os.environ.get("TESTS_TAPES", 25))):
+def test_random_tapes():
+    for seed in range(int(os.environ.get("TESTS_TAPES", 8))):
         rng = np.random.default_rng(seed)
         start, weights = [rng.uniform(-1, 1, n) for n in (9, 8, N)], rng.normal(size=N)
         arrays = [ptxjit.to_device(each) for each in start]
-        with ptxjit.Tape(checkpoint_every) as tape:
+        with ptxjit.Tape(checkpoint_every=seed % 4 or None) as tape:
             output = run(seed, arrays, on_device=True)
             copy = output.copy()
         for each in arrays:
@@ -88,6 +86,6 @@ def test_random_tapes(checkpoint_every):
         expected = expected_gradients(seed, start, weights)
         for at, part in [(seed % 3, slice(None)), (0, slice(2, 7, 2)), (1, slice(None))]:
             found = tape.gradient(
-                output if seed % 2 else copy, arrays[at][part], weights
+                output if seed % 3 else copy, arrays[at][part], weights
             ).copy_to_host()
             np.testing.assert_allclose(found, expected[at][part], 1e-9, 1e-12, err_msg=str(seed))

@@ -68,6 +68,22 @@ def test_every_way_to_launch_is_recorded_and_then_fast_again():
     assert ptxjit.runtime.devices.interface.local.stream is not None
 
 
+def test_operations_that_have_been_repeated_are_still_recorded():
+    def work(x, y):
+        y.copy_to_device(x)
+        y[:2].fill(0)
+        y += x * y
+        return y.sum() + x @ y.copy() + y[3]
+
+    for _ in range(4):
+        work(*on_device(X, Y))
+    x, y = on_device(X, Y)
+    with Tape() as tape:
+        total = work(x, y)
+    expected = (1 + 2 * X) * (1 + X + np.eye(N)[3]) + X + X**2
+    assert_equal(tape.gradient(total, x), expected * (np.arange(N) >= 2))
+
+
 def test_sources_may_be_views_and_may_repeat():
     whole, out = ptxjit.to_device(np.stack([X, Y])), blank()
     with Tape() as tape:
