@@ -147,7 +147,9 @@ def test_equal_extremes_share_the_gradient():
 def test_totals_and_elements_carry_gradients_into_launches():
     x, y = on_device(X, Y)
     with Tape() as tape:
-        alpha = np.sqrt(x @ x) / x[2]
+        alpha = first = np.sqrt(x @ x)
+        alpha /= x[2]
+        assert first > alpha
         assert alpha > 1 and f"{alpha:.2f}" == "1.49"
         scale[1, N](y, alpha)
         loss = y.sum()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import constant_of
@@ -22,15 +22,7 @@ from ptxjit.runtime.passing.argument_kinds import Passed, Plain, passed_as
 _COMPARISONS = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 
 
-def _forward(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _apply(ufunc, self, other)
-
-
-def _binary(ufunc: np.ufunc) -> tuple[Callable[[Any, Any], Any], ...]:
-    return _forward(ufunc), lambda self, other: _apply(ufunc, other, self), _forward(ufunc)
-
-
-class TapeScalar(DeviceArray):
+class TapeScalar(NDArrayOperatorsMixin, DeviceArray):
     """A float that stays on the device, so that a tape can follow what is computed from it.
 
     It stands where a NumPy scalar would: in arithmetic, comparisons, NumPy's ufuncs, formats and
@@ -51,25 +43,9 @@ class TapeScalar(DeviceArray):
         with unobserved():
             return self.array.getitem(())
 
-    __add__, __radd__, __iadd__ = _binary(np.add)
-    __sub__, __rsub__, __isub__ = _binary(np.subtract)
-    __mul__, __rmul__, __imul__ = _binary(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _binary(np.true_divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _binary(np.remainder)
-    __pow__, __rpow__, __ipow__ = _binary(np.power)
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_forward, _COMPARISONS)
-
-    def __neg__(self) -> Any:
-        return _apply(np.negative, self)
-
-    def __pos__(self) -> Any:
-        return _apply(np.positive, self)
-
-    def __abs__(self) -> Any:
-        return _apply(np.absolute, self)
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if options.get("out", (None,))[0] is self:  # As for any number, `+=` gives a new one.
+            del options["out"]
         if method == "__call__" and not options and ufunc.nout == 1 and not ufunc.signature:
             return _apply(ufunc, *inputs)
         return getattr(ufunc, method)(*map(_read, inputs), **options)
