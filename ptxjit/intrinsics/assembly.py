@@ -37,7 +37,12 @@ def architecture() -> Any:
 
 @overload(architecture)
 def _(emit: Emitter) -> Value:
-    return scalar(emit.op(ops.ARCHITECTURE, int32, range=(0, 10_000)))
+    return scalar(_architecture(emit, is_hint=False))
+
+
+def _architecture(emit: Emitter, is_hint: bool) -> Node:
+    attr = ops.ONLY_FOR_SPEED if is_hint else None
+    return emit.op(ops.ARCHITECTURE, int32, attr=attr, range=(0, 10_000))
 
 
 def by_architecture(
@@ -46,9 +51,13 @@ def by_architecture(
     portable: Callable[[], Value],
     since: int = 1,
     or_later: bool = True,
+    is_hint: bool = False,
 ) -> Value:
-    """`native()` on a GPU of architecture `since`, and `portable()` anywhere else."""
-    has_it = emit.compare(emit.call(architecture).node, ">=" if or_later else "==", since)
+    """`native()` on a GPU of architecture `since`, and `portable()` anywhere else.
+
+    If it `is_hint`, the two differ only in speed, and a backward kernel follows `portable`.
+    """
+    has_it = emit.compare(_architecture(emit, is_hint), ">=" if or_later else "==", since)
     return emit.either(has_it, native, portable)
 
 

@@ -75,6 +75,7 @@ STORE = Op("store", writes=True)  # (pointer, value); attr: likewise
 REGISTER = Op("register")  # attr: a PTX special register, such as "tid.x"
 SHARED = Op("shared")  # attr: an Allocation
 ARCHITECTURE = Op("architecture")  # An int32 that each compile makes constant: 90, or 0 on a CPU.
+ONLY_FOR_SPEED = "only for speed"  # Its attr, where every answer leads to the same results.
 DISJOINT = Op("disjoint")  # Whether the variant knows that no written argument overlaps another.
 # attr: an Allocation. Each node is memory of its own, and `writes` keeps two from being merged.
 LOCAL = Op("local", writes=True)

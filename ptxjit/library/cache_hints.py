@@ -6,6 +6,7 @@ A hint never changes a result, so the CPU back end ignores it.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 from ptxjit.frontend.typing.emitter import Emitter
@@ -121,7 +122,8 @@ def _define_load(function: Any, hint: str) -> None:
                 parts += words.unpack(emit, loaded, element.leaves[leaves])
             return Value(element, parts)
 
-        return by_architecture(emit, native, lambda: load_element(emit, element, address))
+        portable = partial(load_element, emit, element, address)
+        return by_architecture(emit, native, portable, is_hint=hint != "cv")
 
 
 def _define_store(function: Any, hint: str) -> None:
@@ -145,7 +147,7 @@ def _define_store(function: Any, hint: str) -> None:
             store_element(emit, element, address, value)
             return NONE
 
-        return by_architecture(emit, native, portable)
+        return by_architecture(emit, native, portable, is_hint=True)
 
 
 for _load, _hint in {ldca: "ca", ldcg: "cg", ldcs: "cs", ldlu: "lu", ldcv: "cv", ldg: "nc"}.items():

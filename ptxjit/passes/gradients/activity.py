@@ -6,9 +6,14 @@ bits are followed through integers, only so that a way back to a float can be re
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from typing import Any
 
+import numpy as np
+
+from ptxjit.analysis.accesses import Addresses, access_size
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Function, Node
 from ptxjit.passes.gradients.flattening import ACCESSES
@@ -17,7 +22,7 @@ from ptxjit.passes.gradients.memory import Memory
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.reading import read_kernel
 from ptxjit.passes.gradients.slopes import is_piecewise_constant
-from ptxjit.types import Pointer
+from ptxjit.types import Element, Pointer
 
 _VERDICTS = ops.COMPARE, ops.BALLOT, ops.MATCH, ops.COUNTING_BARRIER
 
@@ -36,14 +41,41 @@ def flows(typed: Function) -> frozenset[tuple[int, int]]:
     )
 
 
+def _is_all_floats(element: Element | None) -> bool:
+    return element is not None and all(getattr(leaf, "is_float", False) for leaf in element.leaves)
+
+
+def _float_bytes(dtype: np.dtype[Any], start: int = 0) -> Iterator[int]:
+    if dtype.subdtype is not None:
+        for offset in range(start, start + dtype.itemsize, dtype.base.itemsize or 1):
+            yield from _float_bytes(dtype.base, offset)
+    elif dtype.fields is not None:
+        for field, offset, *_ in dtype.fields.values():
+            yield from _float_bytes(field, start + offset)
+    elif dtype.kind in "fcV":  # The last has the floats of `ml_dtypes`.
+        yield from range(start, start + dtype.itemsize)
+
+
+def _may_read_float_field(memory: Memory, load: Node) -> bool:
+    """Where paths join, a record is copied as words, whatever its fields."""
+    element = memory.element_of(root_of(load.args[0]))
+    if element is None or element.dtype.names is None:
+        return False
+    address, size = Addresses()(load.args[0]), element.itemsize
+    step = math.gcd(size, *address.offset.terms.values())
+    first = address.offset.constant
+    reached = {(first + at) % step for at in range(access_size(load))}
+    return any(at % step in reached for at in _float_bytes(element.dtype))
+
+
 def differentiable_operands(node: Node) -> list[Node]:
     """Those whose small changes may change `node`."""
     if node.op in _VERDICTS or is_piecewise_constant(node):
         return []
     if node.op is ops.CAST and is_float(node) != is_float(node.args[0]):
         return []
-    if node.op in (ops.ADDRESS, ops.OFFSET):
-        return [node.args[0]]
+    if node.op.pure and not node.op.opaque and any(isinstance(a.type, Pointer) for a in node.args):
+        return []
     if node.op in (ops.SELECT, ops.COMPOSITE):
         return list(node.args[1:])
     if node.op in (FLOAT_SHUFFLE, ops.SHUFFLE):
@@ -65,8 +97,9 @@ class Graph:
                 self._connect_access(node)
                 continue
             self._connect(differentiable_operands(node), node)
-            for root in memory.roots_reached(node) if node.op.writes else ():
-                self._connect([node], root)
+            for root in memory.roots_reached(node):
+                self._connect([root], node)
+                self._connect([node] if node.op.writes else [], root)
         for root in list(memory.accesses):
             near = [each for each in memory.accesses if memory.may_overlap(root, each)]
             self._connect([each for each in near if each is not root], root)
@@ -80,11 +113,13 @@ class Graph:
     def _connect_access(self, node: Node) -> None:
         root = root_of(node.args[0])
         contents: Hashable = root
-        # Dynamic shared memory is often cut up into arrays of floats and arrays of integers.
-        if root.op is ops.SHARED and root.attr.nbytes is None:
+        # Records, stacks and dynamic shared memory hold integers beside their floats.
+        if not _is_all_floats(self._memory.element_of(root)):
             contents = root if is_float(node.args[-1]) or is_float(node) else (root, "integers")
         if node.op.reads:
             self._link(contents, node)
+            if contents is not root and _may_read_float_field(self._memory, node):
+                self._link(root, node)
         if node.op.writes:
             self._connect([node.args[1]], contents)
             if contents is not root:

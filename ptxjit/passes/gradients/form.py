@@ -88,6 +88,7 @@ class Kernel:
         self.variables: dict[Node, Carried] = {}  # By `param` and by `result`.
         self.around: dict[Repeat, tuple[Repeat, ...]] = {}
         self.polls: set[Node] = set()  # Loads by which a loop may be waiting for another thread.
+        self.row_widths: dict[Node, Node] = {}  # Of the flat arrays that are indexed by rows.
         self._leaves: dict[Node, tuple[Node, ...]] = {}
 
     def survey(self) -> None:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from ptxjit.analysis.accesses import access_size
@@ -18,7 +19,7 @@ from ptxjit.analysis.linear import Forms, Linear
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, PARAM, Function, Node
 from ptxjit.ir.uses import direct_users
-from ptxjit.passes.gradients.form import Kernel, Repeat
+from ptxjit.passes.gradients.form import Kernel, Repeat, root_of
 from ptxjit.types import Array, Optional, Struct, Type, int64
 
 Axis = frozenset[Node]  # The parameters whose product is its stride.
@@ -101,22 +102,42 @@ class Indexing:
 
     def _read(self, access: Node) -> _Access | None:
         if access not in self._accesses:
-            indices: Indices = {CONSTANT_STRIDE: Linear()}
-            pointer, depth, is_known = access.args[0], 0, True
-            while pointer.op in (ops.ADDRESS, ops.OFFSET):
-                for index, stride in zip(pointer.args[1::2], pointer.args[2::2], strict=True):
-                    factors = _factors(stride)
-                    axis = frozenset(each for each in factors if each.op is not CONST)
-                    constants = [each.attr for each in factors if each.op is CONST]
-                    is_known &= len(axis) + len(constants) == len(factors)
-                    form = self.forms(index) * (pointer.attr * math.prod(constants))
-                    indices[axis] = indices.get(axis, Linear()) + form
-                depth += any(each.op is not CONST for each in pointer.args[1:])
-                pointer = pointer.args[0]
-            is_known &= self._axes_of(pointer).issuperset(indices)
-            found = _Access(indices, access_size(access), depth <= 1)
-            self._accesses[access] = found if is_known else None
+            self._accesses[access] = self._by_axis(access)
         return self._accesses[access]
+
+    def _by_axis(self, access: Node) -> _Access | None:
+        pointer, root, depth = access.args[0], root_of(access.args[0]), 0
+        indices: Indices = {CONSTANT_STRIDE: Linear()}
+        while pointer is not root:
+            for index, stride in zip(pointer.args[1::2], pointer.args[2::2], strict=True):
+                factors = _factors(stride)
+                variables = [each for each in factors if each.op is not CONST]
+                axis, scale = (
+                    frozenset(variables),
+                    math.prod(e.attr for e in factors if e.op is CONST),
+                )
+                if stride is self._kernel.row_widths.get(root):
+                    axis, scale = frozenset([stride]), 1
+                elif len(axis) < len(variables) or axis not in self._axes_of(root):
+                    return None
+                form = self.forms(index) * (pointer.attr * scale)
+                indices[axis] = indices.get(axis, Linear()) + form
+            depth += any(each.op is not CONST for each in pointer.args[1:])
+            pointer = pointer.args[0]
+        indices |= self._dividends(access.args[0])
+        return _Access(indices, access_size(access), is_direct=depth <= 1)
+
+    def _dividends(self, pointer: Node) -> Indices:
+        """In `a[k // n, k % n]`, `k` serves as one more index."""
+        if not pointer.args or pointer.args[0] is not root_of(pointer):
+            return {}
+        terms = list(zip(pointer.args[1::2], pointer.args[2::2], strict=True))
+        return {
+            frozenset([first, quotient.args[1], second]): self.forms(quotient.args[0])
+            for (quotient, first), (remainder, second) in pairwise(terms)
+            if (quotient.op, remainder.op) == (ops.FLOORDIV, ops.MOD)
+            and list(quotient.args) == list(remainder.args)
+        }
 
     def _axes_of(self, root: Node) -> set[Axis]:
         axes = {CONSTANT_STRIDE}

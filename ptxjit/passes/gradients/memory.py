@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, Node
 from ptxjit.passes.gradients.convergence import BARRIERS
 from ptxjit.passes.gradients.flattening import ACCESSES
@@ -23,7 +24,7 @@ from ptxjit.passes.gradients.form import (
     root_of,
 )
 from ptxjit.passes.gradients.indices import Indexing
-from ptxjit.types import Array, Pointer
+from ptxjit.types import Array, Element, Pointer
 
 _MOST_WRITES_COMPARED = 200  # Comparing each load with each write takes quadratic time.
 
@@ -60,13 +61,25 @@ class Memory:
             return []
         if node.op in ACCESSES:
             return [root_of(node.args[0])]
-        return list({root: None for arg in node.args for root in self.roots_of(arg)})
+        # Outside code may be given an address as an integer.
+        found = reachable(node.args, self._sources_of)
+        return [each for each in found if isinstance(each.type, Pointer) and self._is_root(each)]
 
-    def roots_of(self, pointer: Node) -> list[Node]:
-        if not isinstance(pointer.type, Pointer) or pointer.op is CONST:
-            return []
-        sources = pointer.args if self.kernel.is_formula(pointer) else ()
-        return [root for source in sources for root in self.roots_of(source)] or [pointer]
+    def _sources_of(self, node: Node) -> Sequence[Node]:
+        if node.op in (ops.ADDRESS, ops.OFFSET):
+            return node.args[:1]
+        if not self.kernel.is_formula(node) or node.op is ops.COMPARE:
+            return ()
+        return node.args[1:] if node.op is ops.SELECT else node.args
+
+    def _is_root(self, pointer: Node) -> bool:
+        is_derived = any(isinstance(arg.type, Pointer) for arg in self._sources_of(pointer))
+        return pointer.op is not CONST and not is_derived
+
+    def element_of(self, root: Node) -> Element | None:
+        if root in self.arrays:
+            return self.arrays[root].element
+        return getattr(root.attr.site, "element", None) if is_declared(root) else None
 
     def is_unknown(self, root: Node) -> bool:
         """Whether it may point anywhere, as one that was loaded or made from an integer may."""
@@ -147,21 +160,19 @@ class Memory:
             return True
         return self.is_alone(root) and self.indexing.differ(root, first, second)
 
-    def reuse_values(self, body: list[Step]) -> bool:
+    def reuse_values(self, body: list[Step]) -> None:
         """Turns each load of what the thread has just stored or loaded into a copy of that value.
 
-        Returns whether there were any, in which case this object is out of date.
+        It leaves this object out of date.
         """
         latest: dict[Node, Statement] = {}  # By pointer.
-        changed = False
         for step in body:
             if isinstance(step, Repeat):
-                changed |= self.reuse_values(step.body)
+                self.reuse_values(step.body)
             elif step.node.op is ops.LOAD and (known := latest.get(step.node.args[0])):
                 value = known.node if known.node.op is ops.LOAD else known.node.args[1]
                 if value.type == step.node.type and set(known.guard).issubset(step.guard):
                     step.node.op, step.node.args, step.node.attr = ops.CAST, [value], None
-                    changed = True
                     continue
             for node in nodes_in([step]):
                 if node.op.orders or (node.op.writes and node.op not in ACCESSES):
@@ -172,7 +183,6 @@ class Memory:
                     }
             if isinstance(step, Statement) and step.node.op in (ops.LOAD, ops.STORE):
                 latest[step.node.args[0]] = step
-        return changed
 
 
 def _varying(name: str, extents: Dims | None, are_extents_fixed: bool) -> dict[str, int | None]:

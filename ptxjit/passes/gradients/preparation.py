@@ -28,6 +28,7 @@ def prepare(typed: Function, block: Dims | None, grid: Dims | None) -> Function:
     _assume_launch(function, block, grid)
     _drop_reports(function)
     _allocate_first(function)
+    _rebase_by_offsets(function)
     simplify(function)
     join_back_edges(function)
     for _ in range(2):  # The first round finds the sign of each loop's step.
@@ -56,6 +57,8 @@ def _assume_launch(function: Function, block: Dims | None, grid: Dims | None) ->
     for node in function.nodes():
         if node.op is ops.DISJOINT:
             fixed[node] = const(boolean, False)
+        elif node.op is ops.ARCHITECTURE and node.attr == ops.ONLY_FOR_SPEED:
+            fixed[node] = const(int32, 0)
         elif node.op is ops.REGISTER and node.attr in known:
             node.range = low, high = known[node.attr]
             if low == high:
@@ -85,6 +88,19 @@ def _allocate_first(function: Function) -> None:
     for block in function.blocks():
         block.nodes = [node for node in block.nodes if not _is_allocation(node)]
     function.entry.nodes[:0] = allocations
+
+
+def _rebase_by_offsets(function: Function) -> None:
+    """A pointer that a recursion took from its stack is an offset into the array it came from."""
+    for block in function.blocks():
+        nodes, block.nodes = block.nodes, []
+        build = Builder(block)
+        for node in nodes:
+            if node.op.name == "rebase" and len(node.args) == 2:
+                address, base = node.args[0], build.op(ops.CAST, node.type, node.args[1])
+                offset = build.binary(ops.SUB, address, build.op(ops.BITCAST, int64, base))
+                node.op, node.args, node.attr = ops.OFFSET, [base, offset, const(int64, 1)], 1
+            block.nodes.append(node)
 
 
 def _number_joined_pointers(function: Function) -> None:

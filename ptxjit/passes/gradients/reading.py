@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import Function
+from ptxjit.passes.gradients.flat_indices import split_flat_indices
 from ptxjit.passes.gradients.flattening import flatten
 from ptxjit.passes.gradients.indices import array_arguments, flattened_arrays
 from ptxjit.passes.gradients.memory import Memory
@@ -23,7 +25,7 @@ def read_kernel(
     arrays = {params[at]: array for at, array in array_arguments(typed.signature.args)}
     flattened = {params[at] for at in flattened_arrays(typed)}
     pairs = [(params[first], params[second]) for first, second in overlapping]
-    memory = Memory(kernel, arrays, flattened, pairs, block, grid)
-    if memory.reuse_values(kernel.body):
-        return Memory(kernel, arrays, flattened, pairs, block, grid)
-    return memory
+    study = partial(Memory, kernel, arrays, flattened, pairs, block, grid)
+    study().reuse_values(kernel.body)
+    split_flat_indices(study())
+    return study()

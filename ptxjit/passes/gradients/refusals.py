@@ -34,6 +34,8 @@ def _describe(node: Node) -> str:
         return "an atomic operation"
     for prefix, words in (
         ("ptx", "inline PTX"),
+        ("source_address", "an asynchronous copy"),
+        ("copy_", "an asynchronous copy"),
         ("call", "linked code"),
         ("tile", "an operation on tiles"),
         ("compare_and_swap", "compare-and-swap"),

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
 from ptxjit.passes.gradients.activity import differentiable_operands
+from ptxjit.passes.gradients.convergence import BARRIERS
 from ptxjit.passes.gradients.flattening import ACCESSES
 from ptxjit.passes.gradients.form import Carried, Repeat, Statement, Step, nodes_in, root_of
 from ptxjit.passes.gradients.memory import is_declared
@@ -143,6 +144,8 @@ class Plan:
         if loop.counter is None or plan.recurrences or any(each.saved for each in (plan, *inner)):
             return False
         nodes = [node for node in nodes_in(loop.body) if node in self._needs]
+        if any(node.op in BARRIERS for node in nodes):
+            return False
         accesses = [node for node in nodes if node.op in ACCESSES]
         return all(
             (is_addition(write) and is_addition(other))

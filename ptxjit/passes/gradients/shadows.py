@@ -92,9 +92,11 @@ class Shadows:
                 self.contested.add(root)
 
     def _is_scatter(self, store: Node) -> bool:
-        """Whether data choose its element, so that threads may well bring different values."""
-        chosen = Slice(self.memory.kernel)
-        chosen.add([store.args[0]])
+        """Whether data choose who stores to an element, so that values may well differ."""
+        kernel, pointer = self.memory.kernel, store.args[0]
+        is_common = self._agreement(pointer) > self._agreement(store.args[1])
+        chosen = Slice(kernel)
+        chosen.add([pointer, *(kernel.places[store].step.guard if is_common else ())])
         return any(node.op is ops.LOAD for node in chosen.values)
 
     def _can_tell_winner(self, root: Node) -> bool:
