@@ -163,6 +163,7 @@ class Derived:
         If those no longer overlap as the call's arrays did, `originals` says where they lay.
         """
         shared_bytes = shape.shared_bytes * self._derived.shared_factor
+        shared_bytes += self._derived.added_shared_bytes
         configuration = shape.grid, shape.block, stream, shared_bytes
         kernels, more = self.kernels, [shadows[at] for at in self._active]
         if self._derived.measure is not None:

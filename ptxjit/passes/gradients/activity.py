@@ -8,21 +8,22 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ptxjit.analysis.accesses import Addresses, access_size
 from ptxjit.ir import ops
+from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, Function, Node
 from ptxjit.passes.gradients.flattening import ACCESSES
 from ptxjit.passes.gradients.form import is_float, nodes_in, root_of
-from ptxjit.passes.gradients.memory import Memory
+from ptxjit.passes.gradients.memory import MemoryUse
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.reading import read_kernel
 from ptxjit.passes.gradients.slopes import is_piecewise_constant
-from ptxjit.types import Element, Pointer
+from ptxjit.types import Pointer
 
 _VERDICTS = ops.COMPARE, ops.BALLOT, ops.MATCH, ops.COUNTING_BARRIER
 
@@ -36,13 +37,17 @@ def flows(typed: Function) -> frozenset[tuple[int, int]]:
     return frozenset(
         (position[source], position[target])
         for source in memory.arrays
-        for target in graph.reached(graph.users[source], graph.users)
-        if target in memory.arrays
+        for target in graph.affected_by(graph.users[source])
+        if isinstance(target, Node) and target in memory.arrays
     )
 
 
-def _is_all_floats(element: Element | None) -> bool:
-    return element is not None and all(getattr(leaf, "is_float", False) for leaf in element.leaves)
+def _may_mix_types(memory: MemoryUse, root: Node) -> bool:
+    """Records, stacks and dynamic shared memory hold integers beside their floats."""
+    element = memory.element_of(root)
+    if element is None or element.dtype.names is not None:
+        return True
+    return root not in memory.arrays and element.dtype.kind in "biu"
 
 
 def _float_bytes(dtype: np.dtype[Any], start: int = 0) -> Iterator[int]:
@@ -56,7 +61,7 @@ def _float_bytes(dtype: np.dtype[Any], start: int = 0) -> Iterator[int]:
         yield from range(start, start + dtype.itemsize)
 
 
-def _may_read_float_field(memory: Memory, load: Node) -> bool:
+def _may_read_float_field(memory: MemoryUse, load: Node) -> bool:
     """Where paths join, a record is copied as words, whatever its fields."""
     element = memory.element_of(root_of(load.args[0]))
     if element is None or element.dtype.names is None:
@@ -86,7 +91,7 @@ def differentiable_operands(node: Node) -> list[Node]:
 class Graph:
     """The root of a pointer stands for what its memory holds."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: MemoryUse) -> None:
         self._memory, kernel = memory, memory.kernel
         self.inputs: dict[Hashable, list[Hashable]] = defaultdict(list)
         self.users: dict[Hashable, list[Hashable]] = defaultdict(list)
@@ -105,16 +110,14 @@ class Graph:
             self._connect([each for each in near if each is not root], root)
             if memory.is_unknown(root):
                 self._connect(memory.arrays, root)
-                for array in (
-                    memory.arrays if any(n.op.writes for n in memory.accesses[root]) else ()
-                ):
-                    self._connect([root], array)
+                if any(node.op.writes for node in memory.accesses[root]):
+                    for array in memory.arrays:
+                        self._link(root, array)
 
     def _connect_access(self, node: Node) -> None:
         root = root_of(node.args[0])
         contents: Hashable = root
-        # Records, stacks and dynamic shared memory hold integers beside their floats.
-        if not _is_all_floats(self._memory.element_of(root)):
+        if _may_mix_types(self._memory, root):
             contents = root if is_float(node.args[-1]) or is_float(node) else (root, "integers")
         if node.op.reads:
             self._link(contents, node)
@@ -144,25 +147,19 @@ class Graph:
         self.inputs[target].append(source)
         self.users[source].append(target)
 
-    def reached(
-        self, starts: Iterable[Hashable], edges: Mapping[Hashable, list[Hashable]]
-    ) -> dict[Hashable, None]:
-        found = dict.fromkeys(starts)
-        work = list(found)
-        while work:
-            for each in edges.get(work.pop(), ()):
-                if each not in found:
-                    found[each] = None
-                    work.append(each)
-        return found
+    def affected_by(self, starts: Iterable[Hashable]) -> Iterator[Hashable]:
+        return reachable(starts, self.users.__getitem__)
+
+    def affecting(self, ends: Iterable[Hashable]) -> Iterator[Hashable]:
+        return reachable(ends, self.inputs.__getitem__)
 
 
-def find_active(memory: Memory, shadowed: Collection[Node]) -> set[Node]:
+def find_active(memory: MemoryUse, shadowed: Collection[Node]) -> set[Node]:
     """The values and the roots that depend on a shadowed array, and on which one depends."""
     graph = Graph(memory)
     for root in memory.arrays.keys() - shadowed:  # Constants, which keep nothing.
         graph.inputs[root], graph.users[root] = [], []
-    varied, useful = graph.reached(shadowed, graph.users), graph.reached(shadowed, graph.inputs)
+    varied, useful = graph.affected_by(shadowed), set(graph.affecting(shadowed))
     return {
         each
         for each in varied

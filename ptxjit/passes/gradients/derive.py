@@ -21,14 +21,15 @@ from ptxjit.passes.gradients.activity import find_active
 from ptxjit.passes.gradients.allocation import Allocator
 from ptxjit.passes.gradients.convergence import Agreement, converge
 from ptxjit.passes.gradients.emitter import Emitter
-from ptxjit.passes.gradients.gathering import Gathering, find_gathering
-from ptxjit.passes.gradients.reading import read_kernel
+from ptxjit.passes.gradients.gathering import Gathering
+from ptxjit.passes.gradients.reading import read_kernel, with_simpler_accesses
 from ptxjit.passes.gradients.reversal import Reversal
 from ptxjit.passes.gradients.saving import Plan
 from ptxjit.passes.gradients.shadows import Shadows, is_addition
 from ptxjit.passes.gradients.slices import Slice
 from ptxjit.passes.gradients.stack import TOP, WORKSPACE, Stack
 from ptxjit.passes.gradients.statements import Accesses, Statements
+from ptxjit.passes.gradients.stencils import find_stencil
 from ptxjit.passes.running import run_passes
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.types import Array, Signature
@@ -76,7 +77,7 @@ def derive(
     this `block`, and for grids that are 1 wherever `grid` is; with neither, it needs more atomics.
     Shadows that are `spent` may be left with anything in them.
     """
-    memory = read_kernel(typed, overlapping, block, grid)
+    memory = with_simpler_accesses(read_kernel(typed, overlapping, block, grid))
     kernel, params = memory.kernel, memory.kernel.params
     given = {params[position]: shadows[position] for position in sorted(shadows)}
     unchanging = {root for root in memory.accesses if not memory.writes_near(root)}
@@ -126,7 +127,8 @@ def derive(
         out.under(())
         stack.claim(out)
 
-    gathering = find_gathering(statements, plan, block, grid)
+    stencil = find_stencil(statements, plan, block, grid) if block and grid else None
+    gathering = Gathering(shadowing, stencil) if stencil else None
     stages = [stage("gather", partial(write_gather, gathering=gathering))] if gathering else []
     stages.append(stage("backward", partial(write_backward, accesses=gathering or shadowing)))
     measure = stage("measure", write_measure) if stack.needs_workspace else None

@@ -17,11 +17,11 @@ from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, Node
 from ptxjit.ir.writer import index
 from ptxjit.passes.gradients.flattening import ACCESSES
-from ptxjit.passes.gradients.memory import Memory
+from ptxjit.passes.gradients.memory import MemoryUse
 from ptxjit.types import int64
 
 
-def split_flat_indices(memory: Memory) -> None:
+def split_flat_indices(memory: MemoryUse) -> None:
     """It leaves `memory` out of date."""
     kernel = memory.kernel
     for root, accesses in memory.accesses.items():
@@ -54,7 +54,7 @@ def _subscript(root: Node, access: Node) -> Node | None:
     return pointer.args[1].args[0] if pointer.args[1].op is ops.FROM_END else pointer.args[1]
 
 
-def _widths(memory: Memory, subscript: Node) -> list[Node]:
+def _widths(memory: MemoryUse, subscript: Node) -> list[Node]:
     """The factors of the products in a sum, outermost first."""
 
     def terms(node: Node) -> list[Node]:
@@ -67,7 +67,7 @@ def _widths(memory: Memory, subscript: Node) -> list[Node]:
 
 
 def _split(
-    memory: Memory, access: Node, subscript: Node, width: Node
+    memory: MemoryUse, access: Node, subscript: Node, width: Node
 ) -> tuple[Linear, Linear] | None:
     """The row and the column, if the one is not negative and the other is within `width`."""
     forms, row, column = Forms(wrapping=True), Linear(), Linear()
@@ -94,7 +94,7 @@ def _split(
     return None
 
 
-def _not_negative(memory: Memory, access: Node) -> Iterator[Linear]:
+def _not_negative(memory: MemoryUse, access: Node) -> Iterator[Linear]:
     """What the tests around `access` say."""
     step, loops, _ = memory.kernel.places[access]
     tests = [*step.guard, *(each for loop in loops for each in (*loop.guard, loop.test))]

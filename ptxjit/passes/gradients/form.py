@@ -19,26 +19,15 @@ from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, PARAM, Block, Node, const
 from ptxjit.ir.writer import Writer
+from ptxjit.passes.threads.program import Carried as Carried, Guard as Guard
 from ptxjit.source import Span
 from ptxjit.types import Number, Pointer, int64
-
-Guard = tuple[Node, ...]  # Conditions that must all hold, the outermost first.
 
 
 @dataclass(eq=False)
 class Statement:
     node: Node
     guard: Guard
-
-
-@dataclass(eq=False)
-class Carried:
-    """A loop's variable. It is `param` within the loop and `result` after it."""
-
-    param: Node
-    initial: Node
-    following: Node
-    result: Node
 
 
 @dataclass(eq=False)

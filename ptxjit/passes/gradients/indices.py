@@ -95,10 +95,9 @@ class Indexing:
             self._iterations[count] = iteration
         self.forms.define(param, initial + Linear({count: 1}) * factor)
 
-    def indices(self, access: Node) -> Indices | None:
-        """None if it goes through a view with strides of its own."""
-        found = self._read(access)
-        return found and found.indices
+    def is_known(self, access: Node) -> bool:
+        """False if it goes through a view with strides of its own."""
+        return self._read(access) is not None
 
     def _read(self, access: Node) -> _Access | None:
         if access not in self._accesses:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
@@ -33,7 +34,7 @@ def is_declared(root: Node) -> bool:
     return root.op in (ops.SHARED, ops.LOCAL)
 
 
-class Memory:
+class MemoryUse:
     def __init__(
         self,
         kernel: Kernel,
@@ -44,6 +45,7 @@ class Memory:
         grid: Dims | None = None,
     ) -> None:
         self.kernel, self.arrays = kernel, arrays
+        self.afresh = partial(MemoryUse, kernel, arrays, flattened, overlapping, block, grid)
         self.indexing = Indexing(kernel, arrays, flattened)
         self._overlapping = {*overlapping, *((second, first) for first, second in overlapping)}
         self._of_block = _varying("tid", block, are_extents_fixed=True)

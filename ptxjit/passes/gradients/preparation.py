@@ -137,7 +137,7 @@ def _number_joined_pointers(function: Function) -> None:
             offset = build.binary(ops.ADD, offset, build.binary(ops.MUL, units, pointer.attr))
         return which, offset
 
-    rebuilt = {}
+    rebuilt: dict[Node, Node] = {}
     for block, at, param in joined:
         for source in before[block]:
             source.exit.args = [*source.exit.args, *numbers(Builder(source), source.exit.args[at])]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import partial
 
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import Function
 from ptxjit.passes.gradients.flat_indices import split_flat_indices
 from ptxjit.passes.gradients.flattening import flatten
 from ptxjit.passes.gradients.indices import array_arguments, flattened_arrays
-from ptxjit.passes.gradients.memory import Memory
+from ptxjit.passes.gradients.memory import MemoryUse
 from ptxjit.passes.gradients.preparation import prepare
 
 
@@ -19,13 +18,18 @@ def read_kernel(
     overlapping: Collection[tuple[int, int]] = (),
     block: Dims | None = None,
     grid: Dims | None = None,
-) -> Memory:
+) -> MemoryUse:
     kernel = flatten(prepare(typed, block, grid), are_disjoint=not overlapping)
     params = kernel.params
     arrays = {params[at]: array for at, array in array_arguments(typed.signature.args)}
     flattened = {params[at] for at in flattened_arrays(typed)}
     pairs = [(params[first], params[second]) for first, second in overlapping]
-    study = partial(Memory, kernel, arrays, flattened, pairs, block, grid)
-    study().reuse_values(kernel.body)
-    split_flat_indices(study())
-    return study()
+    return MemoryUse(kernel, arrays, flattened, pairs, block, grid)
+
+
+def with_simpler_accesses(memory: MemoryUse) -> MemoryUse:
+    """Rewrites the kernel, in ways that hold only if `memory` knows of every overlap."""
+    memory.reuse_values(memory.kernel.body)
+    memory = memory.afresh()
+    split_flat_indices(memory)
+    return memory.afresh()

@@ -10,7 +10,7 @@ from ptxjit.ir.nodes import Node
 from ptxjit.passes.gradients.convergence import COLLECTIVES
 from ptxjit.passes.gradients.flattening import ACCESSES
 from ptxjit.passes.gradients.form import Kernel, Repeat, is_float, nodes_in, root_of, steps_in
-from ptxjit.passes.gradients.memory import Memory, is_declared
+from ptxjit.passes.gradients.memory import MemoryUse, is_declared
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.shadows import (
     Shadows,
@@ -109,7 +109,7 @@ def _check_access(shadows: Shadows, active: set[Node], node: Node) -> None:
         )
 
 
-def check_replay(memory: Memory, replay: Slice) -> None:
+def check_replay(memory: MemoryUse, replay: Slice) -> None:
     """Everything that runs again must give what it gave the first time, and do no harm."""
     for node in replay.values:
         if not (node.op.pure or node.op is ops.LOAD or node.op in COLLECTIVES):
@@ -139,7 +139,7 @@ def check_replay(memory: Memory, replay: Slice) -> None:
             )
 
 
-def check_synchronisation(memory: Memory, roots: Iterable[Node]) -> None:
+def check_synchronisation(memory: MemoryUse, roots: Iterable[Node]) -> None:
     """Only barriers can be run backward, so nothing else may order the accesses to `roots`."""
     nodes = nodes_in(memory.kernel.body)
     used = {arg for node in nodes for arg in memory.kernel.leaves(node.args)}

@@ -57,8 +57,9 @@ class Reversal:
             return
         for part, op, share in zip(Gradient._fields, (ops.ADD, ops.OR), gradient, strict=True):
             earlier = out.values.get((part, leaf))
-            is_new = earlier is None or (op is ops.OR and earlier is share)
-            out.assign((part, leaf), share if is_new else out.binary(op, earlier, share))
+            if earlier is not None and not (op is ops.OR and earlier is share):
+                share = out.binary(op, earlier, share)
+            out.assign((part, leaf), share)
 
     def _reverse_loop(self, loop: Repeat, plan: LoopPlan) -> None:
         out, stack = self._out, self._stack

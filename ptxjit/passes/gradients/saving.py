@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node
+from ptxjit.ir.nodes import Node, Op
 from ptxjit.passes.gradients.activity import differentiable_operands
 from ptxjit.passes.gradients.convergence import BARRIERS
 from ptxjit.passes.gradients.flattening import ACCESSES
@@ -64,7 +64,7 @@ class Plan:
 
     def _count_of(self, loop: Repeat) -> Node:
         formulas, counter = self._kernel.formulas, loop.counter
-        step = counter and self._kernel.step_of(counter.param)
+        step = self._kernel.step_of(counter.param) if counter else None
         if counter is None or step is None or step.type is not int64:
             return loop.count_iterations(formulas).result
         [stop] = (each for each in loop.test.args if each is not counter.param)
@@ -180,7 +180,7 @@ class Plan:
 
 
 # Which operands may be a running total, for the result to be one too.
-_ADDING = {
+_ADDING: dict[Op, list[tuple[bool, ...]]] = {
     ops.ADD: [(True, False), (False, True)],
     ops.SUB: [(True, False)],
     ops.FMA: [(False, False, True)],

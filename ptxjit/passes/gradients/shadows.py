@@ -20,7 +20,7 @@ from ptxjit.passes.gradients.convergence import Agreement
 from ptxjit.passes.gradients.emitter import Emitter, alignment_of
 from ptxjit.passes.gradients.flattening import ACCESSES
 from ptxjit.passes.gradients.form import is_float, root_of
-from ptxjit.passes.gradients.memory import Memory, is_declared
+from ptxjit.passes.gradients.memory import MemoryUse, is_declared
 from ptxjit.passes.gradients.shuffles import Warp
 from ptxjit.passes.gradients.slices import Slice
 from ptxjit.passes.gradients.slopes import working_type
@@ -51,7 +51,7 @@ class Shadows:
 
     def __init__(
         self,
-        memory: Memory,
+        memory: MemoryUse,
         agreement: Agreement,
         active: set[Node],
         given: Mapping[Node, Array],

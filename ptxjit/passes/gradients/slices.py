@@ -8,7 +8,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
 from ptxjit.passes.gradients.convergence import BARRIERS
 from ptxjit.passes.gradients.form import Carried, Kernel, Repeat, Step, nodes_in, root_of
-from ptxjit.passes.gradients.memory import Memory
+from ptxjit.passes.gradients.memory import MemoryUse
 
 
 class Slice:
@@ -18,7 +18,7 @@ class Slice:
     """
 
     def __init__(
-        self, kernel: Kernel, memory: Memory | None = None, within: Repeat | None = None
+        self, kernel: Kernel, memory: MemoryUse | None = None, within: Repeat | None = None
     ) -> None:
         self._kernel, self._memory, self._within = kernel, memory, within
         self.kept: set[Step | Carried] = set()

@@ -12,7 +12,7 @@ from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.flattening import ACCESSES
 from ptxjit.passes.gradients.form import is_float, nodes_in, root_of
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
-from ptxjit.passes.gradients.shadows import Shadows, is_overwrite
+from ptxjit.passes.gradients.shadows import Shadows, is_extreme, is_overwrite
 from ptxjit.passes.gradients.shuffles import Warp
 from ptxjit.passes.gradients.slopes import Slope, Term, rule_for, working_type
 from ptxjit.types import Number
@@ -44,22 +44,13 @@ class Statements:
         nodes = nodes_in(shadows.memory.kernel.body)
         writes = [node for node in nodes if self._writes_shadowed(node)]
         self.reversed = {*writes, *(node for node in nodes if node in active and is_float(node))}
-        self.reversed -= {node for node in nodes if node.op is ops.ATOMIC} - set(writes)
         if any(root_of(node.args[0]).op is not ops.LOCAL for node in writes):
             self.reversed.update(node for node in nodes if node.op in BARRIERS)
 
     def _writes_shadowed(self, node: Node) -> bool:
-        if (
-            node.op not in ACCESSES
-            or not node.op.writes
-            or root_of(node.args[0]) not in self.active
-        ):
+        if not (node.op in ACCESSES and node.op.writes and root_of(node.args[0]) in self.active):
             return False
-        return (
-            is_overwrite(node)
-            or (node.attr != "add" and is_float(node))
-            or (node.args[1] in self.active)
-        )
+        return is_overwrite(node) or is_extreme(node) or node.args[1] in self.active
 
     def reverse(
         self, out: Emitter, accesses: Accesses, node: Node, gradient: Gradient | None
@@ -82,7 +73,8 @@ class Statements:
         if node.op is FLOAT_SHUFFLE:
             _, value, lane = node.args
             is_uniform = self._agreement(lane) >= Scope.WARP
-            total = Warp(out).send_back(gradient.value, *node.attr, out.value(lane), is_uniform)
+            mode, width = node.attr
+            total = Warp(out).send_back(gradient.value, mode, width, out.value(lane), is_uniform)
             return [(value, Gradient.of(out, total))]
         if node.op is ops.SELECT:
             return list(self._choose(out, node, gradient))

@@ -149,3 +149,16 @@ def test_random_draws_are_replayed_and_the_state_and_prints_are_not_repeated(cap
     np.testing.assert_allclose(tape.gradient(x, x).copy_to_host(), x.copy_to_host(), rtol=1e-14)
     assert states.copy_to_host().tobytes() == advanced.tobytes()
     assert capfd.readouterr().out == "once\n"
+
+
+def test_a_recursion_over_views_with_cache_hints():
+    @ptxjit.jit(device=True)
+    def fold(a):
+        half = len(a) // 2
+        return math.sin(fold(a[:half])) * fold(a[half:]) + 1 if half else ptxjit.ldg(a, 0)
+
+    @ptxjit.jit
+    def kernel(x, out):
+        ptxjit.stcs(out, ptxjit.grid(1), fold(x[ptxjit.grid(1) :]))
+
+    check(kernel[1, 3], 9, 3)

@@ -126,6 +126,31 @@ def test_what_a_thread_stores_just_before_it_returns_is_seen_after_the_barrier()
     check(lambda x: kernel[1, 16](x, 8), 16)
 
 
+def test_shadows_of_shared_arrays_that_are_too_large_to_declare():
+    @ptxjit.jit
+    def kernel(x):
+        large, small = ptxjit.shared.array(5000, np.float64), ptxjit.shared.array(0, np.float64)
+        t = ptxjit.threadIdx.x
+        large[-1 - t], small[t] = x[t], x[t] + len(small)
+        ptxjit.syncthreads()
+        x[t] = large[-3 + t] * small[t - 1]
+
+    check(kernel[1, 3, 0, 24], 3)
+
+
+def test_a_loop_whose_threads_read_what_others_wrote_an_iteration_before():
+    @ptxjit.jit
+    def kernel(x, steps):
+        rows, t = ptxjit.shared.array(32, np.float64), ptxjit.threadIdx.x
+        rows[t] = x[t]
+        for k in range(1, steps):
+            ptxjit.syncthreads()
+            rows[8 * k + t] = 0.5 * rows[8 * k + t - 7] if t < 7 else 0
+        x[t] = rows[24 + t]
+
+    check(lambda x: kernel[1, 8](x, 4), 8)
+
+
 def test_lanes_that_meet_in_different_iterations_are_refused():
     @ptxjit.jit
     def kernel(x, steps):

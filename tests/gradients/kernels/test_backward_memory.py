@@ -19,6 +19,19 @@ def test_one_array_passed_as_several_arguments():
     check(lambda a, out: twice[1, 8](a[:8], a[1:], out), 9, 8)
 
 
+def test_a_value_that_arrives_through_another_name_for_the_array():
+    @ptxjit.jit
+    def kernel(a, b, x, out):
+        a[0] = 1
+        b[0] = x[0]
+        out[0] = 3 * a[0]
+
+    a, x, out = (ptxjit.ones(1) for _ in range(3))
+    with ptxjit.Tape() as tape:
+        kernel[1, 1](a, a, x, out)
+    assert tape.gradient(out, x).copy_to_host() == [3]
+
+
 def test_an_assignment_between_overlapping_arguments():
     @ptxjit.jit
     def kernel(to, given):
@@ -129,3 +142,29 @@ def test_vector_accesses_of_half_floats():
     expected = 2 * values * values[0]
     expected[0] += np.sum(values**2)
     assert tape.gradient(out, x).copy_to_host().tolist() == expected.tolist()
+
+
+def test_flat_indices_are_gathered_only_where_columns_stay_in_their_rows():
+    @ptxjit.jit(sanitize=True)
+    def kernel(inside, beyond, out, width):
+        j, i = ptxjit.grid(2)
+        if i > 0 and 0 < j < width:
+            at = i * width + j
+            out[at] = inside[at - width] * inside[at - 1] + beyond[at] * beyond[at + 1]
+
+    gather, _ = check(lambda *arrays: kernel[2, (4, 4)](*arrays, 5), 20, 21, 20)
+    assert atomics(gather) == 2
+
+
+def test_integers_beside_floats_in_records():
+    record = np.dtype([("value", np.float64), ("count", np.int32)], align=True)
+
+    @ptxjit.jit
+    def kernel(x):
+        items, t = ptxjit.shared.array(8, record), ptxjit.threadIdx.x
+        items[t].value, items[t].count = x[t], t
+        ptxjit.syncthreads()
+        items[4 + t] = items[3 - t]
+        x[t] *= items[4 + t].value * items[4 + t].count
+
+    check(kernel[1, 4], 4)
