@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradients.generator.kernels import BINS, PARAMETERS, PRELUDE, KernelWriter, Statement, lines_of
+from gradients.generator.stencils import stencil
 
 _VECTORS = "w", "x", "y", "z"
 ARRAYS = *_VECTORS, "m", "total"
@@ -65,7 +66,25 @@ class Program(NamedTuple):
 
 
 def generate(seed):
-    rng = random.Random(seed)
+    return (_of_stencils if seed % 7 == 5 else _of_any_kernels)(seed, random.Random(seed))
+
+
+def _of_stencils(seed, rng):
+    """The grid may cover less than the arrays, or more."""
+    shape = rng.randint(5, 12), rng.randint(5, 20)
+    grid, block = (rng.randint(1, 3), rng.randint(1, 4)), rng.choice([(8, 4), (4, 4), (16, 2)])
+    kernel = Statement(f"@ptxjit.jit\ndef first({PARAMETERS}):", stencil(rng))
+    host = []
+    for _ in range(rng.randint(1, 3)):
+        a, b, u, v = (f"{name}.reshape{shape}" for name in rng.sample(_VECTORS, 4))
+        arguments = f"{a}, {b}, {u}, {v}, m, total, order, counts, scale"
+        host.append(Statement(f"first[{grid}, {block}]({arguments})"))
+    packing, features = rng.choice(["rows", "rows", "columns"]), frozenset(["stencils"])
+    settings = shape[0] * shape[1], packing, None, ("whole",), "whole"
+    return Program(seed, *settings, (kernel,), tuple(host), features)
+
+
+def _of_any_kernels(seed, rng):
     block, blocks, is_guarded = rng.choice([32, 64]), rng.randint(1, 3), rng.random() < 0.4
     length = block * blocks - (rng.randint(1, 9) if is_guarded else 0)
     writer = KernelWriter(rng, block, is_guarded)
