@@ -292,6 +292,21 @@ def through_numpy(launch, x, y):
     return torch.from_numpy(between).to(x) * y
 
 
+@ptxjit.jit(ptxjit.void(ptxjit.float64[:], ptxjit.CPointer(ptxjit.float64)))
+def copy_from(out, pointer):
+    out[ptxjit.grid(1)] = pointer[ptxjit.grid(1)]
+
+
+def through_a_pointer(launch, x, y):
+    copy_from[1, 6](out := torch.empty_like(x), x)
+    return out + y
+
+
+def through_an_address(launch, x, y):
+    copy_from[1, 6](out := torch.empty_like(x), x.data_ptr())
+    return out + y
+
+
 def with_no_derivative(launch, x, y):
     ptxjit.jit(lambda a: [ptxjit.atomic.cas(a, 0, a[1], a[2]), None][1])[1, 1](out := x * y)
     return out
@@ -306,6 +321,8 @@ def with_no_derivative(launch, x, y):
         (through_our_array, "`out` is not a tensor"),
         (through_our_view, "other than as an argument"),
         (through_numpy, "`out` is not a tensor|did not allocate"),
+        (through_a_pointer, "pointer"),
+        (through_an_address, "raw address"),
         (with_no_derivative, "atomic.cas"),
     ],
 )

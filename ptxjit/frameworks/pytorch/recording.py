@@ -146,21 +146,27 @@ class Recording(Body):
             self.check_launch(call, tensors)
         if not torch.is_grad_enabled():
             return run()
+        if call.form.has_address:
+            raise GradientError(
+                f"`{call.form.name}` is given a raw address, through which no gradient can pass",
+                hint="pass the tensor",
+            )
         written = [tensors[at] for at in call.form.written & tensors.keys()]
         owners = self._owners(call, tensors, written)
         sources = frozenset(at for at, owner in owners.items() if owner.requires_grad)
+        unfit = {
+            at: number
+            for at, number in numbers.items()
+            if _needs_a_copy(call, at, tensors[at], owners.get(at))
+        }
         if not sources:
             detached = {storage_of(each) for each in owners.values()}
             self._read_a_detached_source |= not detached.isdisjoint(map(storage_of, self._sources))
             run()
         elif call.transfers is not None:
             self._record(*_again(launcher, _uploaded(call, values)))
-        elif unfit := [
-            at for at in tensors if _needs_a_copy(call, at, tensors[at], owners.get(at))
-        ]:
-            self._record_on_copies(
-                launcher, template, given, call, {at: numbers[at] for at in unfit}
-            )
+        elif unfit:
+            self._record_on_copies(launcher, template, given, call, unfit)
         else:
             overlapping = overlapping_in(call, owners)
             outputs = influenced(call.form, sources, overlapping) & call.form.written
