@@ -91,7 +91,8 @@ class _Mine(threading.local):
 _mine = _Mine()
 _by_stream: defaultdict[Device, weakref.WeakValueDictionary[int, Failures]]
 _by_stream = defaultdict(weakref.WeakValueDictionary)
-_kept: set[Failures] = set()  # So that a failure outlives its stream. Handles are reused.
+# Those that may have something to tell, so that a failure outlives its stream. Handles are reused.
+kept: set[Failures] = set()
 faulted: set[Device] = set()  # Those whose fault a wait has raised.
 # The streams that have had work on other libraries' arrays.
 _shared: defaultdict[Device, list[Failures]] = defaultdict(list)
@@ -101,7 +102,7 @@ _spare_mailboxes: defaultdict[Device, list[Mailbox]] = defaultdict(list)
 
 def failures_of(device: Device, stream: int) -> Failures:
     with _lock:
-        return _by_stream[device].setdefault(stream, Failures(device, _kept))
+        return _by_stream[device].setdefault(stream, Failures(device, kept))
 
 
 def followed_by(device: Device, stream: int, forget: bool) -> list[Failures]:

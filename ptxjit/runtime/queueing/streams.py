@@ -72,7 +72,7 @@ class Stream:
         _wait(self.device, self.handle)
         if tasks:
             host_tasks.wait(tasks)
-        if (error := failures.take_any(self.heard(forget=True))) is not None:
+        if failures.kept and (error := failures.take_any(self.heard(forget=True))) is not None:
             raise error
 
     def query(self) -> bool:
