@@ -249,6 +249,17 @@ def test_a_later_run_starts_on_the_variant_that_a_declared_kernel_waited_for(mon
         assert is_exact(stage.run(launch), launch) and len(stage.stalls) == (not is_ready)
 
 
+def test_a_review_after_native_launches_is_not_taken_for_a_first_launch(monkeypatch):
+    stage = Stage(monkeypatch)
+    stage.selection.preload()
+    stage.jobs.pop(0)()
+    stage.selection.load_assembled()
+    [general] = stage.selection.variants
+    general.meter.allow(2**13)
+    assert general.meter.take(launch_of(100))  # As the fast path does.
+    assert stage.run(launch_of(2**20)) == NO_FACTS and stage.assembled == {NO_FACTS}
+
+
 @pytest.fixture
 def in_background(eager, monkeypatch):
     monkeypatch.setenv("PTXJIT_BACKGROUND", "1")

@@ -83,7 +83,9 @@ class Selection:
             suited = self._suited_to(launch)
             return self._at_least(suited if suited.block else self._exact(launch), launch)
         running = self._first_to_take(launch)
-        is_first, self._has_launched = not self._has_launched, True
+        # After a plan that was made ahead, only the meters know of earlier launches.
+        is_first = not (self._has_launched or any(each.meter.used for each in self.variants))
+        self._has_launched = True
         if running is not None and running.meter.take(launch):
             return running
         if running is None or (self._assembled and self._waits_until_idle(stream)):
