@@ -86,16 +86,16 @@ def test_causal_attention_on_views_of_four_axes():
 def blocked_attention(q, k, v, out):
     """Whole blocks are masked, and there is no softmax, so that it is exact."""
     head, i = blockIdx.y, (gridDim.x - 1 - blockIdx.x) * 128
-    queries, total = tile.load(q[head], (i, 0), (128, 16)), tile.zeros((128, 16), np.float32)
+    queries, total = tile.load(q[head], (i, 0), (128, 64)), tile.zeros((128, 64), np.float32)
     for j in range(0, i + 128, 64):
-        scores = queries @ tile.load(k[head], (j, 0), (64, 16)).T
+        scores = queries @ tile.load(k[head], (j, 0), (64, 64)).T
         weights = np.clip(scores, -2, 2).astype(v.dtype)
-        total += weights @ tile.load(v[head], (j, 0), (64, 16))
+        total += weights @ tile.load(v[head], (j, 0), (64, 64))
     tile.store(out[head], (i, 0), total)
 
 
 def test_blocks_of_rising_length_stay_and_their_warpgroups_take_turns():
-    q, k, v = (numbers((4, 380, 16), BF16, seed=seed) for seed in range(3))
+    q, k, v = (numbers((4, 380, 64), BF16, seed=seed) for seed in range(3))
     out = np.zeros(q.shape, np.float32)
     ptx = launch(blocked_attention, (3, 4), 256, q, k, v, out)
     is_seen = np.arange(380) // 128 <= np.arange(380)[:, None] // 128

@@ -86,12 +86,9 @@ def choose_order(
     if _bytes_of(along_y) > _bytes_of(along_x):
         slow_axis, common = 0, along_y
     halved = tuple(load for load in common if load.type.shape[1 - load.attr.axis] % 16 == 0)
-    if may_stay and halved and resident > 1 and PAIRS:
+    if may_stay and halved and resident > 1:
         return Order(min(resident - resident % 2, most + most % 2), slow_axis, common_loads=halved)
     return Order(resident if may_stay else 0, slow_axis) if most > resident else Order()
-
-
-PAIRS = FOLD = True
 
 
 def _most_blocks(facts: Facts) -> int:
@@ -102,7 +99,7 @@ def _most_blocks(facts: Facts) -> int:
 def _fills_rounds(fewest: int, most: int, resident: int) -> bool:
     """Whether few resident blocks are ever idle, if each takes two of the user's at a time."""
     idle = -most % (2 * resident) if fewest == most else 2 * resident
-    return idle <= _MOST_IDLE * fewest and FOLD
+    return idle <= _MOST_IDLE * fewest
 
 
 def _bytes_of(loads: Iterable[Node]) -> int:

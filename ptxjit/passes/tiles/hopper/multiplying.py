@@ -107,9 +107,9 @@ def why_not_by_warpgroups(dot: Node, split: Split, most_sums: int) -> str | None
     a, (rows, columns) = dot.args[0].type, padded(split.shape)
     is_narrow = a.element.bits == 8 or (a.element.bits == 16 and a.element.is_float)
     if not is_narrow and not (a.element is float32 and dot.attr.tf32):
-        return f"they do not multiply {a.element}"
+        return f"it does not multiply {a.element}"
     if rows < PRODUCT_ROWS or padded(a.shape)[1] * a.element.itemsize < STEP_BYTES:
-        return f"they need {PRODUCT_ROWS} rows of {STEP_BYTES} bytes"
+        return f"it needs {PRODUCT_ROWS} rows of {STEP_BYTES} bytes"
     if min(split.columns, columns) < 16:
         return "a warpgroup would have fewer than 16 columns"
     if len(split.layout.registers) > most_sums:

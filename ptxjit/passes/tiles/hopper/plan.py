@@ -34,7 +34,6 @@ _BLOCKS = (128, 1, 1), (256, 1, 1), (512, 1, 1)
 _REGISTERS, _THREAD_REGISTERS = 2**16, 255  # Of a multiprocessor, and the most for one thread.
 PRODUCER_REGISTERS = 40
 _SPARE_REGISTERS = 32  # A thread needs so many beside its sums.
-SWAP = True
 _SPARE_BYTES = 16 * 1024  # Of shared memory, for the tiles that change layout.
 _LEAST_STAGES_FOR_TWO_BLOCKS = 3
 
@@ -147,7 +146,7 @@ class Planner:
         through shared memory, for which all the threads wait twice.
         """
         results = self._results(plan)
-        return SWAP and all(
+        return all(
             Operand(dot, 0) in plan.in_rings
             and Operand(dot, 1) in plan.staged
             and self._is_made_in_loop(dot.args[1], dot)

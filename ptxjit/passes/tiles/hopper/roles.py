@@ -63,11 +63,11 @@ def add_producer(function: Function) -> None:
         if planner.should_transpose(plan):
             transpose_products(team, plan.dots)
             text = "Products are transposed, so that the right operand can stay in registers."
-            function.remark("warpgroups", True, text, dots[0].span)
+            function.remark("transpose a product", True, text, dots[0].span)
             plan = Planner(function).plan()
     except Declined as reason:
-        text = f"Whole warpgroups do not multiply, since {reason}."
-        function.remark("warpgroups", False, text, dots[0].span)
+        text = f"`wgmma` is not used, since {reason}."
+        function.remark("multiply by warpgroups", False, text, dots[0].span)
         return
     _Roles(Team(function), plan).write()
 

@@ -22,14 +22,13 @@ from ptxjit.passes.tiles.hopper.multiplying import warpgroup_of
 from ptxjit.passes.tiles.team import Team
 
 _FIRST_BARRIER = 4  # Of two, at each of which one warpgroup waits.
-_LEAST_WORK = 64  # In nodes.
-ON = True
+_LEAST_WORK = 64  # In nodes, each of which takes about a cycle.
 
 
 def take_turns(function: Function) -> None:
     team = Team(function)
     warp = next((node for node in function.nodes() if node.op is hopper.WARP_INDEX), None)
-    if warp is None or team.threads != 2 * WARPGROUP_SIZE or not ON:
+    if warp is None or team.threads != 2 * WARPGROUP_SIZE:
         return
     order = function.blocks()
     dominators = immediate_dominators(order)
@@ -57,7 +56,7 @@ def take_turns(function: Function) -> None:
     team.rewrite(rule)
     for start in sections:
         text = "Two warpgroups take turns, so that one multiplies while the other does the rest."
-        function.remark("warpgroups", True, text, start.span)
+        function.remark("take turns", True, text, start.span)
 
 
 def _section_of(loop: Loop[Block], dominators: dict[Block, Block]) -> tuple[Node, Node] | None:
@@ -75,13 +74,13 @@ def _section_of(loop: Loop[Block], dominators: dict[Block, Block]) -> tuple[Node
         block = dominators[block]
     products = hopper.START_PRODUCT, hopper.AWAIT_PRODUCTS
     places = [at for at, node in enumerate(nodes) if node.op in products]
-    gaps = [
-        (start, end)
+    work = {
+        (nodes[start], nodes[end]): sum(node.op is not ops.EXTRACT for node in nodes[start:end])
         for start, end in itertools.pairwise(places)
         if nodes[start].op is hopper.AWAIT_PRODUCTS and {nodes[start], nodes[end]} <= always
-        if sum(node.op is not ops.EXTRACT for node in nodes[start:end]) >= _LEAST_WORK
-    ]
-    if not gaps:
-        return None
-    start, end = max(gaps, key=lambda gap: gap[1] - gap[0])
-    return nodes[start], nodes[end]
+    }
+    section = max(work, key=work.__getitem__, default=None)
+    started = (node.attr for node in nodes if node.op is hopper.START_PRODUCT)
+    cycles = sum(product.steps * product.columns // 2 for product in started)
+    # If the products cannot hide it, the work is the bottleneck, and both should be at it at once.
+    return section if section and _LEAST_WORK <= work[section] <= cycles else None
