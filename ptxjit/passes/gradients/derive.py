@@ -22,7 +22,7 @@ from ptxjit.passes.gradients.allocation import Allocator
 from ptxjit.passes.gradients.convergence import Agreement, converge
 from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.gathering import Gathering
-from ptxjit.passes.gradients.reading import read_kernel, with_simpler_accesses
+from ptxjit.passes.gradients.reading import read_kernel, simplified
 from ptxjit.passes.gradients.reversal import Reversal
 from ptxjit.passes.gradients.saving import Plan
 from ptxjit.passes.gradients.shadows import Shadows, is_addition
@@ -77,7 +77,7 @@ def derive(
     this `block`, and for grids that are 1 wherever `grid` is; with neither, it needs more atomics.
     Shadows that are `spent` may be left with anything in them.
     """
-    memory = with_simpler_accesses(read_kernel(typed, overlapping, block, grid))
+    memory = simplified(read_kernel(typed, overlapping, block, grid))
     kernel, params = memory.kernel, memory.kernel.params
     given = {params[position]: shadows[position] for position in sorted(shadows)}
     unchanging = {root for root in memory.accesses if not memory.writes_near(root)}

@@ -12,7 +12,16 @@ from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import CONST, Block, Interval, Node, Op, Scope, const
 from ptxjit.ir.writer import Extent, Writer, index
-from ptxjit.passes.gradients.form import Carried, Guard, Kernel, Repeat, Statement, Step
+from ptxjit.passes.gradients.form import (
+    Carried,
+    Guard,
+    Kernel,
+    Repeat,
+    Statement,
+    Step,
+    computed_from,
+)
+from ptxjit.passes.gradients.marks import MARKS
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.types import Tuple, int32, int64, uint32
 
@@ -165,7 +174,9 @@ class Emitter(Writer):
                 self.assign(step.node, written)
 
     def _repeat(self, node: Node) -> Node:
-        args = [self.value(arg) for arg in node.args]
+        args = [self.value(arg) for arg in computed_from(node)]
+        if node.op in MARKS:
+            return args[0]
         if node.op is FLOAT_SHUFFLE:
             return self.shuffle(args[1], node.attr[0], args[2], node.attr[1])
         attr = alignment_of(node) if node.op in (ops.LOAD, ops.STORE) else node.attr

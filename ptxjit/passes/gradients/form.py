@@ -11,7 +11,7 @@ statement, and are worked out wherever they are used. Every other value is a lea
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, PARAM, Block, Node, const
 from ptxjit.ir.writer import Writer
+from ptxjit.passes.gradients.marks import MARKS
 from ptxjit.passes.threads.program import Carried as Carried, Guard as Guard
 from ptxjit.source import Span
 from ptxjit.types import Number, Pointer, int64
@@ -137,6 +138,11 @@ class Kernel:
 def may_float(node: Node) -> bool:
     is_plain = node.op.pure and not node.op.opaque and node.op not in (PARAM, ops.EXTRACT)
     return is_plain and (is_integral(node) or isinstance(node.type, Pointer))
+
+
+def computed_from(node: Node) -> Sequence[Node]:
+    """Its operands, but for those that only say how to differentiate it."""
+    return node.args[:1] if node.op in MARKS else node.args
 
 
 def is_float(node: Node) -> bool:

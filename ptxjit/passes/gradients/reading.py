@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import Function
+from ptxjit.passes.gradients.extremes import shorten_extremes
 from ptxjit.passes.gradients.flat_indices import split_flat_indices
 from ptxjit.passes.gradients.flattening import flatten
 from ptxjit.passes.gradients.indices import array_arguments, flattened_arrays
@@ -27,9 +28,10 @@ def read_kernel(
     return MemoryUse(kernel, arrays, flattened, pairs, block, grid)
 
 
-def with_simpler_accesses(memory: MemoryUse) -> MemoryUse:
+def simplified(memory: MemoryUse) -> MemoryUse:
     """Rewrites the kernel, in ways that hold only if `memory` knows of every overlap."""
     memory.reuse_values(memory.kernel.body)
+    shorten_extremes(memory.kernel)
     memory = memory.afresh()
     split_flat_indices(memory)
     return memory.afresh()

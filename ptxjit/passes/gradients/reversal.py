@@ -89,6 +89,8 @@ class Reversal:
                 self._take(leaf)  # What it has from after the loop is added there.
             if loop in stack.records:
                 stack.pop(out, loop)
+            if plan.refills:
+                out.barrier()  # Others may still be loading what the last refill stored.
             out.run(loop.body, plan.recomputed)
             out.under(())
             for each, value in after.items():

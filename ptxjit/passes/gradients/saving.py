@@ -14,8 +14,17 @@ from ptxjit.ir.nodes import Node, Op
 from ptxjit.passes.gradients.activity import differentiable_operands
 from ptxjit.passes.gradients.convergence import BARRIERS
 from ptxjit.passes.gradients.flattening import ACCESSES
-from ptxjit.passes.gradients.form import Carried, Repeat, Statement, Step, nodes_in, root_of
+from ptxjit.passes.gradients.form import (
+    Carried,
+    Repeat,
+    Statement,
+    Step,
+    computed_from,
+    nodes_in,
+    root_of,
+)
 from ptxjit.passes.gradients.memory import is_declared
+from ptxjit.passes.gradients.refills import find_refills
 from ptxjit.passes.gradients.shadows import is_addition
 from ptxjit.passes.gradients.slices import Slice
 from ptxjit.passes.gradients.statements import Statements
@@ -32,6 +41,7 @@ class LoopPlan:
     counters: list[Carried] = field(default_factory=list)
     saved: list[Node] = field(default_factory=list)
     recomputed: set[Step | Carried] = field(default_factory=set)
+    refills: bool = False  # Some shared arrays, which are then among the `recomputed`.
 
 
 class Plan:
@@ -45,9 +55,11 @@ class Plan:
         kernel.survey()
         self._needs = {node: statements.needed_by(node) for node in statements.reversed}
         checks = [kernel.places[n].step for n in nodes_in(kernel.body) if n.op is ops.CHECK]
+        self._refills = find_refills(self._memory)
         self._replayed: set[Node] = set()  # Roots.
         while True:
             self.loops: dict[Repeat, LoopPlan] = {}
+            self._to_refill: dict[Node, None] = {}
             self.replay = Slice(kernel, self._memory)
             self.replay.add(self._wanted_in(kernel.body), checks)
             for loop, plan in self.loops.items():
@@ -91,10 +103,25 @@ class Plan:
         sums = [each for each in variables if self._is_sum(loop, each)]
         plan = self.loops[loop] = LoopPlan(sums, [each for each in variables if each not in sums])
         outside = self._provide(loop, plan, self._wanted_in(loop.body))
+        outside += self._refill(loop, plan)
         if self._can_run_forward(loop, plan):
             return outside + self._provide(loop, plan, [loop.test])
         plan.count = self._counts[loop]
         return [*outside, plan.count]
+
+    def _refill(self, loop: Repeat, plan: LoopPlan) -> list[Node]:
+        """Runs the stores again, and with them the barriers, for the arrays that are loaded."""
+        outside = []
+        while roots := [root for root in self._to_refill if self._refills[root] is loop]:
+            plan.refills = True
+            nodes = [node for node in self._memory.accesses[roots[0]] if node.op.writes]
+            nodes += [node for node in nodes_in(loop.body) if node.op in BARRIERS]
+            for node in nodes:
+                if (step := self._kernel.places[node].step) not in plan.recomputed:
+                    plan.recomputed.add(step)
+                    outside += self._provide(loop, plan, [*node.args, *step.guard])
+            del self._to_refill[roots[0]]
+        return outside
 
     def _provide(self, loop: Repeat, plan: LoopPlan, wanted: list[Node]) -> list[Node]:
         kernel = self._kernel
@@ -111,27 +138,33 @@ class Plan:
                 if (counter := kernel.variables[leaf]) not in plan.counters:
                     plan.counters.append(counter)
                 work += kernel.leaves([counter.initial, increment])
-            elif isinstance(step, Statement) and self._can_recompute(leaf):
+            elif isinstance(step, Statement) and self._can_recompute(leaf, loop):
                 plan.recomputed.add(step)
-                work += kernel.leaves([*leaf.args, *step.guard])
+                work += kernel.leaves([*computed_from(leaf), *step.guard])
             elif (
-                isinstance(step, Repeat) and step is not loop and (inner := self._rerun(leaf, step))
+                isinstance(step, Repeat)
+                and step is not loop
+                and (inner := self._rerun(leaf, step, loop))
             ):
                 plan.recomputed |= inner.kept
                 work += inner.inputs
-            else:
+            elif leaf not in plan.saved:
                 plan.saved.append(leaf)
         return outside
 
-    def _rerun(self, result: Node, loop: Repeat) -> Slice | None:
+    def _rerun(self, result: Node, loop: Repeat, outer: Repeat) -> Slice | None:
         inner = Slice(self._kernel, within=loop)
         inner.add([result])
-        return inner if all(map(self._can_recompute, inner.values)) else None
+        return inner if all(self._can_recompute(each, outer) for each in inner.values) else None
 
-    def _can_recompute(self, node: Node) -> bool:
+    def _can_recompute(self, node: Node, loop: Repeat) -> bool:
+        """While going back over an iteration of `loop`."""
         if node.op is not ops.LOAD:
             return node.op.pure
         memory, root = self._memory, root_of(node.args[0])
+        if self._refills.get(root) in (loop, *self._kernel.around[loop]):
+            self._to_refill[root] = None
+            return True
         if is_declared(root) or memory.is_unknown(root) or node in self._kernel.polls:
             return False
         if memory.writes_seen_by(node):
@@ -144,7 +177,7 @@ class Plan:
         if loop.counter is None or plan.recurrences or any(each.saved for each in (plan, *inner)):
             return False
         nodes = [node for node in nodes_in(loop.body) if node in self._needs]
-        if any(node.op in BARRIERS for node in nodes):
+        if plan.refills or any(node.op in BARRIERS for node in nodes):
             return False
         accesses = [node for node in nodes if node.op in ACCESSES]
         return all(

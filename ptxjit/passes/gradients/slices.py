@@ -7,7 +7,15 @@ from collections.abc import Iterable
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
 from ptxjit.passes.gradients.convergence import BARRIERS
-from ptxjit.passes.gradients.form import Carried, Kernel, Repeat, Step, nodes_in, root_of
+from ptxjit.passes.gradients.form import (
+    Carried,
+    Kernel,
+    Repeat,
+    Step,
+    computed_from,
+    nodes_in,
+    root_of,
+)
 from ptxjit.passes.gradients.memory import MemoryUse
 
 
@@ -56,7 +64,7 @@ class Slice:
         if isinstance(step, Repeat):
             operands, around = [step.test], kernel.around[step]
         else:
-            operands, around = list(step.node.args), kernel.places[step.node].loops
+            operands, around = list(computed_from(step.node)), kernel.places[step.node].loops
         self._work += kernel.leaves([*operands, *step.guard])
         if around and step is not self._within:
             self._keep(around[-1])

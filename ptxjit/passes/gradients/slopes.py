@@ -84,6 +84,10 @@ Rule = Callable[..., Sequence[Slope]]
 
 _LN2, _LN10, _ERF = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 _PIECEWISE_CONSTANT = {"floor", "ceil", "trunc", "roundeven", "rint", "nearbyint", "round", "logb"}
+_CHOOSING = {
+    *("maximum", "minimum", "maximumnum", "minimumnum", "fmax", "fmin", "best_so_far"),
+    *("at_least", "at_most", "saturate", "fdim"),
+}
 # The coefficients of 1 / x**2, 1 / x**4 and so on in log(x) - 1 / (2 x) - digamma(x).
 _DIGAMMA_SERIES = 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12
 _DIGAMMA_SHIFT = 10
@@ -306,6 +310,12 @@ def function_of(node: Node) -> tuple[str, Sequence[Node]] | None:
 def is_piecewise_constant(node: Node) -> bool:
     name, _ = function_of(node) or ("", ())
     return node.op is ops.THROUGH_INT64 or name in _PIECEWISE_CONSTANT
+
+
+def chooses(node: Node) -> bool:
+    """Whether a slope of zero means that `node` passes that operand over, as a `select` would."""
+    name, _ = function_of(node) or ("", ())
+    return node.op is ops.WITH_SLOPES or name in _CHOOSING
 
 
 def rule_for(node: Node) -> tuple[Rule, Sequence[Node]] | None:

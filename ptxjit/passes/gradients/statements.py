@@ -14,7 +14,7 @@ from ptxjit.passes.gradients.form import is_float, nodes_in, root_of
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.shadows import Shadows, is_extreme, is_overwrite
 from ptxjit.passes.gradients.shuffles import Warp
-from ptxjit.passes.gradients.slopes import Slope, Term, rule_for, working_type
+from ptxjit.passes.gradients.slopes import Slope, Term, chooses, rule_for, working_type
 from ptxjit.types import Number
 
 
@@ -98,7 +98,10 @@ class Statements:
         for operand, slope in zip(operands, rule(term(node), *map(term, operands)), strict=True):
             if operand in self.active and (isinstance(slope, Term) or slope):
                 share = out.cast(_scaled(out, given, slope), working_type(operand.type))
-                yield operand, Gradient(share, given.is_used)
+                is_used = given.is_used
+                if isinstance(slope, Term) and chooses(node):
+                    is_used = out.binary(ops.AND, is_used, out.compare(slope.node(), "!=", 0))
+                yield operand, Gradient(share, is_used)
 
     def needed_by(self, node: Node) -> list[Node]:
         """The forward values that going back over `node` uses."""

@@ -78,6 +78,23 @@ def test_sums_and_grid_stride_loops_need_no_workspace():
     assert stages(check(kernel[2, 4], (21, 7), 7, 21)) == ["backward"]
 
 
+def test_running_extremes_need_no_workspace_and_ties_share_evenly():
+    @ptxjit.jit
+    def kernel(x, out):
+        i = ptxjit.grid(1)
+        least = out[i]
+        for k in range(x.shape[1]):
+            if k != 2:
+                least = min(least, x[i, k] ** 3)
+        out[i] = least * x[i].max()
+
+    assert stages(check(kernel[1, 16], (16, 20), 16)) == ["backward"]
+    x, out = ptxjit.to_device(np.minimum(np.arange(20.0), 16)[None]), ptxjit.full(1, -1.0)
+    with ptxjit.Tape() as tape:
+        kernel[1, 1](x, out)
+    assert tape.gradient(out, x).copy_to_host().tolist() == [[0] * 16 + [-0.25] * 4]
+
+
 def test_a_loop_of_bounded_length_keeps_its_values_in_the_thread():
     @ptxjit.jit
     def kernel(x):

@@ -27,21 +27,39 @@ def test_a_tree_in_shared_memory_from_which_threads_return_as_it_narrows():
     check(kernel[2, 64, 0, 64 * 8], 128, 2)
 
 
-def test_a_tiled_product():
+def test_a_tiled_product_needs_no_workspace():
     @ptxjit.jit(sanitize=True)
     def kernel(a, b, out):
         left, right = ptxjit.shared.array((4, 4), np.float64), ptxjit.shared.array((4, 4), "f8")
         (j, i), x, y = ptxjit.grid(2), ptxjit.threadIdx.x, ptxjit.threadIdx.y
         total = 0.0
         for start in range(0, len(b), 4):
-            left[y, x], right[y, x] = a[i, start + x], b[start + y, j]
+            if i < len(a) and start + x < len(b):
+                left[y, x] = a[i, start + x]
+            else:
+                left[y, x] = 0
+            right[y, x] = b[start + y, j] if start + y < len(b) else 0
             ptxjit.syncthreads()
             for k in range(4):
                 total += left[y, k] * right[k, x]
             ptxjit.syncthreads()
         out[i, j] = total
 
-    check(kernel[(2, 2), (4, 4)], (8, 12), (12, 8), (8, 8))
+    assert stages(check(kernel[(2, 2), (4, 4)], (7, 10), (10, 8), (8, 8))) == ["backward"]
+
+
+def test_a_tile_that_keeps_some_elements_from_the_iteration_before():
+    @ptxjit.jit
+    def kernel(x, out):
+        tile, t = ptxjit.shared.array(4, np.float64), ptxjit.threadIdx.x
+        for start in range(0, len(x), 4):
+            if start + t < len(x):
+                tile[t] = x[start + t]
+            ptxjit.syncthreads()
+            out[t] += tile[t - 1] ** 2
+            ptxjit.syncthreads()
+
+    check(kernel[1, 4], 10, 4)
 
 
 def test_every_kind_of_shuffle_in_a_block_whose_last_warp_is_short():

@@ -33,7 +33,8 @@ def test_smooth_functions():
     check(kernel[1, 6], 6, 6, (6, 56))
 
 
-# Each with its arguments, and the gradient that PyTorch gives for the same operation.
+# Each with its arguments, and the gradient that PyTorch gives for the same operation. But for
+# `hypot` that gives NaN, and for the singular `det` zeros in place of the true derivative.
 KINKS = [
     (lambda v: abs(v[0]), [0], [0]),
     (lambda v: math.copysign(v[0], v[1]), [0, -1], [0, 0]),
@@ -83,6 +84,7 @@ def test_an_infinite_slope_of_an_unused_value_does_no_harm():
         i = ptxjit.grid(1)
         root, between[i] = math.sqrt(x[i]), math.log(x[i])
         out[i] = (root + between[i] if x[i] > 0 else 0) + np.where(x[i] > 0, 1 / x[i], x[i])
+        out[i] += np.fmax(root, 2)
 
     x, between, out = (ptxjit.to_device(np.array([-1, 0, 1], np.float32)) for _ in range(3))
     with ptxjit.Tape() as tape:
