@@ -36,10 +36,13 @@ def run(seed, arrays, on_device):
 
     def pick():
         at, part, is_reversed = window(rng, arrays)
-        return (each[at][part][:: -1 if is_reversed else 1] for each in (arrays, cells))
+        return [each[at][part][:: -1 if is_reversed else 1] for each in (arrays, cells)]
 
-    for _ in range(rng.randint(3, 14)):
-        (a, of_a), (b, of_b), (out, of_out) = pick(), pick(), pick()
+    choices = []
+    for _ in range(rng.randint(3, 20)):
+        if not choices or rng.random() < 0.4:  # Otherwise the very same views come again.
+            choices.append((pick(), pick(), pick()))
+        (a, of_a), (b, of_b), (out, of_out) = rng.choice(choices)
         kind = rng.choice(["launch"] * 5 + ["copy", "fill", "new", "total", "constant", "host"])
         has_race = any(set(of) & set(of_out) and (of != of_out).any() for of in (of_a, of_b))
         if kind in ("launch", "host") and not has_race:

@@ -208,10 +208,10 @@ def test_a_rebound_global_gives_the_backward_kernel_of_its_launch():
 
     x = ptxjit.to_device(X)
     with Tape() as tape:
-        times[1, N](x)
+        times[1, N](x), times[1, N](x)
         factor = 3.0
         times[1, N](x)
-    assert_equal(tape.gradient(x, x), np.full(N, 6))
+    assert_equal(tape.gradient(x, x), np.full(N, 12))
 
 
 def test_dropped_arrays_are_freed_and_their_memory_is_reused():

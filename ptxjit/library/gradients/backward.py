@@ -18,6 +18,7 @@ from ptxjit.library.gradients.calls import Form, Parameter
 from ptxjit.library.gradients.elements import shadow_element
 from ptxjit.library.gradients.images import Block, scale_of
 from ptxjit.library.ndarray.creation import zeros
+from ptxjit.options import Options
 from ptxjit.passes.gradients.activity import flows
 from ptxjit.passes.gradients.derive import derive
 from ptxjit.runtime.cache.outlines import Typed
@@ -38,7 +39,7 @@ Shadows = Mapping[int, DeviceArray]
 _WORKSPACE = [Parameter(name, Array(int64, 1, "C")) for name in ("starts", "stack")]
 
 
-def kernel_of(function: Function, parameters: Sequence[Parameter], form: Form) -> Kernel:
+def kernel_of(function: Function, parameters: Sequence[Parameter], options: Options) -> Kernel:
     """An ordinary kernel whose typed IR is `function`, and which takes `parameters`."""
     names: list[str] = []
     for each in parameters:
@@ -55,7 +56,7 @@ def kernel_of(function: Function, parameters: Sequence[Parameter], form: Form) -
     leaves = (name for name, type in zip(names, types, strict=True) for _ in type.leaves)
     for param, name in zip(function.entry.params, leaves, strict=True):
         param.attr = param.attr or name
-    options = dataclasses.replace(form.options, numba_rules=False)
+    options = dataclasses.replace(options, numba_rules=False)
     kernel = Kernel(FunctionType(code, {}), [Signature(None, types)], options, {})
     typed = Typed(lambda: function)
     typed.outline = typed.outline._replace(parameters=types, looped_extents=())
@@ -66,7 +67,7 @@ def kernel_of(function: Function, parameters: Sequence[Parameter], form: Form) -
 def forward_kernel(form: Form) -> Kernel:
     """The kernel itself, but taking a call's `values`."""
     if forward_kernel not in form.plans:
-        form.plans[forward_kernel] = kernel_of(form.typed.copy(), form.parameters, form)
+        form.plans[forward_kernel] = kernel_of(form.typed.copy(), form.parameters, form.options)
     kernel: Kernel = form.plans[forward_kernel]
     return kernel
 
@@ -140,7 +141,9 @@ class Derived:
             for group in _groups(self.before, overlapping)
             if len(group) > 1 or group & self._clobbered
         ]
-        self._derived, self._form = derived, form
+        self._derived = derived
+        # They need more registers than the forward kernel, and must still fit its block.
+        self._options = dataclasses.replace(form.options, launch_bounds=(shape.threads,))
         self._parameters = [*form.parameters, *shadows, *(_WORKSPACE if derived.measure else ())]
 
     @functools.cached_property
@@ -148,7 +151,7 @@ class Derived:
         """In the order of their launches."""
         derived = self._derived
         functions = [derived.measure, *derived.stages] if derived.measure else derived.stages
-        return [kernel_of(each, self._parameters, self._form) for each in functions]
+        return [kernel_of(each, self._parameters, self._options) for each in functions]
 
     def run(
         self,

@@ -7,7 +7,7 @@ respect to what the operation left in its array, and on the way out, to what it 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -63,11 +63,12 @@ class Entry:
     takes_every_array = False  # `backward` needs the form even of those that it never reads.
     is_initial = False  # It gives a new array its first contents, which count as its start.
     is_repeatable = False  # By `forward`.
+    model: Entry | None = None  # An earlier launch that differs only in its numbers.
     is_repeated = False  # It kept only what the rest of its segment cannot recompute.
 
-    def __init__(self, sites: dict[int, Site], line: Line | None = None) -> None:
+    def __init__(self, sites: dict[int, Site]) -> None:
         self.sites = sites
-        self.line = line or users_line()
+        self.line = users_line()
         self.saved: dict[int, Saved] = {}
 
     def refusal(self, message: str, hint: str | None = None) -> GradientError:
@@ -182,8 +183,8 @@ class Opaque(Entry):
 class Launch(Entry):
     takes_every_array = True
 
-    def __init__(self, call: Call, sites: dict[int, Site], line: Line) -> None:
-        super().__init__(sites, line)
+    def __init__(self, call: Call, sites: dict[int, Site]) -> None:
+        super().__init__(sites)
         self._form = form = call.form
         self._shape, self._values = call.shape, list(call.values)
         for at in sites:
@@ -195,6 +196,15 @@ class Launch(Entry):
                 self.flows |= backward.every_flow(form)
         if form.real & form.written:
             self.before, self.after = backward.needs_of(form, self.overlapping, call.shape)
+
+    def again(self, args: Sequence[Any], line: Line) -> Launch:
+        """The entry for `args`, which are this one's own but for the values of their numbers."""
+        entry = object.__new__(Launch)
+        entry.__dict__ = vars(self).copy()
+        entry.model, entry.line, entry.saved, entry.is_repeated = self, line, {}, False
+        if len(args) > len(self.sites):
+            entry._values = [None if at in self.sites else each for at, each in enumerate(args)]
+        return entry
 
     @property
     def is_repeatable(self) -> bool:  # type: ignore[override]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.library.gradients.elements import Placed, shadow_element
 from ptxjit.library.gradients.sites import ALIGNMENT, Region, Site
@@ -40,18 +38,23 @@ def scale_of(like: Placed) -> int:
     return shadow_element(like.element).itemsize // like.element.itemsize
 
 
+def _copy_of_span(array: DeviceArray, start: int, end: int, stream: Stream) -> Allocation:
+    memory = Allocation(stream.device, end - start + start % ALIGNMENT)
+    if start < end:
+        stream.keep(memory, array)
+        stream.device.copy(memory.address + start % ALIGNMENT, start, end - start, stream.handle)
+    return memory
+
+
+def _view_of_copy(memory: Allocation, like: DeviceArray | Site, start: int) -> DeviceArray:
+    address = memory.address + start % ALIGNMENT + like.address - start
+    return DeviceArray(memory, address, like.element, like.shape, like.strides, True, like.layout)
+
+
 def duplicate(array: DeviceArray, stream: Stream) -> DeviceArray:
     """A copy with the same strides, gaps included."""
-    (start, end), device = array.span, stream.device
-    memory = Allocation(device, end - start + start % ALIGNMENT)
-    address = memory.address + start % ALIGNMENT + array.address - start
-    copy = DeviceArray(
-        memory, address, array.element, array.shape, array.strides, True, array.layout
-    )
-    if start < end:
-        stream.keep(copy, array)
-        device.copy(address + start - array.address, start, end - start, stream.handle)
-    return copy
+    start, end = array.span
+    return _view_of_copy(_copy_of_span(array, start, end, stream), array, start)
 
 
 class Image:
@@ -91,47 +94,47 @@ class Image:
 
 
 class Saved:
-    """What an array held at some moment. It is the array itself, until that is about to change."""
+    """A copy of what a site holds. It becomes an array only when it is used, to record quickly."""
 
-    __slots__ = ("array",)
+    __slots__ = ("_copy", "_site", "nbytes")
 
-    def __init__(self, array: DeviceArray) -> None:
-        self.array = array
+    def __init__(self, site: Site, array: DeviceArray, stream: Stream) -> None:
+        self._site, self.nbytes = site, site.end - site.start
+        self._copy: Allocation | DeviceArray
+        if site.layout == "A" and 2 * array.nbytes < self.nbytes:
+            self._copy, self.nbytes = copies.snapshot(array, stream), array.nbytes
+        else:
+            start = site.start + array.address - site.address  # It may be in scratch memory.
+            self._copy = _copy_of_span(array, start, start + self.nbytes, stream)
 
-    def laid_out_as(self, site: Site, stream: Stream) -> DeviceArray:
-        """With the strides of `site`, which the copy of a sparse view lacks."""
-        if self.array.strides == site.strides:
-            return self.array
+    def array(self) -> DeviceArray:
+        if not isinstance(self._copy, DeviceArray):
+            self._copy = _view_of_copy(self._copy, self._site, self._site.start)
+        return self._copy
+
+    def laid_out(self, stream: Stream) -> DeviceArray:
+        """With the strides of its site, which the copy of a sparse view lacks."""
+        array, site = self.array(), self._site
+        if array.strides == site.strides:
+            return array
         spread = Block(stream.device, site.start, site.end).view(site)
-        copies.copy(spread, self.array, stream)
+        copies.copy(spread, array, stream)
         return spread
 
 
 class Keeper:
-    """Copies an array only when contents that were asked for are about to be overwritten."""
+    """Saves the contents of sites. One copy serves until its site is written."""
 
     def __init__(self) -> None:
         self.copied_bytes = 0
-        self._pending: dict[Site, Saved] = {}
+        self._current: dict[Site, Saved] = {}
 
-    def keep(self, site: Site, array: DeviceArray) -> Saved:
-        if (saved := self._pending.get(site)) is None:
-            saved = self._pending[site] = Saved(array)
+    def keep(self, site: Site, array: DeviceArray, stream: Stream) -> Saved:
+        if site.is_exposed or (saved := self._current.get(site)) is None:
+            saved = self._current[site] = Saved(site, array, stream)
+            self.copied_bytes += saved.nbytes
         return saved
 
-    def before_writing(self, site: Site, stream: Stream) -> None:
-        if shared := site.overlapping & self._pending.keys():
-            self.detach(shared, stream)
-
-    def detach(self, sites: Iterable[Site] | None, stream: Stream) -> None:
-        """Copy what is kept of `sites`, or with None, of all."""
-        for site in list(self._pending) if sites is None else sites:
-            saved = self._pending[site]
-            nbytes = site.end - site.start
-            if site.layout == "A" and 2 * saved.array.nbytes < nbytes:
-                saved.array = copies.snapshot(saved.array, stream)
-                nbytes = saved.array.nbytes
-            else:
-                saved.array = duplicate(saved.array, stream)
-            self.copied_bytes += nbytes
-            del self._pending[site]
+    def note_write(self, site: Site) -> None:
+        for each in site.overlapping:
+            self._current.pop(each, None)

@@ -8,9 +8,10 @@ read in its segment, and the rest is recomputed from that when the backward pass
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,15 +19,15 @@ from numpy.typing import NDArray
 from ptxjit.errors import GradientError, KernelError, PtxjitError
 from ptxjit.library import operands
 from ptxjit.library.gradients import entries
-from ptxjit.library.gradients.calls import Call
+from ptxjit.library.gradients.calls import Call, description
 from ptxjit.library.gradients.elements import holds_floats, is_float
 from ptxjit.library.gradients.entries import Arrays, Entry, span_of, users_line
 from ptxjit.library.gradients.images import Keeper
 from ptxjit.library.gradients.scalars import TapeScalar
 from ptxjit.library.gradients.sites import Site, Sites
-from ptxjit.library.gradients.watching import Mirrors, Strays, note_strays, this_thread
+from ptxjit.library.gradients.watching import Mirrors, Strays, note_strays, settle, this_thread
 from ptxjit.library.ndarray.queueing import queue_for
-from ptxjit.runtime.data import copies, host_arrays
+from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray, adopt, device_array
 from ptxjit.runtime.data.importing import host_array
 from ptxjit.runtime.devices.interface import local
@@ -37,7 +38,7 @@ from ptxjit.runtime.memory.pools import Allocation
 from ptxjit.runtime.passing.transfers import HostArray
 from ptxjit.runtime.queueing import mailbox
 from ptxjit.runtime.queueing.ordering import Ordering, stream_on
-from ptxjit.runtime.queueing.streams import Stream, as_stream
+from ptxjit.runtime.queueing.streams import Stream, as_stream, default_stream
 from ptxjit.types import Number, from_dtype
 
 Run = Callable[[], Any]
@@ -47,6 +48,15 @@ _follows = attrgetter("follows")
 
 def _nothing() -> None:
     pass
+
+
+class _Repeat(NamedTuple):
+    """How to record a launch on the very arrays of an earlier one."""
+
+    entry: entries.Launch
+    notes: object  # The dispatcher's, which it replaces when a global is rebound.
+    stream: Stream
+    default: Stream | None
 
 
 class Recording(Observer):
@@ -62,7 +72,7 @@ class Recording(Observer):
         self._recomputed: set[Site] = set()  # What a repeat of this segment would have by now.
         self._graph, self._failures = local.graph, mailbox.failures_taken()
         self._must_wait = False
-        self._line = users_line()  # That of the latest launch.
+        self._repeats: dict[tuple[Any, ...], _Repeat] = {}
 
     def site_of(self, array: Any) -> Site:
         return self.sites.of(array, len(self.entries))
@@ -71,11 +81,10 @@ class Recording(Observer):
         self.flaw = self.flaw or GradientError(reason, span_of(users_line()), hint)
 
     def finish(self) -> None:
-        """Copy all that is still needed, since the arrays may change before `gradient`."""
+        self._repeats.clear()
         if (stream := self.stream) is None:
             return
         self.mirrors.finish(users_line(), stream)
-        self.keeper.detach(None, stream)
         # A backward kernel checks no index, so it must not follow a launch whose check failed.
         if (self._must_wait or stream.device.target.name == "cpu") and not stream.capturing:
             stream.synchronize()
@@ -84,32 +93,38 @@ class Recording(Observer):
 
     # The events
 
-    def on_launch(self, run: Run, launcher: Launcher, *arguments: Any) -> Any:
+    def on_launch(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
         if local.graph is not self._graph:
             return run()  # It is only being captured.
-        call = Call.of(launcher, *arguments)
-        arrays, stream = call.arrays, as_stream(call.named or 0)
-        self._line = users_line(3)
         self._launches += 1
+        line, dispatcher = users_line(3), launcher._kernel.dispatcher
+        given = () if kwargs or this_thread.stops_gradients else description(args, weakref.ref)
+        key = dispatcher, launcher._configuration, local.device, given
+        if (known := self._repeats.get(key)) and known.notes is dispatcher.current_notes():
+            local.stream = known.default
+            return self._record(known.entry.again(args, line), args, known.stream, run)
+        notes, call = dispatcher.current_notes(), Call.of(launcher, args, kwargs)
+        arrays, stream = call.arrays, as_stream(call.named or 0)
         self._must_wait |= bool(call.form.options.boundscheck)
         if call.form.has_address:
             self.spoil(f"`{call.form.name}` takes an address, so a tape cannot tell what it uses")
-        if call.transfers is None and not any(map(_follows, arrays.values())):
-            return self._launch(call, arrays, stream, run)
-        on_device = [each for each in arrays.values() if isinstance(each, DeviceArray)]
-        with Ordering(on_device, stream, call.named is not None) as stream:
-            if call.transfers is None:
-                return self._launch(call, arrays, stream, run)
-            return self._launch_from_host(call, arrays, stream, run)
+        if call.transfers is not None or any(map(_follows, arrays.values())):
+            on_device = [each for each in arrays.values() if isinstance(each, DeviceArray)]
+            with Ordering(on_device, stream, call.named is not None) as stream:
+                launch = self._launch if call.transfers is None else self._launch_from_host
+                return launch(call, arrays, stream, run)
+        result = self._launch(call, arrays, stream, run)
+        if given and call.is_of(args) and isinstance(entry := self.entries[-1], entries.Launch):
+            default = None if self._graph else default_stream()
+            self._repeats[key] = _Repeat(entry, notes, stream, default)
+        return result
 
     on_spawn = on_launch
 
-    def _launch(self, call: Call, arrays: Arrays, stream: Stream, run: Run) -> Any:
+    def _launch(self, call: Call, arrays: dict[int, Any], stream: Stream, run: Run) -> Any:
         if this_thread.stops_gradients:
             return self._constant([arrays[at] for at in call.form.written], stream, run)
-        site_of, clock = self.sites.of, len(self.entries)
-        sites = {at: site_of(each, clock) for at, each in arrays.items()}
-        entry = entries.Launch(call, sites, self._line)
+        entry = entries.Launch(call, {at: self.site_of(each) for at, each in arrays.items()})
         return self._record(entry, arrays, stream, run)
 
     def _launch_from_host(self, call: Call, given: dict[int, Any], stream: Stream, run: Run) -> Any:
@@ -167,12 +182,7 @@ class Recording(Observer):
     def on_upload(
         self, run: Run, destination: DeviceArray, host: NDArray[Any], stream: Stream, idle: bool
     ) -> Any:
-        def upload() -> Any:
-            # With `idle` it would not wait for the copy that saves what it overwrites.
-            return run() if is_new else copies.upload(destination, host, stream, idle=False)
-
-        is_new = self._is_new(self.site_of(destination))
-        return self._copy(entries.Upload, destination, host, stream, upload, watches=False)
+        return self._copy(entries.Upload, destination, host, stream, run, watches=False)
 
     def on_fill(self, run: Run, destination: DeviceArray, pattern: bytes, stream: Stream) -> Any:
         entry = entries.Fill(self.site_of(destination), pattern)
@@ -196,7 +206,6 @@ class Recording(Observer):
         shared = [site for site in self.site_of(array).region.sites if not site.is_exposed]
         self._follow(stream)
         for site in shared:
-            self.keeper.before_writing(site, stream)
             self.sites.expose(site, stream.device)
         self.mirrors.refresh([site for site in shared if site.is_real], stream)
         return run()
@@ -276,7 +285,7 @@ class Recording(Observer):
     def _record(
         self,
         entry: Entry,
-        arrays: Mapping[int, Any],
+        arrays: Any,
         stream: Stream,
         run: Run,
         watches: bool = True,
@@ -291,21 +300,14 @@ class Recording(Observer):
         if len(observers) > 1:
             note_strays([arrays[at] for at in entry.written], bool(entry.read), but=self.strays)
         entry.is_initial = entry.overwrites and all(map(self._is_new, written))
-        exposed = [
-            other
-            for site in sites.values()
-            if site.is_exposed or site.is_tangled
-            for other in (site.overlapping if site in written else [site])
-            if other.is_exposed and other.is_real
-        ]
-        if exposed:
+        if exposed := _exposed(sites.values(), written) if self.sites.held else []:
             self.mirrors.check(exposed, entry.line, stream)
         before, after = entry.before, entry.after
         if self._segment_length:
             before, after = self._for_checkpoints(entry)
         self._keep(entry, before, arrays, stream)
         for site in written:
-            keeper.before_writing(site, stream)
+            keeper.note_write(site)
         try:
             result = run()
             self.entries.append(entry)
@@ -325,11 +327,9 @@ class Recording(Observer):
     def _keep(self, entry: Entry, indices: Iterable[int], arrays: Arrays, stream: Stream) -> None:
         for at in indices:
             site = entry.sites[at]
-            entry.saved[at] = self.keeper.keep(site, arrays[at])
+            entry.saved[at] = self.keeper.keep(site, arrays[at], stream)
             if site.is_exposed:
-                self.keeper.detach([site], stream)
-                if isinstance(arrays[at].memory, host_arrays.Region) and not stream.capturing:
-                    stream.synchronize()
+                settle(arrays[at], stream)
 
     def _mirror(
         self, sites: list[Site], written: list[Site], watches: bool, stream: Stream
@@ -349,7 +349,6 @@ class Recording(Observer):
             self.spoil("a tape records the work of one device, and this is on another")
         elif self.stream is not None:
             stream.wait_for(self.stream)
-        self._must_wait |= bool(stream.handle)  # Nothing else orders our copies with later work.
         self.stream = stream
 
     def _for_checkpoints(self, entry: Entry) -> tuple[frozenset[int], frozenset[int]]:
@@ -385,3 +384,9 @@ class Recording(Observer):
 
 def _existing(value: Any) -> Any:
     return host_array(value) if (found := adopt(value)) is None else found
+
+
+def _exposed(sites: Iterable[Site], written: list[Site]) -> list[Site]:
+    """The floats that others can write, among `sites` and all that overlap the `written`."""
+    near = (each for site in sites for each in (site.overlapping if site in written else [site]))
+    return [each for each in near if each.is_exposed and each.is_real]

@@ -111,9 +111,8 @@ class Site:
 class Sites:
     def __init__(self) -> None:
         self.all: list[Site] = []
-        self._held: list[Any] = []  # Not by the sites, which only the collector would free.
+        self.held: list[Any] = []  # The exposed arrays. Sites are freed only by the collector.
         self._known: dict[tuple[Any, ...], Site] = {}
-        self._by_identity: dict[int, Site] = {}  # Only a shortcut, whose answers are checked.
         # By the bit length of their spans, and then in order of address.
         self._by_width: dict[int, list[Site]] = {}
 
@@ -122,9 +121,6 @@ class Sites:
 
     def of(self, array: Any, clock: int) -> Site:
         """The site of `array`. If it is new, it is first seen by entry number `clock`."""
-        site = self._by_identity.get(id(array))
-        if site is not None and site.array() is array and type(array) is DeviceArray:
-            return site
         if isinstance(array, np.ndarray):
             address, element = host_arrays.address_of(array), from_dtype(array.dtype)
         else:
@@ -135,15 +131,14 @@ class Sites:
         if site is None or not site.is_alive:
             site = self._known[key] = Site(array, address, element, clock)
             self.all.append(site)
-            self._by_identity[id(array)] = site
             if site.is_exposed:
-                self._held.append(array)
+                self.held.append(array)
             if site.start < site.end:
                 self._place(site)
         return site
 
     def expose(self, site: Site, device: Device) -> None:
-        self._held.append(array := site.stand_in(device))
+        self.held.append(array := site.stand_in(device))
         site.is_exposed, site.array = True, weakref.ref(array)
 
     def _place(self, site: Site) -> None:

@@ -38,9 +38,13 @@ def find_steps(
         raise GradientError("the output is a view, as another type, of floats that have gradients")
     useful, steps = {output}, []
     is_followed = False  # By an entry on which the output depends.
+    known: dict[tuple[Entry, Indices, int], tuple[Indices, Any]] = {}  # For launches that repeat.
     for number in reversed(range(len(recording.entries))):
         entry, (found, reach) = recording.entries[number], variation.of_entries[number]
-        sites = entry.sites
+        key = entry.model or entry, found, len(useful)
+        if key in known and number not in variation.reads_bits:
+            steps.append(Step(number, entry, *known[key]))
+            continue
         if isinstance(entry, Escape) and found and is_followed:
             raise entry.refusal(
                 "this takes floats that depend on a source out of ptxjit, and the tape cannot "
@@ -49,6 +53,7 @@ def find_steps(
             )
         if number in variation.writes_bits:
             _refuse_bits(entry, useful)
+        sites = entry.sites
         wanted = frozenset(at for at in entry.written if not useful.isdisjoint(sites[at].kin))
         if not wanted:
             continue
@@ -57,15 +62,9 @@ def find_steps(
         if not needed.isdisjoint(variation.reads_bits.get(number, ())):
             raise entry.refusal("this reads, as another type, floats that depend on a source")
         useful.update(sites[at] for at in needed)
-        active = reach & needed
-        if not active.isdisjoint(wanted):
-            if not all(holds_floats(sites[at].element) for at in active):
-                raise entry.refusal("this passes the bits of floats through an array of integers")
-            active = linked(active, entry.overlapping)
-            if entry.overlapping:
-                _refuse_mixed_types(entry, active)
-            spent = (active & entry.written) - linked(found, entry.overlapping)
-            steps.append(Step(number, entry, active, entry.plan(active, spent)))
+        if not reach.isdisjoint(wanted):
+            known[key] = _planned(entry, reach & needed, found)
+            steps.append(Step(number, entry, *known[key]))
 
     def varied_since(site: Site) -> int | None:
         times = (variation.ever[each] for each in site.kin if each in variation.ever)
@@ -74,6 +73,18 @@ def find_steps(
     recording.mirrors.refuse_changes(varied_since, stream)
     _refuse_lost_paths(sources, useful, variation)
     return steps
+
+
+def _planned(entry: Entry, active: Indices, found: Indices) -> tuple[Indices, Any]:
+    """The arrays that get shadows, and the plan. Those in `found` were varied beforehand."""
+    if not all(holds_floats(entry.sites[at].element) for at in active):
+        raise entry.refusal("this passes the bits of floats through an array of integers")
+    active = linked(active, entry.overlapping)
+    for one, other in entry.overlapping:
+        site, partner = entry.sites[one], entry.sites[other]
+        if one in active and not (partner in site.kin and site.element == partner.element):
+            raise entry.refusal("this is given overlapping arrays of different types")
+    return active, entry.plan(active, (active & entry.written) - linked(found, entry.overlapping))
 
 
 class _Variation:
@@ -87,8 +98,12 @@ class _Variation:
         self.writes_bits: set[int] = set()
         self.last_exposed: Entry | None = None  # It left varied floats where others can read.
         varied, have_leaked = set(sources), False
+        settled: dict[Entry, tuple[Indices, Indices]] = {}  # Launches that would change nothing.
         for number, entry in enumerate(entries):
-            sites = entry.sites
+            if entry.model in settled:
+                self.of_entries.append(settled[entry.model])
+                continue
+            sites, count = entry.sites, len(varied)
             found = frozenset(at for at, site in sites.items() if not varied.isdisjoint(site.kin))
             reach = reached(found, entry.flows) if found else NONE
             self.of_entries.append((found, reach))
@@ -106,6 +121,10 @@ class _Variation:
                     varied.add(site)
                     self.ever.setdefault(site, number + 1)
                     self.last_exposed = entry if site.is_exposed else self.last_exposed
+            if entry.overwrites or len(varied) != count:
+                settled.clear()
+            elif not mixed:
+                settled[entry.model or entry] = found, reach
 
 
 def _refuse_bits(entry: Entry, useful: set[Site]) -> None:
@@ -114,13 +133,6 @@ def _refuse_bits(entry: Entry, useful: set[Site]) -> None:
             "this writes floats as another type, which has no derivative",
             "for `sort(a)`, use `a[ptxjit.argsort(a)]`",
         )
-
-
-def _refuse_mixed_types(entry: Entry, active: Indices) -> None:
-    for one, other in entry.overlapping:
-        site, partner = entry.sites[one], entry.sites[other]
-        if one in active and not (partner in site.kin and site.element == partner.element):
-            raise entry.refusal("this is given overlapping arrays of different types")
 
 
 def _refuse_lost_paths(sources: Sequence[Site], useful: set[Site], variation: _Variation) -> None:
@@ -139,6 +151,15 @@ def _refuse_lost_paths(sources: Sequence[Site], useful: set[Site], variation: _V
             raise GradientError(message, hint=hint)
 
 
+def changes(steps: list[Step], region: Region) -> bool:
+    """Whether any of `steps` writes to the shadow of `region`."""
+    return any(
+        entry.sites[at].region is region
+        for _, entry, active, plan in steps
+        for at in entry.changed(plan, active)
+    )
+
+
 def run_backward(
     recording: Recording, steps: list[Step], shadows: Image, kept: set[Region], stream: Stream
 ) -> None:
@@ -154,7 +175,7 @@ def run_backward(
         for number, entry, active, plan in within:
             saved, sites = recomputed.pop(number, entry.saved), entry.sites
             arrays = {
-                at: saved[at].laid_out_as(site, stream) if at in saved else site.stand_in(device)
+                at: saved[at].laid_out(stream) if at in saved else site.stand_in(device)
                 for at, site in sites.items()
                 if at in saved or entry.takes_every_array
             }
@@ -176,11 +197,11 @@ def _repeat(
         sites = entry.sites
         arrays = {at: scratch[site] for at, site in sites.items()}
         for at, saved in entry.saved.items():
-            keeper.before_writing(sites[at], stream)
-            copies.copy(arrays[at], saved.array, stream)
+            keeper.note_write(sites[at])
+            copies.copy(arrays[at], saved.array(), stream)
         if number in found:
-            found[number] |= {at: keeper.keep(sites[at], arrays[at]) for at in entry.before}
+            found[number] = {at: keeper.keep(sites[at], arrays[at], stream) for at in entry.before}
         for at in entry.written:
-            keeper.before_writing(sites[at], stream)
+            keeper.note_write(sites[at])
         entry.forward(arrays, stream)
     return found

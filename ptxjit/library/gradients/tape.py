@@ -107,12 +107,8 @@ class Tape:
             self._steps = steps = sweep.find_steps(recording, wanted, end, stream)
             shadows, kept = Image(stream, is_shadow=True), {site.region for site in wanted}
             with operands.ordered([seed], stream):
-                changed = {
-                    step.entry.sites[at].region
-                    for step in steps
-                    for at in step.entry.changed(step.plan, step.active)
-                }
-                _plant(seed, end, shadows, end.region not in changed | kept, stream)
+                is_only_read = end.region not in kept and not sweep.changes(steps, end.region)
+                _plant(seed, end, shadows, is_only_read, stream)
                 sweep.run_backward(recording, steps, shadows, kept, stream)
             results = [_result(site, shadows, wanted, stream) for site in wanted]
         return results[0] if is_single else results

@@ -84,8 +84,7 @@ class Mirrors:
                 self._copies[site] = _bytes_of(array)
             else:
                 self._copies[site] = copies.snapshot(array, stream)
-                if isinstance(array.memory, host_arrays.Region) and not stream.capturing:
-                    stream.synchronize()  # The host may write it as soon as we return.
+                settle(array, stream)
 
     def forget(self, sites: Iterable[Site]) -> None:
         for site in sites:
@@ -120,6 +119,12 @@ class Mirrors:
                     span_of(self._checks[verdict - 1][1]),
                     "change it with a kernel, or with the operators of a device array",
                 )
+
+
+def settle(array: DeviceArray, stream: Stream) -> None:
+    """Wait for a copy of `array`, if the host can write that as soon as we return."""
+    if isinstance(array.memory, host_arrays.Region) and not stream.capturing:
+        stream.synchronize()
 
 
 def _bytes_of(array: Any) -> bytes:
