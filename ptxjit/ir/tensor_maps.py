@@ -14,7 +14,8 @@ MAP_BYTES, MAP_ALIGNMENT = 128, 64
 GRANULE = 16
 MOST_BOX_EXTENT = 256
 ENDLESS = 2**31  # An extent that no coordinate, which is an int32, can reach.
-MOST_EXTENT, MOST_STRIDE = 2**30, 2**34  # Their product is a whole turn of the addresses.
+MOST_EXTENT = 2**30
+MOST_STRIDE = 2**64 // MOST_EXTENT - GRANULE
 
 
 class Size(NamedTuple):
@@ -31,9 +32,9 @@ class TensorMap(NamedTuple):
     """A map has four axes. Along the first, elements are contiguous, and the second counts rows.
 
     The third steps by `GRANULE` bytes and has no end, so that one map serves every view that has
-    these extents and this stride, wherever in the array it starts. The fourth steps by
-    `MOST_STRIDE` less a row, so `MOST_EXTENT` steps wrap round to that many rows back. With it, a
-    kernel can put the end of a map's rows wherever a view of any length ends.
+    these extents and this stride, wherever in the array it starts. Along the fourth, addresses
+    wrap, so that `MOST_EXTENT` steps go back by that many rows and that many granules. With it, a
+    kernel can put the far corner of a map wherever that of a view is, and so mask one of any shape.
     """
 
     pointer: int  # The position of the array's.

@@ -125,6 +125,18 @@ def test_groups_of_any_length_and_none():
     assert "cp.async.bulk.tensor.4d.global" in ptx
 
 
+def test_slices_of_columns_hide_their_neighbours():
+    def kernel(x, out):
+        own = slice(40 * blockIdx.x, 40 * blockIdx.x + 40)
+        part = tile.load(x[:, own], (0, 0), (64, 64))
+        tile.store(out[8:, own], (0, 0), part @ part.T)
+
+    x, out = numbers((50, 104), BF16), np.zeros((60, 104), np.float32)
+    assert "cp.async.bulk.tensor.4d.global" in launch(kernel, 4, 128, x, out)
+    squares = [exact(part, part.T)[:, : part.shape[1]] for part in np.split(x, [40, 80], axis=1)]
+    np.testing.assert_array_equal(out, np.pad(np.hstack(squares), ((8, 2), (0, 0))))
+
+
 @pytest.mark.parametrize("rows", [0, 80])
 def test_origins_outside_the_array(rows):
     def kernel(a, b, origins, out):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ptxjit.analysis.aliasing import Aliasing
@@ -35,7 +36,9 @@ class Mapped:
     array: Node  # The kernel's parameter.
     map: TensorMap  # With no box yet.
     facts: WindowFacts
-    is_ragged: bool  # Only the kernel knows how many rows the view has.
+    # The axes whose extents only the kernel knows. Along them the map is as long as can be, and is
+    # placed so that it ends where the view does.
+    ragged: tuple[int, ...]
 
     def descriptor(self, team: Team, columns: int, rows: int) -> Node:
         """The address of its tensor map for boxes of this shape, which the kernel now takes."""
@@ -48,7 +51,10 @@ class Mapped:
     def coordinates(self, team: Team, access: Node, within: Point = (0, 0)) -> list[Node]:
         """The four of the box that starts at `within` the tile."""
         window, shape = tiles.window_of(access), tiles.accessed_type(access).shape
-        found = []
+        found, offset = [], const(int64, 0)
+        if window.pointer is not self.array:
+            view, whole = (team.op(ops.BITCAST, int64, p) for p in (window.pointer, self.array))
+            offset = team.binary(ops.SUB, view, whole)
         for axis in self.facts.axis, 1 - self.facts.axis:
             origin, extent = window.origin[axis], window.extents[axis]
             # Where the tile is wholly outside, its origin might not fit in 32 bits.
@@ -57,21 +63,17 @@ class Mapped:
                 tests.append(team.compare(origin, "<", extent))
             if not self.facts.starts_inside[axis]:
                 tests += team.compare(origin, ">", -shape[axis]), team.compare(extent, ">", 0)
-            if self.is_ragged and axis != self.facts.axis:
-                origin = team.binary(ops.ADD, origin, team.binary(ops.SUB, MOST_EXTENT, extent))
+            if axis in self.ragged:
+                end = team.add(origin, shape[axis]) if self.facts.ends_inside[axis] else extent
+                origin = team.add(origin, team.binary(ops.SUB, MOST_EXTENT, end))
+                offset = team.add(offset, team.mul(end, window.strides[axis]))
             start = team.select(team.all(tests), team.cast(origin, int32), MOST_EXTENT)
             found.append(team.binary(ops.ADD, start, within[axis]))
-        offset = const(int64, 0)
-        if window.pointer is not self.array:
-            view, whole = (
-                team.op(ops.BITCAST, int64, each) for each in (window.pointer, self.array)
-            )
-            offset = team.binary(ops.SUB, view, whole)
-        if self.is_ragged:
-            across = 1 - self.facts.axis
-            offset = team.add(offset, team.mul(window.extents[across], window.strides[across]))
+        if self.ragged:  # This makes up for the granules that the fourth coordinate goes back.
+            spare = GRANULE - self.map.itemsize if self.facts.axis in self.ragged else GRANULE
+            offset = team.add(offset, MOST_EXTENT * spare)
         granules = team.cast(team.binary(ops.FLOORDIV, offset, GRANULE), int32)
-        return [*found, granules, const(int32, MOST_EXTENT if self.is_ragged else 0)]
+        return [*found, granules, const(int32, MOST_EXTENT if self.ragged else 0)]
 
 
 def mapped(function: Function, access: Node, aliasing: Aliasing) -> Mapped:
@@ -86,27 +88,32 @@ def mapped(function: Function, access: Node, aliasing: Aliasing) -> Mapped:
     is_aligned = any(bound.multiple % GRANULE == 0 for bound in bounds)
     if not (is_aligned and facts.is_adjacent and facts.run * itemsize == GRANULE):
         raise NoMap(f"its rows are not known to be contiguous and aligned to {GRANULE} bytes")
-    across = 1 - facts.axis
-    columns = _size(window.extents[facts.axis], params, MOST_EXTENT)
+    along, across = facts.axis, 1 - facts.axis
     stride = _size(window.strides[across], params, MOST_STRIDE)
-    try:
-        rows, is_ragged = _size(window.extents[across], params, MOST_EXTENT), False
-    except NoMap:
-        # Rows before the view are not masked then. Rows that are apart cannot be too many.
-        if not facts.starts_inside[across] or _as_product(window.strides[across], params)[1][0] < 1:
-            raise
-        rows, is_ragged = Size(MOST_EXTENT), True
-    if (is_ragged or window.pointer is not array) and not _views_start_nearby(function, position):
+    known: dict[int, Size] = {}
+    with suppress(NoMap):  # Columns cannot be ragged unless rows are too.
+        for axis in along, across:
+            known[axis] = _size(window.extents[axis], params, MOST_EXTENT)
+    ragged = tuple(axis for axis in (along, across) if axis not in known)
+    if not all(facts.starts_inside[axis] for axis in ragged):
+        raise NoMap("its view's shape is not known at the launch, and its origin may be negative")
+    if along in ragged and facts.whole_run != facts.run:
+        raise NoMap(f"its view's rows are not known to end at multiples of {GRANULE} bytes")
+    if ragged and _as_product(window.strides[across], params)[1][0] == 0:
+        raise NoMap("its view may have any number of rows, all in one place")
+    if (ragged or window.pointer is not array) and not _views_start_nearby(function, position):
         raise NoMap("its array may be very large, or have a negative stride")
-    map = TensorMap(position, itemsize, columns, rows, stride, (0, 0))
-    return Mapped(array, map, facts, is_ragged)
+    columns, rows = (known.get(axis, Size(MOST_EXTENT)) for axis in (along, across))
+    return Mapped(
+        array, TensorMap(position, itemsize, columns, rows, stride, (0, 0)), facts, ragged
+    )
 
 
 def _views_start_nearby(function: Function, position: int) -> bool:
-    """Whether every view of an array starts at or after it, by an int32's worth of granules."""
+    """Whether every view of an array starts at or after it, and near enough for an int32."""
     array = dict(arrays_among(function.signature.args, 0)).get(position)
     span = dict(function.facts.span_limits).get(position, math.inf)
-    if array is None or span > GRANULE * MOST_EXTENT // 2:
+    if array is None or span > GRANULE * MOST_EXTENT // 4:
         return False
     strides = function.entry.params[position + 1 + array.ndim : position + len(array.leaves)]
     return all(recorded(stride)[0] >= 0 for stride in strides)

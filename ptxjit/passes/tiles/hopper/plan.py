@@ -11,7 +11,7 @@ from ptxjit.analysis.aliasing import find_aliasing
 from ptxjit.analysis.effects import shared_layout
 from ptxjit.analysis.uniformity import find_variance, varies_in_block
 from ptxjit.ir import ops, tiles
-from ptxjit.ir.flow import loop_nest
+from ptxjit.ir.flow import loop_nest, reverse_postorder
 from ptxjit.ir.hopper import STEP_BYTES, WARPGROUP_SIZE
 from ptxjit.ir.nodes import Block, Function, Node
 from ptxjit.ir.tensor_maps import GRANULE, MOST_BOX_EXTENT
@@ -255,17 +255,28 @@ class Planner:
             node.op.orders and Space.GLOBAL in ops.spaces_of(node) for node in self._nodes
         )
         needed = self._bytes(plan, 2) + storing.buffer_bytes(self._threads) + _SPARE_BYTES // 8
-        if self._checks or is_watched or needed > self._hardware.block_shared_bytes:
+        if is_watched or needed > self._hardware.block_shared_bytes:
             return
         results = self._results(plan)
         for node in self._nodes:
-            if node.op is tiles.STORE and (tile := node.args[-1]) in results:
+            if (
+                node.op is tiles.STORE
+                and (tile := node.args[-1]) in results
+                and not self._may_fail_after(node)
+            ):
                 facts = node.attr
                 ends_evenly = facts.whole_run * tile.type.element.itemsize == GRANULE
                 if facts.axis == 1 and all(facts.starts_inside) and ends_evenly:
                     if storing.fits_panels(tile.type, self._split(tile)):
                         with suppress(NoMap):
                             plan.stores[node] = mapped(self._function, node, self._aliasing)
+
+    def _may_fail_after(self, node: Node) -> bool:
+        """A block that fails gives up its shared memory at once."""
+        home = self._homes[node]
+        later = [block for each in home.successors for block in reverse_postorder(each)]
+        rest = home.nodes[home.nodes.index(node) :]
+        return any(check in rest or self._homes[check] in later for check in self._checks)
 
     def _share_multiprocessor(self, plan: Plan) -> None:
         """One warpgroup leaves the tensor cores idle whenever it does anything else."""
