@@ -25,6 +25,7 @@ from ptxjit.passes.gradients.form import (
     Statement,
     Step,
     nodes_in,
+    operands_first,
     root_of,
 )
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
@@ -67,9 +68,14 @@ class Agreement:
 
     def __call__(self, *nodes: Node) -> Scope:
         for node in nodes:
+            for formula in operands_first(node, self._is_pending):
+                self._scopes[formula] = self._derive(formula)
             if node not in self._scopes:
                 self._scopes[node] = self._derive(node)
         return min((self._scopes[node] for node in nodes), default=Scope.DEVICE)
+
+    def _is_pending(self, node: Node) -> bool:
+        return node not in self._scopes and self._kernel.is_formula(node)
 
     def reaches(self, node: Node) -> Scope:
         """The widest group of threads that all run a statement if any does."""

@@ -20,6 +20,7 @@ from ptxjit.passes.gradients.form import (
     Statement,
     Step,
     computed_from,
+    operands_first,
 )
 from ptxjit.passes.gradients.marks import MARKS
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
@@ -60,26 +61,27 @@ class Emitter(Writer):
         return super().op(op, type, *args, attr=attr, range=range)
 
     def value(self, node: Node) -> Node:
+        for each in operands_first(node, lambda formula: self._known(formula) is None):
+            assert self.kernel.is_formula(each), f"{each} is used, but was not saved"
+            # A formula may now be worked out where its guard fails, and wrap.
+            attr = None if each.attr == ops.EXACT else each.attr
+            written = self.op(
+                each.op, each.type, *map(self.value, each.args), attr=attr, range=each.range
+            )
+            self.extents[-1].shared[self._thread, each] = written
+        known = self._known(node)
+        assert known is not None
+        return known
+
+    def _known(self, node: Node) -> Node | None:
         if node.op is CONST:
             return node
-        if node in self.values:
-            return self.values[node]
-        if node.op is ops.LOCAL:
-            if node not in self._locals:
-                self._locals[node] = node.with_args([])
-                self.entry.nodes.insert(0, self._locals[node])
-            return self._locals[node]
-        assert self.kernel.is_formula(node), f"{node} is used, but was not saved"
+        if node.op is ops.LOCAL and node not in self._locals:
+            self._locals[node] = node.with_args([])
+            self.entry.nodes.insert(0, self._locals[node])
         key = self._thread, node
-        for extent in self.extents:
-            if key in extent.shared:
-                return extent.shared[key]
-        # A formula may now be worked out where its guard fails, and wrap.
-        attr = None if node.attr == ops.EXACT else node.attr
-        args = [self.value(arg) for arg in node.args]
-        written = self.op(node.op, node.type, *args, attr=attr, range=node.range)
-        self.extents[-1].shared[key] = written
-        return written
+        formula = next((each.shared[key] for each in self.extents if key in each.shared), None)
+        return self.values.get(node) or self._locals.get(node) or formula
 
     def shadow_of(self, root: Node) -> Node:
         return self.values["shadow", root]

@@ -24,6 +24,7 @@ from ptxjit.passes.gradients.form import (
     Step,
     is_opposite,
     may_float,
+    operands_first,
 )
 from ptxjit.passes.gradients.returns import nest_with_early_returns
 
@@ -90,10 +91,13 @@ class _Flattener:
             while not set(self._homes[node]).issubset(self._open):
                 node = self._result(node)
             return node
-        if node.args and node not in self._seen_from_here:
-            args = [self._here(arg) for arg in node.args]
-            self._seen_from_here[node] = self.formulas.op(node.op, node.type, *args, attr=node.attr)
-        return self._seen_from_here.get(node, node)
+        seen = self._seen_from_here
+        for each in operands_first(
+            node, lambda n: not (n in seen or n in self._homes or not n.args)
+        ):
+            args = [self._here(arg) for arg in each.args]
+            seen[each] = self.formulas.op(each.op, each.type, *args, attr=each.attr)
+        return seen.get(node, node)
 
     def _result(self, leaf: Node) -> Node:
         *outer, loop = self._homes[leaf]

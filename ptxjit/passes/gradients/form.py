@@ -11,7 +11,7 @@ statement, and are worked out wherever they are used. Every other value is a lea
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -110,8 +110,8 @@ class Kernel:
     def _leaves_of(self, node: Node) -> tuple[Node, ...]:
         if not self.is_formula(node):
             return () if node.op is CONST else (node,)
-        if node not in self._leaves:
-            self._leaves[node] = tuple(self.leaves(node.args))
+        for each in operands_first(node, lambda n: n not in self._leaves and self.is_formula(n)):
+            self._leaves[each] = tuple(self.leaves(each.args))
         return self._leaves[node]
 
     def loops_around(self, leaf: Node) -> tuple[Repeat, ...]:
@@ -133,6 +133,21 @@ class Kernel:
         else:
             return None
         return None if self.changes_in(loop, step) else step
+
+
+def operands_first(node: Node, is_pending: Callable[[Node], bool]) -> Iterator[Node]:
+    """The pending nodes that `node` is made of, and then itself. The caller settles each in turn.
+
+    A hash or a generator of random numbers can be a formula too deep to recurse over.
+    """
+    work = [node]
+    while work:
+        if not is_pending(work[-1]):
+            work.pop()
+        elif waiting := [arg for arg in work[-1].args if is_pending(arg)]:
+            work += reversed(waiting)
+        else:
+            yield work.pop()
 
 
 def may_float(node: Node) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 import ptxjit
 from gradients.kernels.differences import check, stages
+from ptxjit.passes.gradients.derive import derive
 
 
 def test_branches_that_share_arms_and_return_early():
@@ -179,3 +180,11 @@ def test_a_recursion_over_views_with_cache_hints():
         ptxjit.stcs(out, ptxjit.grid(1), fold(x[ptxjit.grid(1) :]))
 
     check(kernel[1, 3], 9, 3)
+
+
+def test_an_index_from_a_very_long_formula():
+    steps = "".join(f"    at = at * 31 ^ {k}\n" for k in range(600))
+    exec(f"def kernel(x, at):\n{steps}    x[0] *= x[at & 3]", scope := {})
+    array = ptxjit.float64[::1]
+    typed = ptxjit.jit(scope["kernel"]).dispatcher.for_examples((array, ptxjit.int64)).typed
+    assert derive(typed, {0: array}).before == {0}
