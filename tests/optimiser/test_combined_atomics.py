@@ -6,7 +6,9 @@ import pytest
 
 import ptxjit
 from ptxjit import atomic, blockIdx, grid, gridsize, threadIdx
+from ptxjit.ir import ops
 from ptxjit.passes.threads.combining.combine import REWRITE
+from ptxjit.types import Space
 
 pytestmark = pytest.mark.usefixtures("eager")
 N = 20_011  # Whole tiles, and a remainder.
@@ -401,3 +403,21 @@ def test_a_histogram_that_is_already_by_block_keeps_its_launch():
     keys = whole(N, below=128, dtype=np.int32)
     remarks = agrees(by_block, keys, np.zeros(128, np.int32), shape=(24, 128))
     assert remarks == "-a block updates each element about once, which leaves nothing to merge"
+
+
+@pytest.mark.parametrize("step, takes_turns", [(64, False), (48, True)])
+def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(step, takes_turns):
+    def column_sums(x, sums):
+        for j in range(threadIdx.x, x.shape[1], step):
+            atomic.add(sums, j, x[blockIdx.x, j])
+        ptxjit.syncthreads()
+
+    x, sums = whole(300, 1100), np.zeros(1100, np.float32)
+    assert "+each block keeps" in agrees(column_sums, x, sums, shape=(300, 64))
+    kernel = ptxjit.jit(column_sums, boundscheck=False, cache=False)
+    kernel[300, 64](x, sums)
+    nodes = kernel.dispatcher.latest.variant.compiled.function.nodes()
+    on_chip = [
+        node for node in nodes if node.op is ops.ATOMIC and Space.SHARED in ops.spaces_of(node)
+    ]
+    assert bool(on_chip) == takes_turns

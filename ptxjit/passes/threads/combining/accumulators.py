@@ -16,9 +16,11 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from ptxjit.analysis.accesses import Addresses
+from ptxjit.analysis.loops import Counted, rising_loops
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
-from ptxjit.ir.nodes import RETURN, Block, Function, Node, const
+from ptxjit.ir.nodes import CONST, RETURN, Block, Function, Node, const
 from ptxjit.ir.ops import WARP_SIZE
 from ptxjit.ir.writer import Writer, index
 from ptxjit.passes.scalar.simplify import simplify
@@ -64,7 +66,7 @@ def accumulate(kernel: Function, targets: Windows) -> None:
     """
     join_returns(kernel)
     simplify(kernel)
-    body, params = kernel.blocks(), kernel.entry.params
+    body, params, loops = kernel.blocks(), kernel.entry.params, rising_loops(kernel)
     kernel.entry = Block()
     kernel.entry.params, body[0].params = params, []
     build = Writer(kernel.entry)
@@ -90,6 +92,10 @@ def accumulate(kernel: Function, targets: Windows) -> None:
                 offset = _window_bytes({each: targets[each] for each in tables})
                 tables[target] = _Table(build, target.operation, array, window, offset, team)
             homes[node] = tables[target]
+    for table in tables.values():
+        table.is_dealt_out = _keep_to_own_elements(
+            [node for node, home in homes.items() if home is table], loops, threads
+        )
     if tables:
         build.barrier()
     build.jump(body[0])
@@ -106,6 +112,23 @@ def accumulate(kernel: Function, targets: Windows) -> None:
         for table in tables.values():
             table.flush(build)
         build.block.exit = Node(RETURN, None)
+
+
+def _keep_to_own_elements(atomics: Sequence[Node], loops: Sequence[Counted], threads: int) -> bool:
+    """Whether every element's number is `threadIdx.x` plus a multiple of the block's size."""
+    addresses = Addresses()
+    for loop in reversed(loops):  # Modulo that size, such a counter keeps its first value.
+        if loop.step.op is CONST and loop.step.attr % threads == 0:
+            addresses.forms.define(loop.counter, addresses.forms(loop.start))
+
+    def is_own(atomic: Node) -> bool:
+        address, size = addresses(atomic.args[0]), atomic.type.itemsize
+        form, period = address.offset, threads * size
+        rest = [(atom.op, atom.attr, n) for atom, n in form.terms.items() if n % period]
+        is_plain = not address.scaled and form.constant % period == 0
+        return is_plain and rest == [(ops.REGISTER, "tid.x", size)]
+
+    return all(map(is_own, atomics))
 
 
 def dynamic_bytes(targets: Windows) -> int:
@@ -216,6 +239,7 @@ class _Table:
     ) -> None:
         self.operation, self.array, self.window, self.span = operation, array, window, build.span
         self.rank, self.threads = rank, threads = team
+        self.is_dealt_out = False  # Whether only one thread of the block updates each element.
         self.type, size = window.type(operation), window.length * window.copies
         memory = build.op(ops.SHARED, Pointer(Space.SHARED), attr=_DYNAMIC)
         self.shared = build.element(memory, self.type, offset // self.type.itemsize)
@@ -234,7 +258,7 @@ class _Table:
             value = self.operation.operand(build, atomic.args[1])
             if counts:
                 self._count(build, at, atomic)
-            elif copies == self.threads and self.type.is_float:
+            elif (copies == self.threads or self.is_dealt_out) and self.type.is_float:
                 earlier = build.load(self.shared, self.type, at)
                 build.store(self.shared, at, self.operation.merge(build, earlier, value))
             else:
