@@ -182,6 +182,30 @@ def test_tiles_and_threads_share_memory_with_no_barrier_from_the_user():
     assert out.tolist() == [*expected[2:], 0, 0]
 
 
+def test_one_thread_may_tell_another_kernel_that_the_block_has_stored():
+    @jit
+    def publish(out, is_ready):
+        tile.store(out, 0, tile.arange(64))
+        if threadIdx.x == 0:
+            ptxjit.threadfence()
+            ptxjit.atomic.store(is_ready, 0, 1)
+
+    with support.eagerly_specialised():
+        publish[1, 64](np.zeros(64, np.int64), np.zeros(1, np.int32))
+        assert re.search(r"st\.global.*bar\.sync.*membar", publish.inspect_ptx(), re.DOTALL)
+
+
+def test_a_threads_atomic_sees_what_a_tile_has_added():
+    def count(seen):
+        totals = ptxjit.shared.array(64, np.int64)
+        tile.store(totals, 0, tile.zeros(64, np.int64))
+        tile.atomic_add(totals, 0, tile.arange(64))
+        seen[threadIdx.x] = ptxjit.atomic.add(totals, 63 - threadIdx.x, 1)
+
+    jit(count)[1, 64](seen := np.zeros(64, np.int64))
+    assert seen.tolist() == list(range(63, -1, -1))
+
+
 @pytest.mark.parametrize("step, expected", [(128, 0), (100, 1)])
 def test_stores_in_a_loop_wait_only_if_they_may_overlap(step, expected):
     @jit

@@ -7,6 +7,9 @@
 The user cannot know which thread moves an element, so the block acts as one: a tile's access comes
 after all that any thread did before it, and before all that any does after it. Each barrier is
 beside a tile's access or before a loop with one, where the whole block is sure to come.
+
+Other blocks must see that order too. So a fence, or an atomic that may take or release a lock,
+counts as an access to all the global memory that can change.
 """
 
 from __future__ import annotations
@@ -21,7 +24,8 @@ from ptxjit.analysis.loops import Counted, changing_in, nodes_in, rising_loops
 from ptxjit.analysis.phases import is_block_barrier
 from ptxjit.ir import ops, tiles
 from ptxjit.ir.flow import loop_nest
-from ptxjit.ir.nodes import JUMP, Block, Function, Node
+from ptxjit.ir.nodes import JUMP, Block, Function, Node, Scope
+from ptxjit.ir.uses import used_values
 from ptxjit.types import Pointer, Space
 
 # An access since the last barrier, and whether a repeat of it would touch other elements.
@@ -46,6 +50,7 @@ class _Search:
     def __init__(self, function: Function) -> None:
         self._aliasing = find_aliasing(function)
         self._blocks = function.blocks()
+        self._used = used_values(self._blocks)
         self._loops = {loop.header: loop for loop in loop_nest(self._blocks).nested()}
         self._advancing = {
             loop.header: set(_advancing_accesses(loop)) for loop in rising_loops(function)
@@ -75,7 +80,7 @@ class _Search:
             if node.op.orders and is_block_barrier(node):
                 for each in [each for each in pending if _is_ordered_by(node, each[0])]:
                     del pending[each]
-            elif (node.op.reads or node.op.writes) and any(_pointers(node)):
+            elif _is_access(node) or self._is_signal(node):
                 if (earlier := self._clashing(pending, node)) is None:
                     pending[node, False] = None
                 elif node.op in tiles.ACCESSES:
@@ -104,10 +109,29 @@ class _Search:
     def _clash(self, one: Node, other: Node) -> bool:
         if one.op not in tiles.ACCESSES and other.op not in tiles.ACCESSES:
             return False
-        if not (one.op.writes or other.op.writes) or (_is_addition(one) and _is_addition(other)):
+        for signal, access in (one, other), (other, one):
+            if self._is_signal(signal) and Space.GLOBAL in ops.spaces_of(access):
+                return not self._aliasing.is_unchanging(access.args[0])
+        if not (one.op.writes or other.op.writes):
+            return False
+        if self._is_addition(one) and self._is_addition(other):
             return False
         pairs = ((left, right) for left in _pointers(one) for right in _pointers(other))
         return any(self._aliasing.may_overlap(*pair) for pair in pairs)
+
+    def _is_signal(self, node: Node) -> bool:
+        """Whether it may tell another block something, or learn something from one."""
+        if node.op in tiles.OPS or ops.scope_of(node) <= Scope.BLOCK:
+            return False
+        return node.op is not ops.ATOMIC or node.attr == "xchg" or node in self._used
+
+    def _is_addition(self, node: Node) -> bool:
+        is_tally = node.op is ops.ATOMIC and node.attr == "add" and node not in self._used
+        return is_tally or node.op is tiles.ATOMIC_ADD
+
+
+def _is_access(node: Node) -> bool:
+    return (node.op.reads or node.op.writes) and any(_pointers(node))
 
 
 def _is_ordered_by(barrier: Node, access: Node) -> bool:
@@ -119,10 +143,6 @@ def _pointers(node: Node) -> Iterator[Node]:
     for arg in node.args:
         if isinstance(arg.type, Pointer) and arg.type.space not in (Space.LOCAL, Space.CONSTANT):
             yield arg
-
-
-def _is_addition(node: Node) -> bool:
-    return node.op is tiles.ATOMIC_ADD or (node.op is ops.ATOMIC and node.attr == "add")
 
 
 def _advancing_accesses(loop: Counted) -> Iterator[Node]:
