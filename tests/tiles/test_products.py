@@ -7,6 +7,7 @@ import pytest
 from product_support import BF16, E4M3, E5M2, check_matmul, exact, launch, numbers
 
 from ptxjit import tile
+from ptxjit.passes.tiles.products import room
 
 
 @pytest.mark.parametrize(
@@ -116,3 +117,14 @@ def test_one_tile_as_both_operands_and_beside_them():
 def test_operands_too_deep_for_shared_memory_are_multiplied_in_parts():
     a, b = numbers((32, 1000), np.float32), numbers((1000, 32), np.float32, "F")
     check_matmul(75, a, b, (32, 32, 1024))
+
+
+def test_computed_operands_too_large_for_shared_memory_are_cut_up(monkeypatch):
+    def kernel(a, b, out):
+        left, right = tile.load(a, (0, 0), (24, 72)) + 1, tile.load(b, (0, 0), (20, 72)) * 2
+        tile.store(out, (0, 0), left @ right.T)
+
+    monkeypatch.setitem(room._KILOBYTES, 80, 20)
+    a, b, out = numbers((24, 72), float), numbers((20, 72), float, "F"), np.zeros((24, 20))
+    assert "[16384]" in launch(80, kernel, 1, 128, a, b, out)
+    np.testing.assert_array_equal(out, exact(a + 1, 2 * b.T))
