@@ -148,16 +148,41 @@ def test_a_loop_that_ends_on_its_own_result():
     assert (out == 96).all() and not is_ahead
 
 
-def test_a_failed_check_comes_before_the_load_that_it_guards():
+@pytest.mark.parametrize("architecture, width", [(75, 100), (80, 100), (80, 99)])
+def test_a_fill_is_put_in_the_stage(architecture, width):
+    def kernel(a, b, out):
+        total = zeros()
+        for k in range(0, 120, 24):
+            left = tile.load(a, (0, k), (32, 24), fill=k)
+            total += left @ tile.load(b, (k, 0), (24, 32), fill=2)
+        tile.store(out, (0, 0), total)
+
+    a, b, out = A[:30, :width].copy(), B[:110], np.zeros((32, 32), np.float32)
+    ptx = launch(architecture, kernel, 1, 128, a, b, out)
+    left = np.tile(np.arange(120) // 24 * 24, (32, 1))
+    left[:30, :width] = a
+    np.testing.assert_array_equal(out, exact(left, np.vstack([b, np.full((10, 32), 2)])))
+    assert ("cp.async" in ptx) == (architecture == 80)
+
+
+@pytest.mark.parametrize("is_skipping", [False, True])
+def test_a_failed_check_comes_before_the_load_that_it_guards(is_skipping):
     def kernel(a, pages, table, out):
         total = zeros()
         for n in range(len(table)):
+            if is_skipping and n % 2:
+                assert table[n] < len(pages)
             total += step(a, pages[table[n]], 0)
-        tile.store(out, (0, 0), total)
+            tile.store(out, (0, 0), total)
 
-    args = A, B.reshape(6, 32, 32), np.array([0, 1, 2**40]), np.zeros((32, 32), np.float32)
-    with pytest.raises(IndexError):
-        launch(80, kernel, 1, 128, *args, boundscheck=True)
+    pages, out = B.reshape(6, 32, 32), np.zeros((32, 32), np.float32)
+    options = {} if is_skipping else {"boundscheck": True}
+    assert "cp.async" in launch(
+        80, kernel, 1, 128, A, pages, np.array([4, 1, 3, 1]), out, **options
+    )
+    np.testing.assert_array_equal(out, exact(A[:, :32], pages[[4, 1, 3, 1]].sum(axis=0)))
+    with pytest.raises(AssertionError if is_skipping else IndexError):
+        launch(80, kernel, 1, 128, A, pages, np.array([0, 1, 2, 2**40]), out, **options)
 
 
 def test_stages_give_way_to_other_needs_for_shared_memory(monkeypatch):

@@ -2,7 +2,8 @@
 
 All that decides whether and where it loads is evaluated a second time, with no branches, on a copy
 of the loop's variables that runs ahead of the loop itself. Beside a value for each node there is
-one for each block, which says whether the iteration comes to it.
+one for each block, which says whether the iteration comes to it, and one for each check, which says
+whether it gets past.
 """
 
 from __future__ import annotations
@@ -39,13 +40,18 @@ class Lookahead:
         self.exits = [to for block in blocks for to in block.successors if to not in loop.body]
         if len(self._before[self.header]) != 2:
             raise Unpredictable("the loop has several ways back")
-        if any(node.op is ops.CHECK for node in self.nodes):
-            raise Unpredictable("a check in the loop could end it")
+        # The last check before each node or exit in its block, or else that block.
+        self._gates: dict[Node, Item] = {}
+        for block in blocks:
+            gate: Item = block
+            for node in (*block.nodes, block.exit):
+                self._gates[node] = gate
+                gate = node if node.op is ops.CHECK else gate
         preheader, self._latch = self._before[self.header]
         self._initial = dict(zip(self.header.params, preheader.exit.args, strict=True))
         self._following = dict(zip(self.header.params, self._latch.exit.args, strict=True))
         self._variables: list[Node] = []
-        self.include([self._latch])
+        self.include([self._end(self._latch)])
 
     def include(self, items: Sequence[Item]) -> None:
         """Adds the variables that `items` need, or else raises and changes nothing."""
@@ -53,7 +59,7 @@ class Lookahead:
         self._variables = [param for param in self.header.params if param in needed]
 
     def inputs_of(self, load: Node) -> list[Item]:
-        return [self._homes[load], *load.args]
+        return [self._gates[load], *load.args]
 
     @property
     def start(self) -> State:
@@ -65,9 +71,12 @@ class Lookahead:
         """In the iteration that `state` begins, each load and whether it is made. Then the next."""
         values: dict[Item, Node] = dict(zip([self.header, *self._variables], state, strict=True))
         value = partial(self._value, team, values)
-        made = [(x.with_args(list(map(value, x.args))), value(self._homes[x])) for x in loads]
+        made = [(x.with_args(list(map(value, x.args))), value(self._gates[x])) for x in loads]
         following = [self._following[param] for param in self._variables]
-        return made, [value(self._latch), *map(value, following)]
+        return made, [value(self._end(self._latch)), *map(value, following)]
+
+    def _end(self, block: Block) -> Item:
+        return self._gates[block.exit]
 
     def _inputs(self, item: Item) -> Sequence[Item]:
         if isinstance(item, Block):
@@ -83,6 +92,8 @@ class Lookahead:
             if not (is_global and may_load_early(item, self.nodes, self._aliasing)):
                 raise Unpredictable("whether or where it loads depends on memory that may change")
             return self.inputs_of(item)
+        if item.op is ops.CHECK:
+            return [self._gates[item], item.args[0]]
         is_of_tiles = item.op in tiles.OPS or tiles.is_tile(item)
         if item.op is PARAM or not item.op.pure or item.op.opaque or is_of_tiles:
             raise Unpredictable("whether or where it loads depends on the loop's own work")
@@ -92,11 +103,12 @@ class Lookahead:
         if block is self.header:
             return []
         if (earlier := self._equivalent(block)) is not None:
-            return [earlier]
+            return [self._end(earlier)]
         sources = self._before[block]
         if not all(each in self._loop.items for each in (block, *sources)):
             raise Unpredictable("whether or where it loads depends on an inner loop")
-        return [*sources, *(each.exit.args[0] for each in sources if each.exit.op is BRANCH)]
+        tests = (each.exit.args[0] for each in sources if each.exit.op is BRANCH)
+        return [*map(self._end, sources), *tests]
 
     def _equivalent(self, block: Block) -> Block | None:
         """An earlier block of this loop after which the iteration always comes to `block`."""
@@ -105,7 +117,10 @@ class Lookahead:
             earlier = self._dominators[earlier]
         ends = {self.header, *self.exits}
         between = reachable(earlier.successors, lambda b: () if b is block else b.successors)
-        return earlier if ends.isdisjoint(between) else None
+        if not ends.isdisjoint(between):
+            return None
+        is_checked = any(self._end(each) is not each for each in between if each is not block)
+        return None if is_checked else earlier
 
     def _passed(self, param: Node) -> list[Node]:
         home = self._homes[param]
@@ -125,13 +140,13 @@ class Lookahead:
     def _is_reached(self, team: Team, value: Evaluate, block: Block) -> Node:
         def comes_from(source: Block) -> Node:
             if source.exit.op is not BRANCH:
-                return value(source)
+                return value(self._end(source))
             test = value(source.exit.args[0])
             is_taken = test if source.successors[0] is block else team.invert(test)
-            return team.binary(ops.AND, value(source), is_taken)
+            return team.binary(ops.AND, value(self._end(source)), is_taken)
 
         if (earlier := self._equivalent(block)) is not None:
-            return value(earlier)
+            return value(self._end(earlier))
         return reduce(partial(team.binary, ops.OR), map(comes_from, self._before[block]))
 
     def _evaluate(self, team: Team, value: Evaluate, node: Node) -> Node:
@@ -142,8 +157,10 @@ class Lookahead:
             for source, passed in zip(self._before[home][1:], others, strict=True):
                 chosen = team.select(value(source), passed, chosen)
             return chosen
+        if node.op is ops.CHECK:
+            return team.binary(ops.AND, value(self._gates[node]), value(node.args[0]))
         args = list(map(value, node.args))
         if node.op is ops.LOAD:
-            return team.load_run(node.type, args[0], 1, value(home))[0]
+            return team.load_run(node.type, args[0], 1, value(self._gates[node]))[0]
         op = ops.OFFSET if node.op is ops.ADDRESS else node.op
         return team.op(op, node.type, *args, attr=None if node.attr == ops.EXACT else node.attr)

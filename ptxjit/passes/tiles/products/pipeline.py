@@ -22,17 +22,15 @@ from ptxjit.analysis.loops import nodes_in, rising_loops
 from ptxjit.ir import copies, ops
 from ptxjit.ir.flow import Loop, loop_nest
 from ptxjit.ir.nodes import Block, Function, Node, const
-from ptxjit.passes.tiles.ahead import can_be_copied, loads_under, may_load_early
+from ptxjit.passes.tiles.ahead import loads_under, may_load_early
 from ptxjit.passes.tiles.panels import WIDEST_PANEL
 from ptxjit.passes.tiles.products.lookahead import Lookahead, State, Unpredictable
 from ptxjit.passes.tiles.products.multiply import Plan, plan_products
-from ptxjit.passes.tiles.products.operands import (
-    bytes_to_stage,
-)
+from ptxjit.passes.tiles.products.operands import bytes_to_stage
 from ptxjit.passes.tiles.products.room import room_for_operands
 from ptxjit.passes.tiles.products.transfers import Held, Transfer
 from ptxjit.passes.tiles.team import KEEP, Team
-from ptxjit.types import int32
+from ptxjit.types import Space, int32
 
 _REWRITE = "pipeline loads"
 _MOST_STAGES = 4
@@ -87,8 +85,8 @@ def _operand_loads(loop: Loop[Block], plans: dict[Node, Plan]) -> dict[Node, set
 def _include(team: Team, lookahead: Lookahead, load: Node, aliasing: Aliasing) -> bool:
     """Adds the load's window to `lookahead`, if it can be made early."""
     try:
-        if not can_be_copied(load):
-            raise Unpredictable("only global memory, with a fill of zero, can be")
+        if load.args[0].type.space is not Space.GLOBAL:
+            raise Unpredictable("it is not known to be in global memory")
         if not may_load_early(load, lookahead.nodes, aliasing):
             raise Unpredictable("its array may change during the loop")
         lookahead.include(lookahead.inputs_of(load))
