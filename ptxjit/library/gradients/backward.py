@@ -21,6 +21,7 @@ from ptxjit.library.ndarray.creation import zeros
 from ptxjit.options import Options
 from ptxjit.passes.gradients.activity import flows
 from ptxjit.passes.gradients.derive import derive
+from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.cache.outlines import Typed
 from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray, device_array
@@ -143,7 +144,7 @@ class Derived:
         ]
         self._derived = derived
         # They need more registers than the forward kernel, and must still fit its block.
-        self._options = dataclasses.replace(form.options, launch_bounds=(shape.threads,))
+        self._options = dataclasses.replace(form.options, launch_bounds=_bounds(form, shape))
         self._parameters = [*form.parameters, *shadows, *(_WORKSPACE if derived.measure else ())]
 
     @functools.cached_property
@@ -236,6 +237,13 @@ def _shadow_of(parameter: Parameter, is_narrow: bool) -> Parameter:
 
 
 @functools.lru_cache(maxsize=256)
+def _bounds(form: Form, shape: LaunchShape) -> tuple[int, ...]:
+    """With a grid barrier, all the blocks must also be resident at once."""
+    if not form.kernel.effects.cooperative:
+        return (shape.threads,)
+    return shape.threads, -(-shape.blocks // get_current_device().hardware.multiprocessors)
+
+
 def _kind_of(grid: tuple[int, ...]) -> Any:
     return tuple(min(extent, 2) for extent in grid)
 
@@ -331,7 +339,8 @@ def plan_for(
     those in `spent` afterwards. It raises `GradientError` if there is no derivative.
     The shadows of those in `narrow`, which must not be `summed`, have their arrays' own types.
     """
-    key = active, overlapping, shape.block, _kind_of(shape.grid), spent, narrow
+    launch = shape.block, _kind_of(shape.grid), _bounds(form, shape)
+    key = active, overlapping, launch, spent, narrow
     if key not in form.plans:
         if form.derivative is None:
             form.plans[key] = Derived(form, active, overlapping, shape, spent, narrow)

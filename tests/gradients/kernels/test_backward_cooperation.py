@@ -182,3 +182,18 @@ def test_lanes_that_meet_in_different_iterations_are_refused():
         kernel[1, 32](x, 2)
     with pytest.raises(ptxjit.KernelError, match="different iterations"):
         tape.gradient(x, x).copy_to_host()
+
+
+@pytest.mark.gpu
+@pytest.mark.timeout(60)
+def test_the_largest_cooperative_grid_also_fits_backward():
+    @ptxjit.jit
+    def kernel(a, b):
+        i = ptxjit.grid(1)
+        b[i] = math.tanh(a[i - 1] * a[i])
+        ptxjit.cg.this_grid().sync()
+        a[i] = b[i - 1] / (2 + b[i])
+
+    kernel[1, 256](ptxjit.zeros(256), ptxjit.zeros(256))
+    blocks = kernel.max_cooperative_grid_blocks(256)
+    check(kernel[blocks, 256], 256 * blocks, 256 * blocks)
