@@ -6,11 +6,11 @@ of the static arrays if there is no room to declare those.
 
 from __future__ import annotations
 
-from ptxjit.analysis.accesses import access_size
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const
 from ptxjit.ir.writer import index
 from ptxjit.passes.gradients.emitter import Emitter
+from ptxjit.passes.gradients.flattening import ACCESSES
 from ptxjit.passes.gradients.memory import is_declared
 from ptxjit.passes.gradients.shadows import Shadows, moved_type
 from ptxjit.types import Number, Pointer, Space, float32, int32, int64, uint8
@@ -49,8 +49,11 @@ class Allocator:
             self.added_bytes += _ALIGNMENT
 
     def _narrowest(self, root: Node) -> Number:
-        types: list[Number] = list(map(moved_type, self._shadows.memory.accesses[root]))
-        return min(types, key=lambda type: type.itemsize)
+        return min(self._types_in(root), key=lambda type: type.itemsize, default=uint8)
+
+    def _types_in(self, root: Node) -> list[Number]:
+        accesses = self._shadows.memory.accesses[root]
+        return [moved_type(node) for node in accesses if node.op in ACCESSES]
 
     def _bytes_of(self, root: Node) -> int:
         scale = 4 // self._narrowest(root).itemsize if root in self._shadows.widened else 1
@@ -97,7 +100,7 @@ class Allocator:
         return out.op(root.op, root.type, attr=allocation)
 
     def _check_alignment(self, out: Emitter, root: Node, offset: Node) -> None:
-        sizes = set(map(access_size, self._shadows.memory.accesses[root]))
+        sizes = {type.itemsize for type in self._types_in(root)}
         if len(sizes) > 1:
             text = f"for a gradient, dynamic shared memory must be a multiple of {max(sizes)} bytes"
             failure = ops.Failure(ValueError, (text,), ops.Level.ALWAYS, out.span)

@@ -59,7 +59,7 @@ class Shadows:
     ) -> None:
         self.memory, self._agreement, self._active, self.given = memory, agreement, active, given
         self.roots = [root for root in memory.accesses if root in active]
-        self.widened: set[Node] = set()  # Their shadows hold float32.
+        self.widened = set(filter(self._is_widened, self.roots))  # Their shadows hold float32.
         self.owned_reads: set[Node] = set()
         self.owned_writes: set[Node] = set()
         self.contested: set[Node] = set()  # What these hold in the end shows which thread won.
@@ -67,20 +67,19 @@ class Shadows:
         for root in self.roots:
             self._study(root, root in spent)
 
+    def _is_widened(self, root: Node) -> bool:
+        if root in self.given:
+            return self.given[root].element != self.memory.arrays[root].element
+        types = {moved_type(node) for node in self.memory.accesses[root] if node.op in ACCESSES}
+        is_static = is_declared(root) and root.attr.nbytes is not None
+        return is_static and len(types) == 1 and working_type(*types) not in types
+
     def _study(self, root: Node, is_spent: bool) -> None:
         memory, accesses = self.memory, self.memory.accesses[root]
         if any(node.op not in ACCESSES for node in accesses):
-            return  # Which is refused, if it matters.
-        types = set(map(moved_type, accesses))
-        if root in self.given:
-            is_widened = self.given[root].element != memory.arrays[root].element
-        else:
-            is_static = is_declared(root) and root.attr.nbytes is not None
-            is_widened = is_static and len(types) == 1 and working_type(*types) not in types
+            return  # Any that matters is refused, and the others leave the atomics in place.
         reads = [node for node in accesses if node.op is ops.LOAD and node in self._active]
         overwrites = [node for node in accesses if is_overwrite(node)]
-        if is_widened:
-            self.widened.add(root)
         if reads and memory.is_owned(root, reads):
             self.owned_reads.add(root)
         if overwrites and memory.is_owned(root, overwrites):
@@ -172,9 +171,8 @@ class Shadows:
             pointer, value = map(out.value, write.args)
             final = out.op(ops.LOAD, value.type, pointer, attr=access_size(write))
             are_nan = out.all([out.compare(each, "!=", each) for each in (value, final)])
-            return out.when(out.binary(ops.OR, out.compare(value, "==", final), are_nan), exchange)[
-                0
-            ]
+            has_won = out.binary(ops.OR, out.compare(value, "==", final), are_nan)
+            return out.when(has_won, exchange)[0]
         if root not in self.owned_writes:
             return exchange()[0]
         held = self.peek(out, write)

@@ -130,15 +130,16 @@ def test_a_row_that_is_read_past_its_end_through_a_flat_view():
 
 def test_vector_accesses_of_half_floats():
     @ptxjit.jit
-    def kernel(x, out):
+    def kernel(x, out, unrelated):
         at = 4 * ptxjit.grid(1)
+        unrelated[at] = ptxjit.ldcv(x, at) > 1
         v = ptxjit.load_vector(x, at, 4)
         ptxjit.store_vector(out, at, v * v * x[0])
 
     values = np.arange(1, 17, dtype=np.float16) / 4
     x, out = ptxjit.to_device(values), ptxjit.device_array(16, np.float16)
     with ptxjit.Tape() as tape:
-        kernel[1, 4](x, out)
+        kernel[1, 4](x, out, ptxjit.device_array(16, bool))
     expected = 2 * values * values[0]
     expected[0] += np.sum(values**2)
     assert tape.gradient(out, x).copy_to_host().tolist() == expected.tolist()
