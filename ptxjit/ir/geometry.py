@@ -22,6 +22,7 @@ class Geometry:
     shared_bytes: int = 0
     added_shared_bytes: int = 0  # Beyond the dynamic shared memory that the user asks for.
     resident_blocks: int = 0  # The fewest that registers should leave room for on a multiprocessor.
+    tile_threads: int = 0  # How many threads hold the tiles, if not those of the user's block.
     is_paired: bool = False  # Blocks run in clusters of two; see `ir.hopper`.
     tensor_maps: tuple[TensorMap, ...] = ()  # Its last parameters, which the back end supplies.
     # A launch may negate the last of the three words, and blocks then take their work from the far

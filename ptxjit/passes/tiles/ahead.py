@@ -37,6 +37,12 @@ def can_be_copied(load: Node) -> bool:
     return pointer.type.space is Space.GLOBAL and fill.op is CONST and fill is const(fill.type, 0)
 
 
+def is_plain_arithmetic(node: Node) -> bool:
+    """Whether `node` can be computed again, at any time, from its operands and with no tile."""
+    is_of_tiles = node.op in tiles.OPS or tiles.is_tile(node)
+    return node.op.pure and not node.op.opaque and not is_of_tiles
+
+
 def may_load_early(load: Node, others: Iterable[Node], aliasing: Aliasing) -> bool:
     """Whether a load from global memory finds the same before `others` as after them.
 

@@ -53,10 +53,11 @@ class Team(Writer):
         self.function = function
         self.hardware = function.facts.hardware
         self.architecture = function.architecture or EMULATED_ARCHITECTURE
-        self.threads = math.prod(function.facts.block)
+        widened = function.geometry.tile_threads
+        self.sizes = (widened, 1, 1) if widened else function.facts.block
+        self.threads = math.prod(self.sizes)
         self.workers = 1 << self.threads.bit_length() - 1
         self.lanes = const(uint32, 2 ** min(self.workers, WARP_SIZE) - 1)
-        self._sizes = function.facts.block
         self._checks_alignment = function.architecture == 0 and environment_flag(
             "PTXJIT_VERIFY", False
         )
@@ -95,7 +96,7 @@ class Team(Writer):
     def position(self) -> Node:
         """The thread's number in the block, x first."""
         total = const(int32, 0)
-        for axis, size in reversed(list(zip("xyz", self._sizes, strict=True))):
+        for axis, size in reversed(list(zip("xyz", self.sizes, strict=True))):
             if size > 1:
                 index = self.op(ops.REGISTER, int32, attr=f"tid.{axis}", range=(0, size - 1))
                 total = self.binary(ops.ADD, self.binary(ops.MUL, total, size), index)

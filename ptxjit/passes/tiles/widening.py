@@ -31,8 +31,7 @@ def widen_block(function: Function) -> None:
         function.remark("widen block", False, text, own.span)
         return
     block = _MOST_THREADS, 1, 1
-    function.facts = replace(facts, block=block)
-    function.geometry = replace(function.geometry, block=block)
+    function.geometry = replace(function.geometry, block=block, tile_threads=_MOST_THREADS)
     text = f"A block has {_MOST_THREADS} threads, since {threads} would have too few registers."
     function.remark("widen block", True, text)
 

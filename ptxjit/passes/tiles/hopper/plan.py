@@ -27,6 +27,7 @@ from ptxjit.passes.tiles.layouts import Shape, padded
 from ptxjit.passes.tiles.panels import panel_width
 from ptxjit.passes.tiles.products.multiply import computed_from
 from ptxjit.passes.tiles.products.operands import uses_of
+from ptxjit.passes.tiles.team import Team
 from ptxjit.passes.tiles.widening import MOST_SUMS
 from ptxjit.types import Space
 
@@ -92,9 +93,9 @@ class Plan:
 
 class Planner:
     def __init__(self, function: Function) -> None:
-        assert function.facts.block is not None
         self._function, self._hardware = function, function.facts.hardware
-        self._threads = math.prod(function.facts.block)
+        self._block = Team(function).sizes
+        self._threads = math.prod(self._block)
         self._blocks, self._nodes = function.blocks(), list(function.nodes())
         self._homes = {node: block for block in self._blocks for node in block.nodes}
         self._loops = [loop.body for loop in loop_nest(self._blocks).nested()]
@@ -165,7 +166,7 @@ class Planner:
 
     def _check_kernel(self) -> None:
         """The producer takes no part in the user's barriers, and must end when the others do."""
-        if self._function.facts.block not in _BLOCKS:
+        if self._block not in _BLOCKS:
             raise Declined("the block is not 128, 256 or 512 threads along x")
         if self._hardware.thread_registers < _THREAD_REGISTERS:
             raise Declined("the kernel limits its registers")

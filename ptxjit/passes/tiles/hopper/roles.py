@@ -17,7 +17,6 @@ from dataclasses import replace
 
 from ptxjit.ir import hopper, ops, tiles
 from ptxjit.ir.flow import loop_nest, reverse_postorder
-from ptxjit.ir.geometry import Geometry
 from ptxjit.ir.hopper import MOST_PRODUCT_COLUMNS, SWIZZLE_PERIOD, WARPGROUP_SIZE
 from ptxjit.ir.nodes import RETURN, Block, Copies, Function, Node, const
 from ptxjit.ir.ops import WARP_SIZE
@@ -106,7 +105,8 @@ class _Roles:
         team, function, plan = self._team, self._function, self._plan
         body, everyone = function.entry, team.threads + WARPGROUP_SIZE
         grid = (plan.order.resident, 1, 1) if plan.order.resident else (0, 0, 0)
-        geometry = Geometry(
+        geometry = replace(
+            function.geometry,
             grid=grid,
             block=(everyone, 1, 1),
             resident_blocks=plan.resident_blocks,

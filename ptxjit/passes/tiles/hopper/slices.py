@@ -12,10 +12,11 @@ from collections.abc import Collection, Iterable
 from ptxjit.analysis.aliasing import Aliasing
 from ptxjit.analysis.regions import postdominators, region_after
 from ptxjit.analysis.uniformity import SAME_IN_A_BLOCK
-from ptxjit.ir import ops, tiles
+from ptxjit.ir import ops
 from ptxjit.ir.flow import predecessors
 from ptxjit.ir.nodes import BRANCH, CONST, JUMP, RETURN, Block, Copies, Function, Node
 from ptxjit.ir.uses import parameter_sources
+from ptxjit.passes.tiles.ahead import is_plain_arithmetic
 
 
 class Slicer:
@@ -65,10 +66,8 @@ class Slicer:
                 new.exit = old.exit.with_args(passed)
                 new.successors = [clones[old.successors[0]]]
             elif old.exit in kept:
-                new.exit, new.successors = (
-                    duplicate(old.exit),
-                    [clones[to] for to in old.successors],
-                )
+                new.exit = duplicate(old.exit)
+                new.successors = [clones[to] for to in old.successors]
             elif old.exit.op is BRANCH and old in self._joins:
                 join = self._joins[old]
                 given = (self._given[param][old.exit] for param in join.params if param in kept)
@@ -84,5 +83,4 @@ def can_run_ahead(node: Node, aliasing: Aliasing) -> bool:
         return bool(node.attr.startswith(SAME_IN_A_BLOCK))
     if node.op is ops.LOAD:
         return aliasing.is_unchanging(node.args[0])
-    is_tile = node.op in tiles.OPS or tiles.is_tile(node)
-    return node.op is ops.CHECK or (node.op.pure and not node.op.opaque and not is_tile)
+    return node.op is ops.CHECK or is_plain_arithmetic(node)

@@ -13,11 +13,11 @@ from functools import partial, reduce
 
 from ptxjit.analysis.aliasing import Aliasing
 from ptxjit.analysis.loops import blocks_of, nodes_in
-from ptxjit.ir import ops, tiles
+from ptxjit.ir import ops
 from ptxjit.ir.flow import Loop, immediate_dominators, predecessors, reachable
 from ptxjit.ir.nodes import BRANCH, PARAM, Block, Function, Node
 from ptxjit.ir.writer import TRUE
-from ptxjit.passes.tiles.ahead import may_load_early
+from ptxjit.passes.tiles.ahead import is_plain_arithmetic, may_load_early
 from ptxjit.passes.tiles.team import Team
 from ptxjit.types import Number, Space
 
@@ -94,8 +94,7 @@ class Lookahead:
             return self.inputs_of(item)
         if item.op is ops.CHECK:
             return [self._gates[item], item.args[0]]
-        is_of_tiles = item.op in tiles.OPS or tiles.is_tile(item)
-        if item.op is PARAM or not item.op.pure or item.op.opaque or is_of_tiles:
+        if item.op is PARAM or not is_plain_arithmetic(item):
             raise Unpredictable("whether or where it loads depends on the loop's own work")
         return item.args
 
