@@ -50,6 +50,7 @@ _GAIN_OVER_GENERAL = 0.5
 _GAIN_OF_EXACT_SIZES = 0.15
 _LEAST_SECONDS = 1e-6  # Of any launch.
 _MOST_BETWEEN_REVIEWS = 2048  # Launches.
+_WEIGHT_OF_LONG_LAUNCH = 2**26  # A lighter one with no long loop does not repay a stall.
 _MOST_CANDIDATES = 64
 # The device stays busy while a launch waits for its own stream, so that costs less than it takes.
 _PATIENCE = 4
@@ -281,7 +282,7 @@ class Selection:
         """An earlier run has listed what pays, so only a launch that may be long needs one soon."""
         if self._has_variants and self._favourites.were_listed and self._outline.work.is_bounded:
             for each in self.variants:
-                each.meter.allow(_weight_between_reviews(each.facts))
+                each.meter.allow(max(_weight_between_reviews(each.facts), _WEIGHT_OF_LONG_LAUNCH))
 
     def _review_those_below(self, facts: Facts) -> None:
         """A review is also when the fast path learns of a variant that should take over."""
