@@ -3,7 +3,7 @@
     python benchmarks/whole_programs.py [--runs N] [--twins FOLDER] [PROGRAM ...]
 
 Needs a GPU and nvcc. Each run is a new process, which times its own main loop. The first has every
-cache cold, the driver's too.
+cache cold, the driver's too. Those first runs go side by side, while the twins are built.
 """
 
 import argparse
@@ -15,23 +15,18 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name("programs")
 ARGUMENTS = {"multigrid": ["8", "40"], "krylov": ["2048", "500"], "particles": ["40000", "1000"]}
 
 
-def build_twins(names, folder):
-    """Those that `folder` has already are kept."""
-    builds = [
-        subprocess.Popen(
-            ["nvcc", "-O3", "-arch=native", "-o", folder / name, FOLDER / f"{name}.cu"]
-        )
-        for name in names
-        if not (folder / name).exists()
-    ]
-    if any([build.wait() for build in builds]):
-        sys.exit("a twin did not build")
+def build_twin(name, folder):
+    """One that `folder` has already is kept."""
+    if not (folder / name).exists():
+        flags = "-O3", "-arch=native", "-o", folder / name
+        subprocess.run(["nvcc", *flags, FOLDER / f"{name}.cu"], check=True)
 
 
 def run(*command, **environment):
@@ -41,13 +36,17 @@ def run(*command, **environment):
     return seconds, answer
 
 
-def measure(name, twin, runs):
-    """The seconds of the twin, of a warm run and of the cold one."""
-    command = sys.executable, "-m", "ptxjit", "run", FOLDER / f"{name}.py", *ARGUMENTS[name]
-    with tempfile.TemporaryDirectory() as cache:
-        caches = {"PTXJIT_CACHE_DIR": f"{cache}/ptxjit", "CUDA_CACHE_PATH": f"{cache}/driver"}
-        cold = run(*command, **caches)
-        pairs = [(run(twin, *ARGUMENTS[name]), run(*command, **caches)) for _ in range(runs)]
+def run_ours(name, caches):
+    return run(
+        *(sys.executable, "-m", "ptxjit", "run", FOLDER / f"{name}.py", *ARGUMENTS[name]),
+        PTXJIT_CACHE_DIR=f"{caches}/{name}.ptxjit",
+        CUDA_CACHE_PATH=f"{caches}/{name}.driver",
+    )
+
+
+def measure(name, twin, caches, cold, runs):
+    """The seconds of the twin, of a warm run and of the `cold` one."""
+    pairs = [(run(twin, *ARGUMENTS[name]), run_ours(name, caches)) for _ in range(runs)]
     theirs, warm = zip(*pairs, strict=True)
     for _, answer in cold, *warm:
         assert math.isclose(answer, theirs[0][1], rel_tol=1e-6), (name, answer, theirs[0][1])
@@ -73,11 +72,15 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder = (arguments.twins or Path(temporary)).resolve()
         folder.mkdir(exist_ok=True)
-        build_twins(names, folder)
+        with ThreadPoolExecutor(2 * len(names)) as threads:
+            builds = [threads.submit(build_twin, name, folder) for name in names]
+            colds = [threads.submit(run_ours, name, temporary) for name in names]
         print("| Program | C++ (ms) | Warm (ms) | Warm / C++ | Cold (ms) |")
         print("| --- | ---: | ---: | ---: | ---: |")
-        for name in names:
-            twin, warm, cold = (1e3 * each for each in measure(name, folder / name, arguments.runs))
+        for name, build, first in zip(names, builds, colds, strict=True):
+            build.result()
+            seconds = measure(name, folder / name, temporary, first.result(), arguments.runs)
+            twin, warm, cold = (1e3 * each for each in seconds)
             print(
                 f"| {name} | {twin:.1f} | {warm:.1f} | {warm / twin:.2f} | {cold:.0f} |", flush=True
             )
