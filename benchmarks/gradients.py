@@ -110,7 +110,7 @@ def assert_close(found, expected):
     assert error <= 1e-4 * size, (error, size)
 
 
-def wall_milliseconds(work, rounds=15):
+def wall_milliseconds(work, rounds=41):
     """The medians of the whole time, from an idle GPU to an idle GPU, and of the host's part."""
     times = []
     for _ in range(rounds):
@@ -133,6 +133,13 @@ def time_wave(cupy):
     for name, (whole, host) in times.items():
         ratio = whole / times["forward"][0]
         print(f"  {name:14} {whole:6.3f} ms, {ratio:5.2f} times forward; host {host:6.3f} ms")
+    replays = {}
+    for name in "forward", "both":
+        with ptxjit.capture() as graph:
+            getattr(wave, name)()
+        replays[name] = wall_milliseconds(graph.launch)[0]
+    forward, both = replays.values()
+    print(f"  As graphs, {forward:.3f} ms and {both:.3f} ms, {both / forward:.2f} times forward")
 
 
 def time_rms_norm(cupy, torch, rows, width):

@@ -301,3 +301,14 @@ def test_a_kernel_with_its_own_derivative():
         kernel[1, N - 2](x, out)
     first = np.arange(N) < N - 2
     assert_equal(tape.gradient(out, [x, y]), [2 * first, 2 * ~first])
+
+
+@pytest.mark.gpu
+def test_cupy_arrays_on_a_stream_of_their_own():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        x, y, out = map(cupy.asarray, (X, Y, X))
+        with Tape() as tape:
+            square[1, N](x)
+            multiply[1, N](x, y, out)
+        assert_equal(tape.gradient(out, x, y), 2 * X * Y * Y)

@@ -39,10 +39,11 @@ def scale_of(like: Placed) -> int:
 
 
 def _copy_of_span(array: DeviceArray, start: int, end: int, stream: Stream) -> Allocation:
-    memory = Allocation(stream.device, end - start + start % ALIGNMENT)
+    device, shift = stream.device, start % ALIGNMENT
+    memory = Allocation(device, shift + end - start, is_private=not stream.external)
     if start < end:
         stream.keep(memory, array)
-        stream.device.copy(memory.address + start % ALIGNMENT, start, end - start, stream.handle)
+        device.copy(memory.address + shift, start, end - start, stream.handle)
     return memory
 
 

@@ -59,7 +59,8 @@ class Allocation(Memory, HandsOver):
     made_under = 0  # The `serial` of its thread's observer at the time.
     _block: _Block | None = None
 
-    def __init__(self, device: Device, nbytes: int) -> None:
+    def __init__(self, device: Device, nbytes: int, is_private: bool = False) -> None:
+        """If it `is_private`, no other library's graph will use it, which is slow to ask."""
         self.device = device
         if observers and local.observer:
             self.made_under = local.observer.serial
@@ -70,7 +71,7 @@ class Allocation(Memory, HandsOver):
                 block = (pool := pool_of(device)).take(nbytes)
             self.address = block.address
             # One in another library's graph is never reused: we cannot know of the last replay.
-            if local.graph is not None or not device.library_is_capturing():
+            if is_private or local.graph is not None or not device.library_is_capturing():
                 self._block = block
                 self._hand_over_when_dropped(pool.dropped, block)
 
