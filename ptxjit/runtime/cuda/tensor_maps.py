@@ -20,7 +20,7 @@ from ptxjit.runtime.cuda.driver import entry_point
 from ptxjit.types import int32, int64
 
 # Values of the driver's enumerations. A copy needs only the size of an element.
-_DATA_TYPES = {1: 0, 2: 1, 4: 2}
+_DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 _SWIZZLES = {32: 1, 64: 2, 128: 3}
 _NO_INTERLEAVE, _FETCH_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 _RANK = 4
