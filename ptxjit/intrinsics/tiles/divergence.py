@@ -21,7 +21,9 @@ def check_uniform_use(kernel: Function) -> None:
                     f"different ways{_place(branch.exit.span, uses[0].span)}",
                     at=uses[0].span,
                     hint="branch on `blockIdx` and the arguments alone; "
-                    "`tile.load` and `tile.store` need no test for the edges",
+                    "`tile.load` and `tile.store` need no test for the edges"
+                    if any(node.op in tiles.ACCESSES for node in uses)
+                    else "compute it before the branch, as in `total = t.sum()`",
                 )
         for node in uses:
             if varying := [arg for arg in node.args if variance[arg]]:
