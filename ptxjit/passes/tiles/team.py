@@ -31,7 +31,7 @@ Registers = dict[Point, Node]  # One thread's part of a tile; see `Layout`.
 UNPACK = Op("tile_unpack")  # (tile) gives a tuple, in the order of `registers`; attr: a Layout
 PACK = Op("tile_pack")  # (numbers...) gives a tile; attr: likewise
 SHARE = Op("tile_share", writes=True, scope=Scope.BLOCK)  # (pointer, tile); attr: a SharedLayout
-UNSHARE = Op("tile_unshare", reads=True)  # (pointer) gives a tile; attr: likewise
+UNSHARE = Op("tile_unshare", reads=True)  # (pointer, is_staged) gives a tile; attr: likewise
 BUFFER = Op("buffer", writes=True)  # attr: a Buffer. `writes` keeps two from being merged.
 KEEP_BUFFER = Op("keep_buffer", writes=True)  # (pointer): a use, and nothing else.
 
@@ -159,8 +159,9 @@ class Team(Writer):
         """Writes a tile to shared memory, with zeros in the padding and with no barrier."""
         self.op(SHARE, None, pointer, tile, attr=layout)
 
-    def unshare(self, pointer: Node, layout: SharedLayout, type: Tile) -> Node:
-        return self.op(UNSHARE, type, pointer, attr=layout)
+    def unshare(self, pointer: Node, layout: SharedLayout, type: Tile, is_staged: bool) -> Node:
+        """`is_staged` lets a later product read the memory: it stays, and its padding is zero."""
+        return self.op(UNSHARE, type, pointer, const(boolean, is_staged), attr=layout)
 
     def padded_with(
         self, fill: Node, registers: Registers, layout: Layout, axes: Sequence[int] | None = None

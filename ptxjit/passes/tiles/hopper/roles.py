@@ -212,7 +212,7 @@ class _Roles:
         team = self._team
         stage = self._held[ring] = rings.stage_at(team, self._stages[ring], self._turns[ring.load])
         team.op(hopper.MBARRIER_WAIT, None, stage.full, stage.parity)
-        tile = team.unshare(stage.memory, ring.form.layout, ring.load.type)
+        tile = team.unshare(stage.memory, ring.form.layout, ring.load.type, is_staged=False)
         if ring.load in self._read_by_threads:
             team.op(hopper.FENCE_ASYNC, None)  # Or the next copy might overtake these loads.
         return tile

@@ -73,7 +73,7 @@ def _layout_for(use: Use) -> SharedLayout:
 
 def is_staged(use: Use) -> bool:
     source = use.source
-    if source.op is not UNSHARE:
+    if source.op is not UNSHARE or not source.args[1].attr:
         return False
     size, layout, axis = source.type.element.itemsize, source.attr, contiguous_axis(source)
     has_pieces = all(layout.shape[at] * size >= PIECE_BYTES for at in (axis, use.summed_axis))
@@ -91,7 +91,10 @@ def stage(team: Team, uses: Sequence[Use]) -> dict[Use, Node]:
         team.share(use.source, buffers[use], layout)
     if uses:
         team.barrier()
-    return {use: team.unshare(buffers[use], layouts[use], use.source.type) for use in layouts}
+    return {
+        use: team.unshare(buffers[use], layouts[use], use.source.type, is_staged=True)
+        for use in layouts
+    }
 
 
 class Staged(NamedTuple):

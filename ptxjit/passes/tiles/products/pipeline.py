@@ -231,7 +231,8 @@ class _Pipeline:
     def _replace_load(self, node: Node) -> Node:
         if (transfer := self._transfers.get(node)) is None:
             return KEEP
-        return self._team.unshare(self._place(transfer, self._stage), transfer.layout, node.type)
+        place = self._place(transfer, self._stage)
+        return self._team.unshare(place, transfer.layout, node.type, is_staged=True)
 
     def _place(self, transfer: Transfer, stage: Node) -> Node:
         return self._team.offset(self._buffers[transfer], stage, transfer.nbytes)
