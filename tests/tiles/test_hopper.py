@@ -259,3 +259,13 @@ def test_a_block_with_too_few_registers_gets_more_threads(architecture, monkeypa
     ptx = launch_on(architecture, kernel, 1, (24, 2), a, b, out)
     np.testing.assert_array_equal(out, exact(a, b) + 48)
     assert f".maxntid {384 if architecture == 90 else 256}," in ptx
+
+
+def test_a_left_operand_gives_way_when_registers_are_short():
+    def kernel(a, b, out):
+        left = -tile.load(a, (0, 0), (256, 128))
+        tile.store(out, (0, 0), left @ tile.load(b, (0, 0), (128, 128)))
+
+    a, b, out = numbers((32, 128), BF16), numbers((128, 16), BF16), np.zeros((32, 16), np.float32)
+    assemble(launch(kernel, 1, 512, a, b, out), optimise=True)
+    np.testing.assert_array_equal(out, -exact(a, b))

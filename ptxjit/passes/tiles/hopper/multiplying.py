@@ -103,6 +103,10 @@ class Split:
         return [(PRODUCT_ROWS << power, 0) for power in range(log2(self.row_groups))]
 
 
+def steps_of(left: Tile) -> int:
+    return -(-left.shape[1] * left.element.itemsize // STEP_BYTES)
+
+
 def why_not_by_warpgroups(dot: Node, split: Split, most_sums: int) -> str | None:
     a, (rows, columns) = dot.args[0].type, padded(split.shape)
     is_narrow = a.element.bits == 8 or (a.element.bits == 16 and a.element.is_float)
@@ -124,7 +128,7 @@ def multiply(
     left, right, start = dot.args
     element, sum_type = left.type.element, dot.type.element
     split = Split(dot.type.shape, team.threads // WARPGROUP_SIZE)
-    steps = -(-left.type.shape[1] * element.itemsize // STEP_BYTES)
+    steps = steps_of(left.type)
     zero = const(sum_type, 0)
     source = operand_source(start)[0]
     is_zero = source.op is SPLAT and source.args[0] is zero

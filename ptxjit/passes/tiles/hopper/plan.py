@@ -12,7 +12,7 @@ from ptxjit.analysis.effects import shared_layout
 from ptxjit.analysis.uniformity import find_variance, varies_in_block
 from ptxjit.ir import ops, tiles
 from ptxjit.ir.flow import loop_nest, reverse_postorder
-from ptxjit.ir.hopper import STEP_BYTES, WARPGROUP_SIZE
+from ptxjit.ir.hopper import STEP_BYTES, STEP_REGISTERS, WARPGROUP_SIZE
 from ptxjit.ir.nodes import Block, Function, Node
 from ptxjit.ir.tensor_maps import GRANULE, MOST_BOX_EXTENT
 from ptxjit.ir.uses import users_across_jumps
@@ -20,7 +20,7 @@ from ptxjit.passes.tiles.ahead import can_be_copied, loads_under, operand_source
 from ptxjit.passes.tiles.hopper import storing
 from ptxjit.passes.tiles.hopper.block_order import Order, choose_order
 from ptxjit.passes.tiles.hopper.boxes import Mapped, NoMap, mapped
-from ptxjit.passes.tiles.hopper.multiplying import Form, Split, why_not_by_warpgroups
+from ptxjit.passes.tiles.hopper.multiplying import Form, Split, steps_of, why_not_by_warpgroups
 from ptxjit.passes.tiles.hopper.rings import Ring
 from ptxjit.passes.tiles.hopper.slices import Slicer, can_run_ahead
 from ptxjit.passes.tiles.layouts import Shape, padded
@@ -161,7 +161,7 @@ class Planner:
         return loop is not None and self._homes.get(operand_source(tile)[0]) in loop
 
     def _obstacle(self, dot: Node, shape: Shape) -> str | None:
-        most_sums = min(Registers.of(self._threads, 1).taken - _SPARE_REGISTERS, MOST_SUMS)
+        most_sums = min(self._most_pinned(1), MOST_SUMS)
         return why_not_by_warpgroups(dot, Split(shape, self._threads // WARPGROUP_SIZE), most_sums)
 
     def _check_kernel(self) -> None:
@@ -201,10 +201,7 @@ class Planner:
                     ring.form = self._narrowed(ring.form, operand)
                     plan.in_rings.add(operand)
                     continue
-            # A product's result lies in registers as a left operand does, unless it is transposed.
-            if operand.side == 1 or (
-                operand.is_transposed and operand.source in self._results(plan)
-            ):
+            if operand.side == 1 or not self._suits_registers(plan, operand):
                 axis = 1 if size == 2 else summed
                 form = Form(type, axis, panel_width(type.shape[axis], size))
                 plan.staged[operand] = self._narrowed(form, operand)
@@ -212,6 +209,20 @@ class Planner:
         for ring, loop in loops.items():
             has_inner = any(other and loop and other < loop for other in loops.values())
             ring.is_deep = not has_inner if loop else not any(loops.values())
+
+    def _suits_registers(self, plan: Plan, left: Operand) -> bool:
+        """A product's result lies in them as a left operand does, unless it is transposed."""
+        is_turned = left.is_transposed and left.source in self._results(plan)
+        return not is_turned and self._pinned(left.dot, with_left=True) <= self._most_pinned(1)
+
+    def _pinned(self, dot: Node, with_left: bool) -> int:
+        """The registers that a product needs at once, none of which the assembler can spill."""
+        split, left = self._split(dot), dot.args[0].type
+        words = len(split.first_rows) * STEP_REGISTERS * steps_of(left) if with_left else 0
+        return len(split.first_rows) * split.columns // 2 + words
+
+    def _most_pinned(self, resident_blocks: int) -> int:
+        return Registers.of(self._threads, resident_blocks).taken - _SPARE_REGISTERS
 
     def _narrowed(self, form: Form, operand: Operand) -> Form:
         """So that each warpgroup's columns start a panel."""
@@ -281,11 +292,12 @@ class Planner:
 
     def _share_multiprocessor(self, plan: Plan) -> None:
         """One warpgroup leaves the tensor cores idle whenever it does anything else."""
-        sums = max(len(self._split(dot).layout.registers) for dot in plan.dots)
+        in_memory = plan.in_rings.union(plan.staged)
+        pinned = max(self._pinned(dot, Operand(dot, 0) not in in_memory) for dot in plan.dots)
         stages = _LEAST_STAGES_FOR_TWO_BLOCKS if len(plan.dots) == 1 else 2
         stores = storing.buffer_bytes(self._threads) if plan.stores else 0
         nbytes = self._bytes(plan, stages) + stores + _SPARE_BYTES // 16 + 256
-        if self._threads == WARPGROUP_SIZE and sums <= 128:
+        if self._threads == WARPGROUP_SIZE and pinned <= self._most_pinned(2):
             plan.resident_blocks = 2 if 2 * nbytes <= self._hardware.resident_shared_bytes else 1
 
     def _bytes(self, plan: Plan, stages: int) -> int:
