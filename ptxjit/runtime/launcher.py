@@ -126,7 +126,7 @@ class Launcher:
             return False
 
         def run(*stand_ins: Any) -> frozenset[int]:
-            trace = _attempt_fast(self, *stand_ins) if _attempt_fast else None
+            trace = attempt_fast(self, stand_ins)
             traces.append(trace or self._launch_plainly(stand_ins, {}))
             return traces[0].specialisation.written_arguments
 
@@ -191,6 +191,11 @@ def configured(make: Callable[..., T], kernel: object, *configuration: Any) -> T
     if observers and (observer := current_observer()):
         return observer.see("configure", make, kernel, *configuration)
     return make(kernel, *configuration)
+
+
+def attempt_fast(launcher: Launcher, args: Sequence[Any]) -> Trace | None:
+    """Launch by the fast path, or do nothing and give None."""
+    return _attempt_fast(launcher, *args) if _attempt_fast else None
 
 
 def _call(launcher: Launcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

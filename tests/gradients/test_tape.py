@@ -68,6 +68,16 @@ def test_every_way_to_launch_is_recorded_and_then_fast_again():
     assert ptxjit.runtime.devices.interface.local.stream is not None
 
 
+def test_a_time_loop_whose_numbers_change():
+    x, y = on_device(X, Y)
+    with Tape() as tape:
+        for factor in 1.5, 0.5, 2.0, 0.25:
+            scale[1, N](y, factor)
+            multiply[1, N](x, y, x)
+    product = 1.5 * 0.75 * 1.5 * 0.375
+    assert_equal(tape.gradient(x, [x, y]), [product * Y**4, product * 4 * X * Y**3])
+
+
 def test_operations_that_have_been_repeated_are_still_recorded():
     def work(x, y):
         y.copy_to_device(x)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +39,6 @@ from ptxjit.types import Array, Element, Pointer, Static, Type, int64, uint64
 
 _MOST_KNOWN = 256
 _NUMBERS = {float, bool, *(np.dtype(code).type for code in "?bhilqBHILQefd")}
-_form_of = operator.attrgetter("element", "shape", "layout")
 _shape_of = functools.lru_cache(maxsize=256)(LaunchShape.checked)
 
 
@@ -147,9 +146,9 @@ class Call(NamedTuple):
     def arrays(self) -> dict[int, Any]:
         return {at: self.values[at] for at in self.form.arrays}
 
-    def is_of(self, args: Sequence[Any]) -> bool:
-        """Whether its values are just `args`, with no default and nothing captured."""
-        return _are_same(self.values, args)
+    def is_plainly(self, args: Sequence[Any]) -> bool:
+        """Whether its values are just `args`, and those only numbers and device arrays."""
+        return _are_same(self.values, args) and bool(_description(args))
 
     @staticmethod
     def of(launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
@@ -159,7 +158,7 @@ class Call(NamedTuple):
         shape = _shape_of(grid, block, shared_bytes)
         named = stream if isinstance(stream, Stream) else None
         known = dispatcher.current_notes()
-        key = () if kwargs else description(args, _form_of)
+        key = () if kwargs else _description(args)
         if (form := known.get(key)) is not None:
             return Call(form, [*args, *form.captured], shape, named)
         arguments = dispatcher.arguments(dispatcher.parameters.bind(args, kwargs))
@@ -186,13 +185,13 @@ def _are_same(values: Sequence[Any], args: Sequence[Any]) -> bool:
     return len(values) == len(args) and all(map(operator.is_, values, args))
 
 
-def description(args: Sequence[Any], of_array: Callable[[Any], Any]) -> tuple[Any, ...]:
-    """The class of each number, and `of_array` of each array. It is empty for anything else."""
+def _description(args: Sequence[Any]) -> tuple[Any, ...]:
+    """All that chooses a specialisation for these arguments. It is empty for unusual ones."""
     key: list[Any] = []
     for each in args:
         cls = type(each)
         if cls is DeviceArray:
-            key.append(of_array(each))
+            key += each.element, each.shape, each.layout
         elif cls in _NUMBERS or (cls is int and int64.min <= each <= int64.max):
             key.append(cls)
         else:

@@ -201,7 +201,7 @@ class Launch(Entry):
         """The entry for `args`, which are this one's own but for the values of their numbers."""
         entry = object.__new__(Launch)
         entry.__dict__ = vars(self).copy()
-        entry.model, entry.line, entry.saved, entry.is_repeated = self, line, {}, False
+        entry.model, entry.line, entry.saved = self, line, {}
         if len(args) > len(self.sites):
             entry._values = [None if at in self.sites else each for at, each in enumerate(args)]
         return entry

@@ -8,10 +8,9 @@ read in its segment, and the rest is recomputed from that when the backward pass
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +18,11 @@ from numpy.typing import NDArray
 from ptxjit.errors import GradientError, KernelError, PtxjitError
 from ptxjit.library import operands
 from ptxjit.library.gradients import entries
-from ptxjit.library.gradients.calls import Call, description
+from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.elements import holds_floats, is_float
 from ptxjit.library.gradients.entries import Arrays, Entry, span_of, users_line
 from ptxjit.library.gradients.images import Keeper
+from ptxjit.library.gradients.repeats import Repeat, key_of
 from ptxjit.library.gradients.scalars import TapeScalar
 from ptxjit.library.gradients.sites import Site, Sites
 from ptxjit.library.gradients.watching import Mirrors, Strays, note_strays, settle, this_thread
@@ -38,7 +38,7 @@ from ptxjit.runtime.memory.pools import Allocation
 from ptxjit.runtime.passing.transfers import HostArray
 from ptxjit.runtime.queueing import mailbox
 from ptxjit.runtime.queueing.ordering import Ordering, stream_on
-from ptxjit.runtime.queueing.streams import Stream, as_stream, default_stream
+from ptxjit.runtime.queueing.streams import Stream, as_stream
 from ptxjit.types import Number, from_dtype
 
 Run = Callable[[], Any]
@@ -48,15 +48,6 @@ _follows = attrgetter("follows")
 
 def _nothing() -> None:
     pass
-
-
-class _Repeat(NamedTuple):
-    """How to record a launch on the very arrays of an earlier one."""
-
-    entry: entries.Launch
-    notes: object  # The dispatcher's, which it replaces when a global is rebound.
-    stream: Stream
-    default: Stream | None
 
 
 class Recording(Observer):
@@ -72,7 +63,7 @@ class Recording(Observer):
         self._recomputed: set[Site] = set()  # What a repeat of this segment would have by now.
         self._graph, self._failures = local.graph, mailbox.failures_taken()
         self._must_wait = False
-        self._repeats: dict[tuple[Any, ...], _Repeat] = {}
+        self._repeats: dict[tuple[Any, ...], Repeat] = {}
 
     def site_of(self, array: Any) -> Site:
         return self.sites.of(array, len(self.entries))
@@ -94,16 +85,29 @@ class Recording(Observer):
     # The events
 
     def on_launch(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
-        if local.graph is not self._graph:
-            return run()  # It is only being captured.
+        is_watched = self.sites.held or len(observers) > 1 or this_thread.stops_gradients
+        if is_watched or kwargs or self._segment_length or local.graph or self._graph:
+            return self.on_spawn(run, launcher, args, kwargs)
+        key = key_of(launcher, args)
+        if (known := self._repeats.get(key)) and known.stream is self.stream:
+            try:
+                if entry := known.launch(launcher, args, users_line(3), self.keeper):
+                    return self.entries.append(entry)
+            except BaseException as error:
+                self._note_error(error)
+                raise
+        notes, call = launcher._kernel.dispatcher.current_notes(), Call.of(launcher, args, kwargs)
+        self._any_launch(call, run)
+        if call.is_plainly(args) and isinstance(latest := self.entries[-1], entries.Launch):
+            if self.stream and not (latest.after or self.sites.held):
+                self._repeats[key] = Repeat(latest, notes, self.stream)
+
+    def on_spawn(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
+        is_only_captured = local.graph is not self._graph
+        return run() if is_only_captured else self._any_launch(Call.of(launcher, args, kwargs), run)
+
+    def _any_launch(self, call: Call, run: Run) -> Any:
         self._launches += 1
-        line, dispatcher = users_line(3), launcher._kernel.dispatcher
-        given = () if kwargs or this_thread.stops_gradients else description(args, weakref.ref)
-        key = dispatcher, launcher._configuration, local.device, given
-        if (known := self._repeats.get(key)) and known.notes is dispatcher.current_notes():
-            local.stream = known.default
-            return self._record(known.entry.again(args, line), args, known.stream, run)
-        notes, call = dispatcher.current_notes(), Call.of(launcher, args, kwargs)
         arrays, stream = call.arrays, as_stream(call.named or 0)
         self._must_wait |= bool(call.form.options.boundscheck)
         if call.form.has_address:
@@ -113,13 +117,7 @@ class Recording(Observer):
             with Ordering(on_device, stream, call.named is not None) as stream:
                 launch = self._launch if call.transfers is None else self._launch_from_host
                 return launch(call, arrays, stream, run)
-        result = self._launch(call, arrays, stream, run)
-        if given and call.is_of(args) and isinstance(entry := self.entries[-1], entries.Launch):
-            default = None if self._graph else default_stream()
-            self._repeats[key] = _Repeat(entry, notes, stream, default)
-        return result
-
-    on_spawn = on_launch
+        return self._launch(call, arrays, stream, run)
 
     def _launch(self, call: Call, arrays: dict[int, Any], stream: Stream, run: Run) -> Any:
         if this_thread.stops_gradients:
@@ -285,7 +283,7 @@ class Recording(Observer):
     def _record(
         self,
         entry: Entry,
-        arrays: Any,
+        arrays: Mapping[int, Any],
         stream: Stream,
         run: Run,
         watches: bool = True,
@@ -318,11 +316,14 @@ class Recording(Observer):
             if exposed:
                 self._mirror(exposed, written, watches, stream)
         except BaseException as error:
-            # A refusal comes before anything is queued.
-            if not isinstance(error, PtxjitError) or isinstance(error, KernelError):
-                self.spoil(f"this raised {type(error).__name__} while the tape recorded")
+            self._note_error(error)
             raise
         return result
+
+    def _note_error(self, error: BaseException) -> None:
+        # A refusal comes before anything is queued, but after these the arrays may hold anything.
+        if not isinstance(error, PtxjitError) or isinstance(error, KernelError):
+            self.spoil(f"this raised {type(error).__name__} while the tape recorded")
 
     def _keep(self, entry: Entry, indices: Iterable[int], arrays: Arrays, stream: Stream) -> None:
         for at in indices:

@@ -62,7 +62,7 @@ class Dispatcher:
         self.plans: Plans | None = None if options.device else ()
         self.last: Trace | None = None  # What the latest launch left.
         self.derivative: Any = None  # The user's own backward kernel.
-        self._notes: dict[Any, Any] = {}
+        self.notes: dict[Any, Any] = {}  # See `current_notes`.
         self._follows_globals = not declared and not options.numba_rules
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
@@ -169,7 +169,7 @@ class Dispatcher:
         """A table for what later layers learn of its specialisations, which goes when they do."""
         with self._lock:
             self._heed_globals()
-            return self._notes
+            return self.notes
 
     def _heed_globals(self) -> None:
         if self._follows_globals and (name := self._snapshot.rebound()):
@@ -236,7 +236,7 @@ class Dispatcher:
         was_compiled = bool(self.specialisations)
         # The snapshot goes last, so that after Ctrl-C it still shows that the rest is stale.
         self.plans = None if self.options.device else ()
-        self.specialisations, self._unsized, self._notes = {}, {}, {}
+        self.specialisations, self._unsized, self.notes = {}, {}, {}
         self._snapshot = Snapshot()
         if was_compiled:
             self._count_recompile(f"{rebound} was rebound; pass what changes as an argument")
