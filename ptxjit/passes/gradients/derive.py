@@ -21,7 +21,9 @@ from ptxjit.passes.gradients.activity import find_active
 from ptxjit.passes.gradients.allocation import Allocator
 from ptxjit.passes.gradients.convergence import Agreement, converge
 from ptxjit.passes.gradients.emitter import Emitter
+from ptxjit.passes.gradients.form import Repeat
 from ptxjit.passes.gradients.gathering import Gathering
+from ptxjit.passes.gradients.products import Leftovers, Product, find_products, write_product
 from ptxjit.passes.gradients.reading import read_kernel, simplified
 from ptxjit.passes.gradients.reversal import Reversal
 from ptxjit.passes.gradients.saving import Plan
@@ -118,6 +120,13 @@ def derive(
         allocator.allocate(out)
         gathering.write(out, go_back)
 
+    def write_swapped(out: Emitter, product: Product) -> None:
+        def go_back_once(out: Emitter, accesses: Accesses, loop: Repeat) -> None:
+            Reversal(out, statements, plan, stack, accesses).write_iteration(loop)
+
+        allocator.allocate(out)
+        write_product(out, shadowing, product, go_back_once)
+
     def write_measure(out: Emitter) -> None:
         lengths = Slice(kernel, memory)
         lengths.add(steps=stack.records)
@@ -127,10 +136,15 @@ def derive(
         out.under(())
         stack.claim(out)
 
-    stencil = find_stencil(statements, plan, block, grid) if block and grid else None
-    gathering = Gathering(shadowing, stencil) if stencil else None
-    stages = [stage("gather", partial(write_gather, gathering=gathering))] if gathering else []
-    stages.append(stage("backward", partial(write_backward, accesses=gathering or shadowing)))
+    stages: list[Function] = []
+    accesses: Accesses = shadowing
+    if block and grid and (stencil := find_stencil(statements, plan, block, grid)):
+        accesses = gathering = Gathering(shadowing, stencil)
+        stages.append(stage("gather", partial(write_gather, gathering=gathering)))
+    elif block and grid and (products := find_products(statements, plan, block, grid)):
+        accesses = Leftovers(shadowing, products)
+        stages += [stage("gather", partial(write_swapped, product=each)) for each in products]
+    stages.append(stage("backward", partial(write_backward, accesses=accesses)))
     measure = stage("measure", write_measure) if stack.needs_workspace else None
     return _described(stages, measure, shadowing, allocator)
 

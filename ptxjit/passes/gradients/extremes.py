@@ -14,7 +14,15 @@ from __future__ import annotations
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import PARAM, Node, Op, const
 from ptxjit.ir.writer import TRUE, index
-from ptxjit.passes.gradients.form import Carried, Kernel, Repeat, Statement, Step, is_float
+from ptxjit.passes.gradients.form import (
+    Carried,
+    Kernel,
+    Repeat,
+    Statement,
+    Step,
+    is_float,
+    steps_in,
+)
 from ptxjit.passes.gradients.slopes import working_type
 
 
@@ -30,7 +38,7 @@ def _shorten(kernel: Kernel, body: list[Step]) -> None:
             rewrite = _Rewrite(kernel, body, loop, best)
             if best.following.op is ops.COMPOSITE and best.following.attr == "best_so_far":
                 rewrite.share_among_ties()
-            elif rewrite.keeps(best.following) not in (None, TRUE):
+            elif rewrite.keeps(best.following) not in (None, TRUE) and rewrite.is_only_compared():
                 rewrite.give_to_last_winner()
 
 
@@ -49,6 +57,18 @@ class _Rewrite:
             kept = (arm or self._formulas.invert(TRUE) for arm in arms)
             self._keeps[value] = self._formulas.select(value.args[0], *kept) if any(arms) else None
         return self._keeps.get(value)
+
+    def is_only_compared(self) -> bool:
+        """Whether no float but those selects is made of the variable, as a sum's next value is."""
+        choices = {value for value, keeps in self._keeps.items() if keeps is not None}
+        used: list[Node] = []
+        for step in steps_in([self._loop]):
+            if isinstance(step, Repeat):
+                others = (each for each in step.carried if each is not self._best)
+                used += [value for each in others for value in (each.initial, each.following)]
+            elif step.node not in choices:
+                used += step.node.args
+        return choices.isdisjoint(used)
 
     def _challenger(self, value: Node) -> Node:
         """`value`, given that it is not the variable itself. That often settles the choices."""

@@ -62,8 +62,14 @@ def _widths(memory: MemoryUse, subscript: Node) -> list[Node]:
         return list(node.args) if is_sum else []
 
     products = [each for each in reachable([subscript], terms) if each.op is ops.MUL]
+    # The first thread of a block is no row's start, but a part of the position in the grid.
+    products = [each for each in products if not _is_multiple_of_register(memory, each)]
     factors = [arg for each in products for arg in each.args if arg.type is int64]
     return [each for each in factors if memory.is_same_everywhere(each) and each is not index(0)]
+
+
+def _is_multiple_of_register(memory: MemoryUse, product: Node) -> bool:
+    return [atom.op for atom in memory.indexing.forms(product).terms] == [ops.REGISTER]
 
 
 def _split(

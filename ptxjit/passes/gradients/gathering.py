@@ -36,7 +36,7 @@ class Gathering:
         here = tuple(index(0) for _ in self._axes)
         for shift in dict.fromkeys([here, *(tap.shift for tap in self._taps.values())]):
             taps = {load: tap for load, tap in self._taps.items() if tap.shift == shift}
-            neighbour = _Neighbour(self._shadows, taps, self._taps if shift == here else None)
+            neighbour = Neighbour(self._shadows, taps, self._taps if shift == here else None)
             distances = [out.binary(ops.SUB, 0, out.value(each)) for each in shift]
             body = partial(self._visit, out, neighbour, distances, go_back)
             shares = out.when(self._is_in_grid(out, distances), body)
@@ -47,30 +47,20 @@ class Gathering:
                     share = out.binary(ops.ADD, owed[element][0], share)
                     is_any = out.binary(ops.OR, owed[element][1], is_any)
                 owed[element] = share, is_any
-        loads = {tap.element: load for load, tap in self._taps.items()}
+        owner = Neighbour(self._shadows, self._taps, None)
         for element, (total, is_any) in owed.items():
-            out.span = loads[element].span
-            out.when(is_any, partial(self._deposit, out, loads[element], element, total))
+            owner.deposit(out, element, total, is_any)
 
     def _visit(
         self,
         out: Emitter,
-        neighbour: _Neighbour,
+        neighbour: Neighbour,
         distances: list[Node],
         go_back: Callable[[Emitter, Accesses], None],
     ) -> list[Node]:
         pairs = zip(self._axes, distances, strict=True)
         with out.nested({axis.finest: out.add(out.value(axis.finest), by) for axis, by in pairs}):
-            for element, type in neighbour.elements.items():
-                out.values["owed", element] = const(type, 0)
-                out.values["owes", element] = const(boolean, False)
-            go_back(out, neighbour)
-            return [
-                out.values[key, each] for each in neighbour.elements for key in ("owed", "owes")
-            ]
-
-    def _deposit(self, out: Emitter, load: Node, element: Node, total: Node) -> None:
-        self._shadows.add_alone(out, load, self._shadows.address(out, load, element), total)
+            return neighbour.collect(out, partial(go_back, out, neighbour))
 
     def _is_in_grid(self, out: Emitter, distances: list[Node]) -> Node:
         tests = []
@@ -94,7 +84,7 @@ class Gathering:
         return self._shadows.take(out, write)
 
 
-class _Neighbour:
+class Neighbour:
     """Goes back over another thread's work, and only collects what that owes by `taps`.
 
     Given `all_taps`, the thread is this one, and also sees to its other loads of unwritten arrays.
@@ -106,13 +96,27 @@ class _Neighbour:
         self._shadows, self._taps, self._all_taps = shadows, taps, all_taps
         self.elements = {tap.element: working_type(load.type) for load, tap in taps.items()}
 
+    def collect(self, out: Emitter, go_back: Callable[[], None]) -> list[Node]:
+        """For each of `elements`, what is owed and then whether anything is."""
+        for element, type in self.elements.items():
+            out.values["owed", element] = const(type, 0)
+            out.values["owes", element] = const(boolean, False)
+        go_back()
+        return [out.values[key, each] for each in self.elements for key in ("owed", "owes")]
+
+    def deposit(self, out: Emitter, element: Node, total: Node, is_any: Node) -> None:
+        """An element that no thread loaded may lie outside the array."""
+        shadows = self._shadows
+        load = next(load for load, tap in self._taps.items() if tap.element is element)
+        out.span = load.span
+        out.when(
+            is_any, lambda: shadows.add_alone(out, load, shadows.address(out, load, element), total)
+        )
+
     def give(self, out: Emitter, load: Node, gradient: Node) -> None:
         if (tap := self._taps.get(load)) is not None:
-            is_ours, owed, owes = (
-                out.value(tap.is_nominal),
-                ("owed", tap.element),
-                ("owes", tap.element),
-            )
+            owed, owes = ("owed", tap.element), ("owes", tap.element)
+            is_ours = out.value(tap.is_nominal)
             share, earlier = out.select(is_ours, gradient, 0), out.values[owed]
             is_first = earlier is const(share.type, 0)
             out.assign(owed, share if is_first else out.binary(ops.ADD, earlier, share))

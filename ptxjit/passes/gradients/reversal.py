@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 
 from ptxjit.ir import ops
@@ -27,6 +28,23 @@ class Reversal:
         out, stack = self._out, self._stack
         out.run(out.kernel.body, self._plan.replay.kept, stack.state, partial(stack.push, out))
         self._reverse(out.kernel.body)
+        out.under(())
+
+    def write_iteration(self, loop: Repeat) -> None:
+        """As far back as one iteration of the only loop, for which its counter has been set."""
+        out, plan, body = self._out, self._plan.loops[loop], self._out.kernel.body
+        out.run(body, self._plan.replay.kept)
+        self._reverse(body[body.index(loop) + 1 :])
+        inside = [replace(step, guard=(*loop.guard, *step.guard)) for step in loop.body]
+        out.run(
+            [new for old, new in zip(loop.body, inside, strict=True) if old in plan.recomputed],
+            inside,
+        )
+        out.under(loop.guard)
+        for each in plan.sums:
+            if (gradient := self._take(each.result)) is not None:
+                self._add(each.following, gradient)
+        self._reverse(inside)
         out.under(())
 
     def _reverse(self, body: list[Step]) -> None:

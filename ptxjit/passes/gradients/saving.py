@@ -51,7 +51,7 @@ class Plan:
         self._statements, self._active = statements, statements.active
         self._memory = statements.shadows.memory
         kernel = self._kernel = self._memory.kernel
-        self._counts = {loop: self._count_of(loop) for loop in kernel.around}
+        self.counts = {loop: self._count_of(loop) for loop in kernel.around}
         kernel.survey()
         self._needs = {node: statements.needed_by(node) for node in statements.reversed}
         checks = [kernel.places[n].step for n in nodes_in(kernel.body) if n.op is ops.CHECK]
@@ -106,7 +106,7 @@ class Plan:
         outside += self._refill(loop, plan)
         if self._can_run_forward(loop, plan):
             return outside + self._provide(loop, plan, [loop.test])
-        plan.count = self._counts[loop]
+        plan.count = self.counts[loop]
         return [*outside, plan.count]
 
     def _refill(self, loop: Repeat, plan: LoopPlan) -> list[Node]:

@@ -6,7 +6,7 @@ owes it from the shadows as they were at the start.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from ptxjit.ir.facts import Dims
 from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, Node
 from ptxjit.ir.writer import index
-from ptxjit.passes.gradients.form import Statement, root_of
+from ptxjit.passes.gradients.form import Repeat, Statement, root_of, steps_in
 from ptxjit.passes.gradients.memory import MemoryUse
 from ptxjit.passes.gradients.saving import Plan
 from ptxjit.passes.gradients.shadows import Shadows, is_addition
@@ -35,6 +35,7 @@ class GridAxis:
     position: Node
     form: Linear  # Of the position.
     finest: Node  # The register that counts in ones, as an int64.
+    coarsest: Node  # Likewise, that which counts blocks, or a constant.
     extent: Node
 
 
@@ -53,31 +54,46 @@ class Stencil(NamedTuple):
 
 
 def find_stencil(statements: Statements, plan: Plan, block: Dims, grid: Dims) -> Stencil | None:
+    memory, axes = statements.shadows.memory, axes_if_independent(statements, plan, block, grid)
+    taps: dict[Node, Tap] = {}
+    for loads in shared_reads(statements) if axes else ():
+        taps |= find_taps(memory, axes, loads)
+    size = len({tap.shift for tap in taps.values()}) * len(memory.kernel.body)
+    return Stencil(axes, taps) if taps and size <= _MOST_STATEMENTS else None
+
+
+def axes_if_independent(
+    statements: Statements, plan: Plan, block: Dims, grid: Dims, loop: Repeat | None = None
+) -> list[GridAxis]:
+    """The grid's axes, if a thread can go back over another's work, with no loop but `loop`."""
     shadows, memory = statements.shadows, statements.shadows.memory
     steps = [
         step
-        for step in memory.kernel.body
+        for step in steps_in(memory.kernel.body)
         if step in plan.replay.kept
         or step in plan.loops
+        or (loop is not None and step in plan.loops[loop].recomputed)
         or (isinstance(step, Statement) and step.node in statements.reversed)
     ]
-    simple = [s for s in steps if isinstance(s, Statement) and not s.node.op.waits]
-    if plan.replay.effects or len(simple) < len(steps) or any(s.node.op.opaque for s in simple):
-        return None
-    if not all(_can_be_peeked(shadows, root) for root in shadows.roots):
-        return None
+    if plan.replay.effects or any(isinstance(step, Repeat) and step is not loop for step in steps):
+        return []
+    nodes = [step.node for step in steps if isinstance(step, Statement)]
+    if any(node.op.waits or node.op.opaque for node in nodes):
+        return []
     axes = _axes(memory, block, grid)
-    operands = [node for step in simple for node in (*step.node.args, *step.guard)]
-    if not _uses_only_positions(memory, axes, operands):
-        return None
-    taps: dict[Node, Tap] = {}
+    operands = [*(arg for node in nodes for arg in node.args), *(c for s in steps for c in s.guard)]
+    can_peek = all(_can_be_peeked(shadows, root) for root in shadows.roots)
+    return axes if can_peek and _uses_only_positions(memory, axes, operands) else []
+
+
+def shared_reads(statements: Statements) -> Iterator[list[Node]]:
+    """The active loads of each array that is only read, and whose elements threads share."""
+    shadows, memory = statements.shadows, statements.shadows.memory
     for root in shadows.roots:
         loads = [node for node in memory.accesses[root] if node in statements.reversed]
         is_only_read = memory.is_alone(root) and not memory.writes_near(root)
         if loads and is_only_read and root not in shadows.owned_reads:
-            taps |= _taps(memory, axes, loads)
-    neighbours = len({tap.shift for tap in taps.values()})
-    return Stencil(axes, taps) if taps and neighbours * len(steps) <= _MOST_STATEMENTS else None
+            yield loads
 
 
 def _can_be_peeked(shadows: Shadows, root: Node) -> bool:
@@ -104,7 +120,7 @@ def _axes(memory: MemoryUse, block: Dims, grid: Dims) -> list[GridAxis]:
         position = formulas.add(formulas.mul(first, threads), own)
         if position.op is not CONST:
             finest, extent = own if threads > 1 else first, formulas.mul(count, threads)
-            axes.append(GridAxis(position, memory.indexing.forms(position), finest, extent))
+            axes.append(GridAxis(position, memory.indexing.forms(position), finest, first, extent))
     return axes
 
 
@@ -130,7 +146,7 @@ def _uses_only_positions(memory: MemoryUse, axes: list[GridAxis], operands: list
     return are_widened and registers.isdisjoint(reachable(operands, apart_from_positions))
 
 
-def _taps(memory: MemoryUse, axes: list[GridAxis], loads: list[Node]) -> dict[Node, Tap]:
+def find_taps(memory: MemoryUse, axes: list[GridAxis], loads: list[Node]) -> dict[Node, Tap]:
     """Empty unless in every load each axis of the grid runs along the same axis of the array."""
     formulas = memory.kernel.formulas
     model = max(loads, key=lambda load: len(load.args[0].args))

@@ -169,3 +169,19 @@ def test_integers_beside_floats_in_records():
         x[t] *= items[4 + t].value * items[4 + t].count
 
     check(kernel[1, 4], 4)
+
+
+def test_a_product_is_gathered_unless_its_loop_is_short():
+    @ptxjit.jit(sanitize=True)
+    def layer(x, weight, bias, out):
+        j, i = ptxjit.grid(2)
+        if i < len(x) and j < len(weight):
+            total = bias[j]
+            for k in range(1, x.shape[1]):
+                if k != j:
+                    total += math.sin(x[i, k] - x[i, 0]) * weight[j, k]
+            out[i, j] += 2 * total
+
+    for length in 15, 2:
+        kernels = check(layer[(3, 3), (4, 4)], (9, length), (10, length), 10, (9, 10))
+        assert stages(kernels) == ["gather", "gather", "backward"]
