@@ -17,8 +17,8 @@ from ptxjit.types import Signature
 class Formula:
     """A function with one result. It may branch and loop, but is pure and ends on any input.
 
-    So it is safe to apply to padding. It is held as IR text, which compares, prints and caches
-    like any other constant.
+    So it is safe to apply to padding, though a loop may be long there. It is held as IR text, which
+    compares, prints and caches like any other constant.
     """
 
     text: str

@@ -142,6 +142,22 @@ def test_a_formula_with_a_loop_is_compiled_once():
     assert count.inspect_ir().count("branch") < 8 and not count.explain().advice
 
 
+@pytest.mark.parametrize("length", [20, 300])
+def test_a_formula_with_a_loop_skips_the_padding(length):
+    def harmonic(n):
+        total = 0.0
+        for term in range(n):
+            total += 1 / (term + 1)
+        return total
+
+    def apply(x):
+        counts = np.where(tile.load(x, 0, length) == 0, 2**62, 2)
+        tile.store(x, 0, tile.map(harmonic, counts))
+
+    jit(apply)[1, 32](x := np.ones(length))
+    assert (x == 1.5).all()
+
+
 def test_rows_stay_in_their_warps():
     @jit
     def normalise(x, gain, out):

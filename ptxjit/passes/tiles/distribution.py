@@ -182,7 +182,7 @@ class _Distribution:
             for arg in node.args
         ]
         span, team.span = team.span, node.span
-        results = maps.apply_to_each(team, node.attr, list(zip(*columns, strict=True)))
+        results = maps.apply_to_each(team, node.attr, layout, list(zip(*columns, strict=True)))
         team.span = span
         return dict(zip(points, results, strict=True))
 
