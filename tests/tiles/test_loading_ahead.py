@@ -1,5 +1,7 @@
 """Loads that are made some iterations before their product needs them."""
 
+import re
+
 import numpy as np
 import pytest
 import support
@@ -73,6 +75,19 @@ def test_any_variables_and_a_table_may_say_where_to_load():
     shifted = np.pad(A, [(0, 0), (8, 0)])[:, :192]
     np.testing.assert_array_equal(out, exact(shifted, pages[table[::-1]].reshape(192, 32)))
     assert is_ahead
+
+
+def test_a_table_of_packed_records_is_not_read_in_whole_words():
+    def kernel(a, b, table, out):
+        total = zeros()
+        for n in range(len(table)):
+            total += step(a, b, 32 * table[n].page)
+        tile.store(out, (0, 0), total)
+
+    table = np.array([(0, 1), (0, 0)], [("flag", np.uint8), ("page", np.int32)])
+    ptx = launch(80, kernel, 1, 128, A, B, table, out := np.zeros((32, 32), np.float32))
+    np.testing.assert_array_equal(out, exact(A[:, :64], B[:64]))
+    assert re.search(r"ld\.global\S*8\s", ptx)
 
 
 def test_a_converted_operand_is_loaded_ahead():

@@ -91,6 +91,8 @@ class Lookahead:
             is_global = item.args[0].type.space is Space.GLOBAL and isinstance(item.type, Number)
             if not (is_global and may_load_early(item, self.nodes, self._aliasing)):
                 raise Unpredictable("whether or where it loads depends on memory that may change")
+            if ops.access(item).alignment < item.type.itemsize:
+                raise Unpredictable("whether or where it loads depends on an unaligned field")
             return self.inputs_of(item)
         if item.op is ops.CHECK:
             return [self._gates[item], item.args[0]]
