@@ -271,7 +271,7 @@ def _interface_dtype(interface: Mapping[str, Any]) -> np.dtype[Any]:
                 "the CUDA array interface does not say which 8-bit type this array holds; "
                 "pass it by DLPack, or as uint8 and take a `.view()`"
             )
-    return np.dtype(interface["typestr"])
+    return np.dtype(str(interface["typestr"]))
 
 
 def _native_element(dtype: np.dtype[Any]) -> Element:

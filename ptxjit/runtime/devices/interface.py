@@ -177,7 +177,7 @@ class Device(ABC):
 
     @cached_property
     def direction(self) -> array[int]:
-        """One word: -1 if the latest launch took its blocks in reverse, or 1. See `Geometry`."""
+        # One word: -1 if the latest launch took its blocks in reverse, or 1. See `Geometry`.
         return array("q", [1])
 
     @property
