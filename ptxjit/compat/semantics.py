@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import operator
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -13,7 +12,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend.typing import hints, overloads
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.functions import is_internal
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.intrinsics.declare import AnyNumber, Float, Real
 from ptxjit.ir.ops import Level
@@ -31,23 +30,22 @@ def _as_in_python(emit: Emitter, callee: object, *args: Value) -> Any:
     return next(each for each in others if each.fits(args, {})).body(emit, *args)
 
 
-def _register_rounding(function: Callable[..., Any], ufunc: np.ufunc) -> None:
-    @overload(function, precedence=_FIRST)
-    def _(emit: Emitter, x: Float, /) -> Any:
-        if _applies(emit) and x.constant is DYNAMIC:
-            return emit.convert(emit.call(ufunc, x), x.type)
-        return _as_in_python(emit, function, x)
+@overload_each([math.floor, math.ceil, math.trunc], precedence=_FIRST)
+def _(function: Any, emit: Emitter, x: Float, /) -> Any:
+    if _applies(emit) and x.constant is DYNAMIC:
+        return emit.convert(emit.call(getattr(np, function.__name__), x), x.type)
+    return _as_in_python(emit, function, x)
 
 
-def _register_extreme(function: Callable[..., Any], ufunc: np.ufunc) -> None:
-    @overload(function, precedence=_FIRST)
-    def _(emit: Emitter, first: Real, second: Real, *rest: Real) -> Any:
-        args = first, second, *rest
-        result = _as_in_python(emit, function, *args)
-        if not (_applies(emit) and result.type.is_float) or result.constant is not DYNAMIC:
-            return result
-        operands = (emit.convert(each, result.type) for each in args)
-        return emit.convert(reduce(lambda a, b: emit.call(ufunc, a, b), operands), result.type)
+@overload_each([max, min], precedence=_FIRST)
+def _(function: Any, emit: Emitter, first: Real, second: Real, *rest: Real) -> Any:
+    args = first, second, *rest
+    result = _as_in_python(emit, function, *args)
+    if not (_applies(emit) and result.type.is_float) or result.constant is not DYNAMIC:
+        return result
+    ufunc = np.fmax if function is max else np.fmin
+    operands = (emit.convert(each, result.type) for each in args)
+    return emit.convert(reduce(lambda a, b: emit.call(ufunc, a, b), operands), result.type)
 
 
 def _register_division(callee: object, operand: Any) -> None:
@@ -59,16 +57,17 @@ def _register_division(callee: object, operand: Any) -> None:
         return _as_in_python(emit, callee, top, bottom)
 
 
-def _register_quiet_division(ufunc: np.ufunc) -> None:
-    @overload(ufunc, precedence=_FIRST)
-    def _(emit: Emitter, *args: Value) -> Any:
-        """NumPy's never raise, though they are made of the operators."""
-        outer = emit.options
-        emit.options = dataclasses.replace(outer, numba_rules=False)
-        try:
-            return _as_in_python(emit, ufunc, *args)
-        finally:
-            emit.options = outer
+@overload_each(
+    [np.divide, np.floor_divide, np.remainder, np.divmod, np.reciprocal], precedence=_FIRST
+)
+def _(ufunc: np.ufunc, emit: Emitter, *args: Value) -> Any:
+    """NumPy's never raise, though they are made of the operators."""
+    outer = emit.options
+    emit.options = dataclasses.replace(outer, numba_rules=False)
+    try:
+        return _as_in_python(emit, ufunc, *args)
+    finally:
+        emit.options = outer
 
 
 for _callee in operator.truediv, operator.itruediv:
@@ -76,13 +75,6 @@ for _callee in operator.truediv, operator.itruediv:
 for _callee in operator.floordiv, operator.ifloordiv, operator.mod, operator.imod:
     _register_division(_callee, Real)
 _register_division(divmod, Real)
-for _ufunc in np.divide, np.floor_divide, np.remainder, np.divmod, np.reciprocal:
-    _register_quiet_division(_ufunc)
-_register_rounding(math.floor, np.floor)
-_register_rounding(math.ceil, np.ceil)
-_register_rounding(math.trunc, np.trunc)
-_register_extreme(max, np.fmax)
-_register_extreme(min, np.fmin)
 
 
 @overload(range, precedence=-1)

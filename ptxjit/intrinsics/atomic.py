@@ -8,7 +8,7 @@ from typing import Any
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import NONE, Value, scalar
@@ -158,7 +158,47 @@ def _result(emit: Emitter, ary: Value, old: Node) -> Value:
     return as_numpy_scalar(scalar(emit.cast(old, ary.type.element)))
 
 
-def _on_each(emit: Emitter, function: Any, ary: Value, idx: Value, val: Value) -> Value:
+# The kinds of element that each takes, and its operation on integers and on floats.
+_UPDATES = {
+    and_: ("biu", "and", ""),
+    or_: ("biu", "or", ""),
+    xor: ("biu", "xor", ""),
+    inc: ("u", "uinc_wrap", ""),
+    dec: ("u", "udec_wrap", ""),
+    exch: ("biuf", "xchg", "xchg"),
+    min: ("biuf", "min", "min"),
+    max: ("biuf", "max", "max"),
+    nanmin: ("biuf", "min", "nanmin"),
+    nanmax: ("biuf", "max", "nanmax"),
+}
+
+
+@overload_each(_UPDATES.keys())
+def _(function: Any, emit: Emitter, ary: AnyArray, idx: Value, val: Real) -> Value:
+    kinds, operation, on_floats = _UPDATES[function]
+    address = _element(emit, function, ary, idx, kinds)
+    operand = _operand(emit, ary, val)
+    attr = on_floats if operand.type.is_float else operation
+    return _result(emit, ary, emit.op(ops.ATOMIC, operand.type, address, operand, attr=attr))
+
+
+@overload_each([add, sub])
+def _(function: Any, emit: Emitter, ary: AnyArray, idx: Value, val: AnyNumber) -> Value:
+    address = _element(emit, function, ary, idx, "iufc")
+    olds = []
+    for index, part in enumerate(emit.convert(val, ary.type.element).parts):
+        type = part.type
+        if function is sub:
+            part = emit.op(ops.NEG, type, part) if type.is_float else emit.binary(ops.SUB, 0, part)
+        if index:
+            one = const(int64, 1)
+            address = emit.op(ops.ADDRESS, address.type, address, one, one, attr=type.itemsize)
+        olds.append(emit.op(ops.ATOMIC, type, address, part, attr="add"))
+    return Value(ary.type.element, olds)
+
+
+@overload_each([add, sub, and_, or_, xor, inc, dec, exch, min, max, nanmin, nanmax])
+def _(function: Any, emit: Emitter, ary: AnyArray, idx: Value, val: ArrayLike) -> Value:
     """`function` of each element of a row."""
     row, val = view(emit, ary, index_items(idx)), as_operand(emit, val)
     shape = common_shape(emit, shape_of(row), [val])
@@ -176,60 +216,6 @@ def _on_each(emit: Emitter, function: Any, ary: Value, idx: Value, val: Value) -
         for_each_position(emit, shape, update)
         return NONE
     return filled(emit, row.type.element, fixed_shape(emit, shape), update)
-
-
-def _define_on_rows(*functions: Any) -> None:
-    def define(function: Any) -> None:
-        @overload(function)
-        def _(emit: Emitter, ary: AnyArray, idx: Value, val: ArrayLike) -> Value:
-            return _on_each(emit, function, ary, idx, val)
-
-    for function in functions:
-        define(function)
-
-
-def _define_update(function: Any, kinds: str, operation: str, on_floats: str = "") -> None:
-    @overload(function)
-    def _(emit: Emitter, ary: AnyArray, idx: Value, val: Real) -> Value:
-        address = _element(emit, function, ary, idx, kinds)
-        operand = _operand(emit, ary, val)
-        attr = on_floats if operand.type.is_float else operation
-        return _result(emit, ary, emit.op(ops.ATOMIC, operand.type, address, operand, attr=attr))
-
-
-_define_update(and_, "biu", "and")
-_define_update(or_, "biu", "or")
-_define_update(xor, "biu", "xor")
-_define_update(inc, "u", "uinc_wrap")
-_define_update(dec, "u", "udec_wrap")
-_define_update(exch, "biuf", "xchg", "xchg")
-_define_update(min, "biuf", "min", "min")
-_define_update(max, "biuf", "max", "max")
-_define_update(nanmin, "biuf", "min", "nanmin")
-_define_update(nanmax, "biuf", "max", "nanmax")
-
-
-def _define_sum(function: Any) -> None:
-    @overload(function)
-    def _(emit: Emitter, ary: AnyArray, idx: Value, val: AnyNumber) -> Value:
-        address = _element(emit, function, ary, idx, "iufc")
-        olds = []
-        for index, part in enumerate(emit.convert(val, ary.type.element).parts):
-            type = part.type
-            if function is sub:
-                part = (
-                    emit.op(ops.NEG, type, part) if type.is_float else emit.binary(ops.SUB, 0, part)
-                )
-            if index:
-                one = const(int64, 1)
-                address = emit.op(ops.ADDRESS, address.type, address, one, one, attr=type.itemsize)
-            olds.append(emit.op(ops.ATOMIC, type, address, part, attr="add"))
-        return Value(ary.type.element, olds)
-
-
-_define_sum(add)
-_define_sum(sub)
-_define_on_rows(add, sub, and_, or_, xor, inc, dec, exch, min, max, nanmin, nanmax)
 
 
 def _swap(emit: Emitter, function: Any, ary: Value, idx: Value, old: Value, val: Value) -> Value:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import Value, scalar
 from ptxjit.intrinsics.declare import Integer, Real, intrinsic
 from ptxjit.ir import ops
@@ -103,15 +103,11 @@ def threadfence_system() -> None:
     """As `threadfence`, for the host and other devices too."""
 
 
-def _define_fence(function: Any, scope: Scope) -> None:
-    @overload(function)
-    def _(emit: Emitter) -> None:
-        emit.op(ops.FENCE, None, attr=scope)
-
-
-_define_fence(threadfence_block, Scope.BLOCK)
-_define_fence(threadfence, Scope.DEVICE)
-_define_fence(threadfence_system, Scope.SYSTEM)
+@overload_each(
+    {threadfence_block: Scope.BLOCK, threadfence: Scope.DEVICE, threadfence_system: Scope.SYSTEM}
+)
+def _(scope: Scope, emit: Emitter) -> None:
+    emit.op(ops.FENCE, None, attr=scope)
 
 
 @lowers(ops.FENCE, "cuda")

@@ -1,18 +1,26 @@
 """The elements of NumPy's `S` and `U` arrays, which act as `bytes` and `str` of bounded length."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, constant_of, overload
+from ptxjit.frontend.typing.overloads import (
+    Accepts,
+    Attribute,
+    Method,
+    constant_of,
+    overload,
+    overload_each,
+)
 from ptxjit.frontend.values import strings
 from ptxjit.frontend.values.value import DYNAMIC, Value, scalar, static, tuple_of
 from ptxjit.intrinsics.declare import Integer, bounds_level, static_instance, typed
 from ptxjit.ir import ops
+from ptxjit.ir.folding import PREDICATES
 from ptxjit.ir.nodes import const
 from ptxjit.types import Characters, Static, int64, uint64
 
@@ -25,6 +33,8 @@ AnyString = Annotated[
         lambda v: isinstance(v.type, Characters | Static) and bool(strings.holder_of(v.type)),
     ),
 ]
+
+_ZERO = "\0", b"\0"
 
 
 @constant_of(np.str_, np.bytes_)
@@ -62,36 +72,29 @@ def _(emit: Emitter, text: Stored) -> Value:
     return static(text.type.dtype)
 
 
-def _register_comparison(test: Callable[..., Any]) -> None:
-    def compare(emit: Emitter, left: Value, right: Value) -> Value:
-        common = strings.common(left.type, right.type)
-        if common is None and test in (operator.eq, operator.ne):
-            return emit.constant(test is operator.ne)
-        if common is None:
-            raise TypingError("bytes and a str have no order", hint='write bytes as `b"..."`')
-        sides = [_codes(emit, each, common.length).members for each in (left, right)]
-        # Only a constant can end in a zero of its own, which padding would hide.
-        if any(
-            each.constant is not DYNAMIC and each.constant[-1:] in _ZERO for each in (left, right)
-        ):
-            sides = [
-                [*codes, emit.call(len, each)]
-                for codes, each in zip(sides, (left, right), strict=True)
-            ]
-        return emit.call(test, *map(tuple_of, sides))
-
-    @overload(test)
-    def _(emit: Emitter, left: Stored, right: AnyString) -> Value:
-        return compare(emit, left, right)
-
-    @overload(test)
-    def _(emit: Emitter, left: Literal, right: Stored) -> Value:
-        return compare(emit, left, right)
+def _compare(test: Any, emit: Emitter, left: Value, right: Value) -> Value:
+    common = strings.common(left.type, right.type)
+    if common is None and test in (operator.eq, operator.ne):
+        return emit.constant(test is operator.ne)
+    if common is None:
+        raise TypingError("bytes and a str have no order", hint='write bytes as `b"..."`')
+    sides = [_codes(emit, each, common.length).members for each in (left, right)]
+    # Only a constant can end in a zero of its own, which padding would hide.
+    if any(each.constant is not DYNAMIC and each.constant[-1:] in _ZERO for each in (left, right)):
+        sides = [
+            [*codes, emit.call(len, each)] for codes, each in zip(sides, (left, right), strict=True)
+        ]
+    return emit.call(test, *map(tuple_of, sides))
 
 
-_ZERO = "\0", b"\0"
-for _test in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
-    _register_comparison(_test)
+@overload_each(PREDICATES.values())
+def _(test: Any, emit: Emitter, left: Stored, right: AnyString) -> Value:
+    return _compare(test, emit, left, right)
+
+
+@overload_each(PREDICATES.values())
+def _(test: Any, emit: Emitter, left: Literal, right: Stored) -> Value:
+    return _compare(test, emit, left, right)
 
 
 def _is_indexed_at_run_time(text: Value) -> bool:
@@ -150,19 +153,11 @@ def _search(emit: Emitter, text: Value, part: Value, where: str) -> Value:
     return emit.call(_occurs, _codes(emit, text), length, _codes(emit, part), count, *bounds)
 
 
-@overload(Method("startswith"))
-def _(emit: Emitter, text: Stored, part: AnyString, /) -> Value:
-    return _search(emit, text, part, "start")
-
-
-@overload(Method("endswith"))
-def _(emit: Emitter, text: Stored, part: AnyString, /) -> Value:
-    return _search(emit, text, part, "end")
-
-
-@overload(operator.contains)
-def _(emit: Emitter, text: Stored, part: AnyString) -> Value:
-    return _search(emit, text, part, "anywhere")
+@overload_each(
+    {Method("startswith"): "start", Method("endswith"): "end", operator.contains: "anywhere"}
+)
+def _(where: str, emit: Emitter, text: Stored, part: AnyString, /) -> Value:
+    return _search(emit, text, part, where)
 
 
 @overload(operator.contains)

@@ -16,13 +16,14 @@ from ptxjit.frontend.typing import displays, hints, protocols
 from ptxjit.frontend.typing.displays import Dict, List, Set, as_tuple, entries
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.limits import MAX_TUPLE_LENGTH, check_size
-from ptxjit.frontend.typing.overloads import Method, constant_of, overload
+from ptxjit.frontend.typing.overloads import Method, constant_of, overload, overload_each
 from ptxjit.frontend.typing.reports import can_rebuild
 from ptxjit.frontend.values.value import DYNAMIC, NONE, Refused, Value, scalar, struct, tuple_of
 from ptxjit.intrinsics.arrays.slices import Slice
 from ptxjit.intrinsics.declare import AnyTuple, Integer, typed
 from ptxjit.intrinsics.long_lists import LongList, as_table
 from ptxjit.intrinsics.tuples import check_length, position_of
+from ptxjit.ir.folding import PREDICATES
 from ptxjit.ir.nodes import CONST
 from ptxjit.types import Struct, Tuple
 
@@ -148,24 +149,19 @@ def _(emit: Emitter, count: Integer, items: AnyList) -> Value:
     return emit.call(operator.mul, items, count)
 
 
-def _register_comparison(test: Callable[..., Any]) -> None:
-    @overload(test)
-    def _(emit: Emitter, left: AnyList, right: AnyList) -> Value:
-        return emit.call(test, as_tuple(left), as_tuple(right))
-
-    if test in (operator.eq, operator.ne):
-
-        @overload(test)
-        def _(emit: Emitter, left: AnyList, right: AnyTuple) -> Value:
-            return emit.constant(test is operator.ne)
-
-        @overload(test)
-        def _(emit: Emitter, left: AnyTuple, right: AnyList) -> Value:
-            return emit.constant(test is operator.ne)
+@overload_each(PREDICATES.values())
+def _(test: Any, emit: Emitter, left: AnyList, right: AnyList) -> Value:
+    return emit.call(test, as_tuple(left), as_tuple(right))
 
 
-for _test in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
-    _register_comparison(_test)
+@overload_each([operator.eq, operator.ne])
+def _(test: Any, emit: Emitter, left: AnyList, right: AnyTuple) -> Value:
+    return emit.constant(test is operator.ne)
+
+
+@overload_each([operator.eq, operator.ne])
+def _(test: Any, emit: Emitter, left: AnyTuple, right: AnyList) -> Value:
+    return emit.constant(test is operator.ne)
 
 
 @overload(dict)
@@ -208,14 +204,9 @@ def _(emit: Emitter, mapping: AnyDict, key: Value, default: Value = NONE, /) -> 
     return _look_up(emit, mapping, key, lambda: default)
 
 
-@overload(Method("keys"))
-def _(emit: Emitter, mapping: AnyDict) -> Value:
-    return struct(DictView, mapping.members[0].members)
-
-
-@overload(Method("values"))
-def _(emit: Emitter, mapping: AnyDict) -> Value:
-    return struct(DictView, mapping.members[1].members)
+@overload_each({Method("keys"): 0, Method("values"): 1})
+def _(side: int, emit: Emitter, mapping: AnyDict) -> Value:
+    return struct(DictView, mapping.members[side].members)
 
 
 @overload(Method("items"))

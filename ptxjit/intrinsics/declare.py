@@ -1,6 +1,7 @@
 """For declaring intrinsics: the public stub, and the annotations that are typing rules."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar, cast
 
@@ -33,6 +34,12 @@ def intrinsic(stub: F) -> F:
 def present_in(module: object, name: str) -> list[Any]:
     """A list of the function `name`, or an empty one if this Python is too old to have it."""
     return [getattr(module, name)] if hasattr(module, name) else []
+
+
+def with_in_place(family: dict[Any, Any]) -> dict[Any, Any]:
+    """A table by operator, with the same entry for `+=` as for `+`, and so on."""
+    names = {f"i{plain.__name__.rstrip('_')}": entry for plain, entry in family.items()}
+    return family | {getattr(operator, name): entry for name, entry in names.items()}
 
 
 def number_kind(description: str, kinds: str) -> Accepts:

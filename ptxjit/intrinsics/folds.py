@@ -14,7 +14,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend.typing import generators, hints, protocols, variables
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.generators import Consumer, Taken
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import (
     NONE,
     Cell,
@@ -107,20 +107,15 @@ def _(emit: Emitter, function: Value, iterable: Value, /, initial: Value | None 
     return emit.either(is_empty, empty, lambda: present(held).members[0])
 
 
-def _register_search(function: Callable[..., bool], deciding: bool) -> None:
-    @overload(function, precedence=_GENERAL)
-    def _(emit: Emitter, iterable: Value, /) -> Value:
-        return fold(
-            emit,
-            iterable,
-            emit.constant(not deciding),
-            lambda _, item: scalar(emit.truth(item)),
-            lambda found: found.node if deciding else emit.invert(found.node),
-        )
-
-
-_register_search(any, True)
-_register_search(all, False)
+@overload_each({any: True, all: False}, precedence=_GENERAL)
+def _(deciding: bool, emit: Emitter, iterable: Value, /) -> Value:
+    return fold(
+        emit,
+        iterable,
+        emit.constant(not deciding),
+        lambda _, item: scalar(emit.truth(item)),
+        lambda found: found.node if deciding else emit.invert(found.node),
+    )
 
 
 @overload(operator.contains, precedence=_GENERAL)
@@ -135,48 +130,43 @@ def _(
     return fold(emit, items, emit.constant(False), matches, lambda found: found.node)
 
 
-def _register_extreme(function: Callable[..., Any], beats: Callable[..., Any]) -> None:
-    name = function.__name__
+@overload_each([min, max], precedence=_GENERAL)
+def _(
+    function: Any,
+    emit: Emitter,
+    first: Value,
+    /,
+    *rest: Value,
+    key: Value = NONE,
+    default: Value | None = None,
+) -> Value:
+    name, beats = function.__name__, operator.lt if function is min else operator.gt
+    hints.require_reusable(key)
+    if rest and default is not None:
+        raise TypingError(f"`{name}()` takes a default only with one iterable")
 
-    @overload(function, precedence=_GENERAL)
-    def _(
-        emit: Emitter,
-        first: Value,
-        /,
-        *rest: Value,
-        key: Value = NONE,
-        default: Value | None = None,
-    ) -> Value:
-        hints.require_reusable(key)
-        if rest and default is not None:
-            raise TypingError(f"`{name}()` takes a default only with one iterable")
+    def better(best: Value, other: Value) -> Value:
+        """Each is a tuple of a key, if there is one, and an item."""
+        one, another = best.members[0], other.members[0]
+        if key.type == void and all(_is_real(each) for each in (one, another)):
+            return tuple_of([emit.call(function, one, another)])
+        wins = emit.truth(emit.call(beats, another, one))
+        return emit.either(wins, lambda: other, lambda: best)
 
-        def better(best: Value, other: Value) -> Value:
-            """Each is a tuple of a key, if there is one, and an item."""
-            one, another = best.members[0], other.members[0]
-            if key.type == void and all(_is_real(each) for each in (one, another)):
-                return tuple_of([emit.call(function, one, another)])
-            wins = emit.truth(emit.call(beats, another, one))
-            return emit.either(wins, lambda: other, lambda: best)
+    def step(best: Value, item: Value) -> Value:
+        entry = tuple_of([item] if key.type == void else [emit.call(key, item), item])
+        is_first = emit.call(operator.is_, best, None).node
+        return emit.either(is_first, lambda: entry, lambda: better(present(best), entry))
 
-        def step(best: Value, item: Value) -> Value:
-            entry = tuple_of([item] if key.type == void else [emit.call(key, item), item])
-            is_first = emit.call(operator.is_, best, None).node
-            return emit.either(is_first, lambda: entry, lambda: better(present(best), entry))
+    def empty() -> Value:
+        if default is None:
+            raise emit.fail(ValueError, f"{name}() iterable argument is empty")
+        return default
 
-        def empty() -> Value:
-            if default is None:
-                raise emit.fail(ValueError, f"{name}() iterable argument is empty")
-            return default
-
-        best = fold(emit, tuple_of([first, *rest]) if rest else first, NONE, step)
-        is_empty = emit.call(operator.is_, best, None).node
-        return emit.either(is_empty, empty, lambda: present(best).members[-1])
+    best = fold(emit, tuple_of([first, *rest]) if rest else first, NONE, step)
+    is_empty = emit.call(operator.is_, best, None).node
+    return emit.either(is_empty, empty, lambda: present(best).members[-1])
 
 
 def _is_real(value: Value) -> bool:
     return isinstance(value.type, Number) and not value.type.is_complex
-
-
-_register_extreme(min, operator.lt)
-_register_extreme(max, operator.gt)

@@ -10,7 +10,7 @@ from ptxjit.frontend.typing.calls import inline
 from ptxjit.frontend.typing.displays import by_name
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.generators import Consumer, Taken
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.typing.protocols import Generator, advance, has_next
 from ptxjit.frontend.values.value import NONE, Cell, Choice, Value, present, static, tuple_of
 from ptxjit.intrinsics.declare import Integer, Object, typed
@@ -94,15 +94,10 @@ def _taken_while(test: Any, iterator: Any) -> Iterator[Any]:
         yield item
 
 
-def _register_selection(callee: Any, generator: Any) -> None:
-    @overload(callee)
-    def _(emit: Emitter, test: Value, iterable: Value, /) -> Value:
-        hints.require_reusable(test)
-        return emit.call(generator, test, protocols.iterate(emit, iterable))
-
-
-_register_selection(filter, _filtered)
-_register_selection(itertools.takewhile, _taken_while)
+@overload_each({filter: _filtered, itertools.takewhile: _taken_while})
+def _(generator: Any, emit: Emitter, test: Value, iterable: Value, /) -> Value:
+    hints.require_reusable(test)
+    return emit.call(generator, test, protocols.iterate(emit, iterable))
 
 
 def _chained(*iterables: Any) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from ptxjit.frontend.typing import hints, protocols
 from ptxjit.frontend.typing.displays import Dict, List
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.functions import python_function
-from ptxjit.frontend.typing.overloads import Accepts, overload
+from ptxjit.frontend.typing.overloads import Accepts, overload, overload_each
 from ptxjit.frontend.typing.snapshot import MISSING
 from ptxjit.frontend.values.value import DYNAMIC, Choice, Value, present, scalar, static
 from ptxjit.intrinsics.declare import Constant, Object, String, typed
@@ -145,31 +145,6 @@ def _(emit: Emitter, left: Value, right: Value) -> Value:
     return emit.call(operator.not_, emit.call(operator.is_, left, right))
 
 
-def _register_equality(test: Callable[..., Any]) -> None:
-    def outcome(emit: Emitter, equal: Value) -> Value:
-        return equal if test is operator.eq else emit.call(operator.not_, equal)
-
-    @overload(test)
-    def _(emit: Emitter, left: Object, right: Object) -> Value:
-        return evaluate(emit, lambda left, right: bool(test(left, right)), left, right)
-
-    @overload(test, precedence=1)
-    def _(emit: Emitter, left: MaybeNone, right: Value) -> Value:
-        return _compare_optional(emit, test, left, right)
-
-    @overload(test, precedence=1)
-    def _(emit: Emitter, left: Value, right: MaybeNone) -> Value:
-        return _compare_optional(emit, test, left, right)
-
-    @overload(test, precedence=-1)
-    def _(emit: Emitter, left: NoneOrString, right: Data) -> Value:
-        return outcome(emit, emit.constant(False))
-
-    @overload(test, precedence=-1)
-    def _(emit: Emitter, left: Data, right: NoneOrString) -> Value:
-        return outcome(emit, emit.constant(False))
-
-
 NoneOrString = Annotated[
     Value, Accepts("None or a string", lambda v: v.type == void or isinstance(v.constant, str))
 ]
@@ -177,8 +152,30 @@ Data = Annotated[
     Value, typed("a number, a container or an array", Number, Tuple, List, Dict, Array, Characters)
 ]
 
-_register_equality(operator.eq)
-_register_equality(operator.ne)
+
+@overload_each([operator.eq, operator.ne])
+def _(test: Any, emit: Emitter, left: Object, right: Object) -> Value:
+    return evaluate(emit, lambda left, right: bool(test(left, right)), left, right)
+
+
+@overload_each([operator.eq, operator.ne], precedence=1)
+def _(test: Any, emit: Emitter, left: MaybeNone, right: Value) -> Value:
+    return _compare_optional(emit, test, left, right)
+
+
+@overload_each([operator.eq, operator.ne], precedence=1)
+def _(test: Any, emit: Emitter, left: Value, right: MaybeNone) -> Value:
+    return _compare_optional(emit, test, left, right)
+
+
+@overload_each([operator.eq, operator.ne], precedence=-1)
+def _(test: Any, emit: Emitter, left: NoneOrString, right: Data) -> Value:
+    return emit.constant(test is operator.ne)
+
+
+@overload_each([operator.eq, operator.ne], precedence=-1)
+def _(test: Any, emit: Emitter, left: Data, right: NoneOrString) -> Value:
+    return emit.constant(test is operator.ne)
 
 
 @overload(operator.truth)

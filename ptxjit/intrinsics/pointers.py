@@ -1,12 +1,11 @@
 """C pointers: making one of an array, indexing one, and viewing one as an array."""
 
 import operator
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import NONE, Value
 from ptxjit.intrinsics.arrays import elements
@@ -87,22 +86,19 @@ def farray(pointer: Any, shape: Any, dtype: Any = None) -> Any:
     """As `carray`, in Fortran order."""
 
 
-def _register_view(function: Callable[..., Any], layout: Layout) -> None:
-    @overload(function)
-    def _(emit: Emitter, pointer: AnyPointer, shape: Value, dtype: Value = NONE) -> Value:
-        if dtype.type != void and element_type(dtype) is None:
-            raise TypingError(f"{dtype.describe()} is {dtype.type}, and not a dtype", dtype.span)
-        element = _element(pointer) if dtype.type == void else element_of(dtype)
-        if pointer.type.dtype not in (None, element):
-            raise TypingError(f"{pointer.describe()} is {pointer.type}, which holds no {element}")
-        extents = index_items(shape)
-        if not all(isinstance(each.type, Number) and each.type.is_integer for each in extents):
-            raise TypingError(f"a shape is made of integers, but this is {shape.type}", shape.span)
-        sizes = [emit.cast(each.node, int64) for each in extents]
-        for size in sizes:
-            emit.check(emit.compare(size, ">=", 0), ValueError, "an extent cannot be ", size)
-        return arrays.array_value(element, layout, pointer.node, sizes)
-
-
-_register_view(carray, "C")
-_register_view(farray, "F")
+@overload_each({carray: "C", farray: "F"})
+def _(
+    layout: Layout, emit: Emitter, pointer: AnyPointer, shape: Value, dtype: Value = NONE
+) -> Value:
+    if dtype.type != void and element_type(dtype) is None:
+        raise TypingError(f"{dtype.describe()} is {dtype.type}, and not a dtype", dtype.span)
+    element = _element(pointer) if dtype.type == void else element_of(dtype)
+    if pointer.type.dtype not in (None, element):
+        raise TypingError(f"{pointer.describe()} is {pointer.type}, which holds no {element}")
+    extents = index_items(shape)
+    if not all(isinstance(each.type, Number) and each.type.is_integer for each in extents):
+        raise TypingError(f"a shape is made of integers, but this is {shape.type}", shape.span)
+    sizes = [emit.cast(each.node, int64) for each in extents]
+    for size in sizes:
+        emit.check(emit.compare(size, ">=", 0), ValueError, "an extent cannot be ", size)
+    return arrays.array_value(element, layout, pointer.node, sizes)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from ptxjit.frontend.typing import protocols
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Attribute, constant_of, overload
+from ptxjit.frontend.typing.overloads import Attribute, constant_of, overload, overload_each
 from ptxjit.frontend.values.value import Value, scalar, struct, tuple_of
 from ptxjit.intrinsics.arrays.slices import Slice
 from ptxjit.intrinsics.declare import Integer, Real, bounds_level, typed
@@ -138,16 +138,13 @@ def _(emit: Emitter, numbers: AnyRange, number: Real) -> Value:
     return emit.call(_holds, number, *numbers.members)
 
 
-def _register_bound(name: str, position: int) -> None:
-    @overload(Attribute(name))
-    def _(
-        emit: Emitter, bounds: Annotated[Value, typed("a range or a slice", Range, Slice)]
-    ) -> Value:
-        return bounds.members[position]
-
-
-for _position, _name in enumerate(("start", "stop", "step")):
-    _register_bound(_name, _position)
+@overload_each({Attribute("start"): 0, Attribute("stop"): 1, Attribute("step"): 2})
+def _(
+    position: int,
+    emit: Emitter,
+    bounds: Annotated[Value, typed("a range or a slice", Range, Slice)],
+) -> Value:
+    return bounds.members[position]
 
 
 @overload(reversed)

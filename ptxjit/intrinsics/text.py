@@ -14,7 +14,7 @@ from ptxjit.frontend.typing import heap, hints, reports
 from ptxjit.frontend.typing.displays import keywords_of
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.limits import MAX_STRING_LENGTH
-from ptxjit.frontend.typing.overloads import Accepts, constant_of, overload
+from ptxjit.frontend.typing.overloads import Accepts, constant_of, overload, overload_each
 from ptxjit.frontend.typing.reports import Text
 from ptxjit.frontend.values.value import DYNAMIC, Choice, Value, static, struct, tuple_of, within
 from ptxjit.intrinsics.characters import Literal
@@ -76,16 +76,10 @@ def _str(value: object = "") -> str:
     return str(value)
 
 
-def _register_conversion(function: object, render: Callable[..., str]) -> None:
-    @overload(function)
-    def _(emit: Emitter, /, *args: Value) -> Value:
-        return text(emit, render, *args)
-
-
-for _function in (format, repr, ascii, hex, oct, bin, chr):
-    _register_conversion(_function, _function)
-_register_conversion(str, _str)
-_register_conversion(pseudo_operators.concatenate, _concatenated)
+@overload_each([format, repr, ascii, hex, oct, bin, chr])
+@overload_each({str: _str, pseudo_operators.concatenate: _concatenated})
+def _(render: Callable[..., str], emit: Emitter, /, *args: Value) -> Value:
+    return text(emit, render, *args)
 
 
 @overload(operator.add, operator.iadd)
@@ -130,14 +124,9 @@ def _(
     return evaluate(emit, method.constant, *args, **kwargs)
 
 
-def _register_constant_function(function: Callable[..., Any]) -> None:
-    @overload(function)
-    def _(emit: Emitter, /, *strings: Literal) -> Value:
-        return evaluate(emit, function, *strings)
-
-
-for _other in (len, ord, operator.contains, operator.lt, operator.le, operator.gt, operator.ge):
-    _register_constant_function(_other)
+@overload_each([len, ord, operator.contains, operator.lt, operator.le, operator.gt, operator.ge])
+def _(function: Any, emit: Emitter, /, *strings: Literal) -> Value:
+    return evaluate(emit, function, *strings)
 
 
 @overload(iter)

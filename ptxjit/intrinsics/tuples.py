@@ -1,7 +1,7 @@
 """Tuples. They exist only while compiling, so a loop over one is unrolled."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Annotated, Any
@@ -13,7 +13,7 @@ from ptxjit.frontend.typing import hints, protocols
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.joins import widen
 from ptxjit.frontend.typing.limits import MAX_TUPLE_LENGTH
-from ptxjit.frontend.typing.overloads import Method, overload
+from ptxjit.frontend.typing.overloads import Method, overload, overload_each
 from ptxjit.frontend.values.promotion import join
 from ptxjit.frontend.values.value import (
     DYNAMIC,
@@ -183,25 +183,20 @@ def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
     return emit.call(operator.not_, equal)
 
 
-def _register_ordering(test: Callable[[Any, Any], Any]) -> None:
-    @overload(test)
-    def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
-        """The first pair that differs decides, and failing that the lengths do."""
-        pairs = []
-        for one, other in zip(left.members, right.members, strict=False):
-            same = _equal(emit, one, other)
-            if same.op is not CONST or not same.attr:
-                pairs.append((same, emit.truth(emit.call(test, one, other))))
-            if same.op is CONST and not same.attr:
-                break
-        result = const(boolean, test(len(left.members), len(right.members)))
-        for same, decision in reversed(pairs):
-            result = emit.select(same, result, decision)
-        return scalar(result)
-
-
-for _test in (operator.lt, operator.le, operator.gt, operator.ge):
-    _register_ordering(_test)
+@overload_each([operator.lt, operator.le, operator.gt, operator.ge])
+def _(test: Any, emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
+    """The first pair that differs decides, and failing that the lengths do."""
+    pairs = []
+    for one, other in zip(left.members, right.members, strict=False):
+        same = _equal(emit, one, other)
+        if same.op is not CONST or not same.attr:
+            pairs.append((same, emit.truth(emit.call(test, one, other))))
+        if same.op is CONST and not same.attr:
+            break
+    result = const(boolean, test(len(left.members), len(right.members)))
+    for same, decision in reversed(pairs):
+        result = emit.select(same, result, decision)
+    return scalar(result)
 
 
 @overload(operator.contains)

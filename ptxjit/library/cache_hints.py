@@ -10,7 +10,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, overload
+from ptxjit.frontend.typing.overloads import Accepts, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import NONE, Value
 from ptxjit.intrinsics.arrays import indexing
@@ -100,57 +100,49 @@ def _registers(first: int, count: int) -> str:
     return names if count == 1 else f"{{{names}}}"
 
 
-def _define_load(function: Any, hint: str) -> None:
-    @overload(function)
-    def _(emit: Emitter, array: GlobalArray, i: Value) -> Value:
-        element = array.type.element
-        address = indexing.element_address(emit, array, indexing.index_items(i))
-        count = -(-element.alignment // 4)
-        text = f"ld.global.{hint}.{_FORMS[element.alignment]} {_registers(0, count)}, [${count}];"
+@overload_each({ldca: "ca", ldcg: "cg", ldcs: "cs", ldlu: "lu", ldcv: "cv", ldg: "nc"})
+def _(hint: str, emit: Emitter, array: GlobalArray, i: Value) -> Value:
+    element = array.type.element
+    address = indexing.element_address(emit, array, indexing.index_items(i))
+    count = -(-element.alignment // 4)
+    text = f"ld.global.{hint}.{_FORMS[element.alignment]} {_registers(0, count)}, [${count}];"
 
-        def native() -> Value:
-            parts = []
-            for start, leaves in _accesses(emit, element, address):
-                loaded = assemble(
-                    emit,
-                    Instructions(text),
-                    [uint32] * count,
-                    start,
-                    reads=True,
-                    communicates=hint == "cv",  # Its purpose is to see what others have written.
-                )
-                parts += words.unpack(emit, loaded, element.leaves[leaves])
-            return Value(element, parts)
+    def native() -> Value:
+        parts = []
+        for start, leaves in _accesses(emit, element, address):
+            loaded = assemble(
+                emit,
+                Instructions(text),
+                [uint32] * count,
+                start,
+                reads=True,
+                communicates=hint == "cv",  # Its purpose is to see what others have written.
+            )
+            parts += words.unpack(emit, loaded, element.leaves[leaves])
+        return Value(element, parts)
 
-        portable = partial(load_element, emit, element, address)
-        return by_architecture(emit, native, portable, is_hint=hint != "cv")
-
-
-def _define_store(function: Any, hint: str) -> None:
-    @overload(function)
-    def _(emit: Emitter, array: GlobalArray, i: Value, value: Value) -> Value:
-        element = array.type.element
-        address = indexing.element_address(emit, array, indexing.index_items(i))
-        count = -(-element.alignment // 4)
-        text = f"st.global.{hint}.{_FORMS[element.alignment]} [$0], {_registers(1, count)};"
-        if isinstance(element, vectors.Vector):
-            value = vectors.as_vector(emit, element, value)
-        value = emit.convert(value, element)
-
-        def native() -> Value:
-            for start, leaves in _accesses(emit, element, address):
-                stored = words.pack(emit, value.parts[leaves])
-                assemble(emit, Instructions(text), [], start, *stored, writes=True)
-            return NONE
-
-        def portable() -> Value:
-            store_element(emit, element, address, value)
-            return NONE
-
-        return by_architecture(emit, native, portable, is_hint=True)
+    portable = partial(load_element, emit, element, address)
+    return by_architecture(emit, native, portable, is_hint=hint != "cv")
 
 
-for _load, _hint in {ldca: "ca", ldcg: "cg", ldcs: "cs", ldlu: "lu", ldcv: "cv", ldg: "nc"}.items():
-    _define_load(_load, _hint)
-for _store, _hint in {stwb: "wb", stcg: "cg", stcs: "cs", stwt: "wt"}.items():
-    _define_store(_store, _hint)
+@overload_each({stwb: "wb", stcg: "cg", stcs: "cs", stwt: "wt"})
+def _(hint: str, emit: Emitter, array: GlobalArray, i: Value, value: Value) -> Value:
+    element = array.type.element
+    address = indexing.element_address(emit, array, indexing.index_items(i))
+    count = -(-element.alignment // 4)
+    text = f"st.global.{hint}.{_FORMS[element.alignment]} [$0], {_registers(1, count)};"
+    if isinstance(element, vectors.Vector):
+        value = vectors.as_vector(emit, element, value)
+    value = emit.convert(value, element)
+
+    def native() -> Value:
+        for start, leaves in _accesses(emit, element, address):
+            stored = words.pack(emit, value.parts[leaves])
+            assemble(emit, Instructions(text), [], start, *stored, writes=True)
+        return NONE
+
+    def portable() -> Value:
+        store_element(emit, element, address, value)
+        return NONE
+
+    return by_architecture(emit, native, portable, is_hint=True)

@@ -15,7 +15,7 @@ import numpy as np
 from ptxjit.errors import ArgumentError
 from ptxjit.frontend.typing.calls import inline
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.declare import DType, Integer
 from ptxjit.types import float32, float64, uint32, uint64
@@ -85,19 +85,16 @@ def _fraction(high: Any, low: Any, dtype: Any) -> Any:
     return float32(high >> 8) * float32(2.0**-24)
 
 
-def _check_arguments(function: Any) -> None:
-    """Refuse a wrong argument by its own name, before it fails somewhere within."""
-
-    def with_dtype(
-        emit: Emitter, seed: Integer, counter: Integer, dtype: DType | None = None
-    ) -> Value:
-        return inline(emit, function, [seed, counter, *filter(None, [dtype])], {})
-
-    def without(emit: Emitter, seed: Integer, counter: Integer) -> Value:
-        return inline(emit, function, [seed, counter], {})
-
-    overload(function)(without if function is bits else with_dtype)
+# These refuse a wrong argument by its own name, before it fails somewhere within.
 
 
-for _function in bits, uniform, normal:
-    _check_arguments(_function)
+@overload(bits)
+def _(emit: Emitter, seed: Integer, counter: Integer) -> Value:
+    return inline(emit, bits, [seed, counter], {})
+
+
+@overload_each([uniform, normal])
+def _(
+    function: Any, emit: Emitter, seed: Integer, counter: Integer, dtype: DType | None = None
+) -> Value:
+    return inline(emit, function, [seed, counter, *filter(None, [dtype])], {})

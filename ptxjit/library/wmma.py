@@ -7,12 +7,11 @@ multiples of 16. All 32 lanes must make each call together, with the same index.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Attribute, overload
+from ptxjit.frontend.typing.overloads import Attribute, overload, overload_each
 from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
 from ptxjit.intrinsics.assembly import by_architecture
 from ptxjit.intrinsics.declare import (
@@ -26,6 +25,7 @@ from ptxjit.intrinsics.declare import (
     is_true,
     typed,
 )
+from ptxjit.intrinsics.memory.vectors import ARITHMETIC
 from ptxjit.intrinsics.warps import ballot_sync
 from ptxjit.ir import ops
 from ptxjit.ir.matrices import BLOCK_LINES, WarpProduct, multiply
@@ -87,22 +87,17 @@ def load_c(array: Any, index: Any, shape: Any = (16, 16), masked: bool = False) 
     """A float32 accumulator, from an array of any real type. Otherwise like `load_a`."""
 
 
-def _define_load(function: Callable[..., Any], role: Role) -> None:
-    @overload(function)
-    def _(
-        emit: Emitter,
-        array: AnyArray,
-        index: Value,
-        shape: Value | None = None,
-        masked: ConstantBool | None = None,
-    ) -> Value:
-        type = _fragment(role, float32 if role == "accumulator" else array.type.element, shape)
-        return fragments.load(Tile(emit, array, index, type, is_true(masked)))
-
-
-_define_load(load_a, "left")
-_define_load(load_b, "right")
-_define_load(load_c, "accumulator")
+@overload_each({load_a: "left", load_b: "right", load_c: "accumulator"})
+def _(
+    role: Role,
+    emit: Emitter,
+    array: AnyArray,
+    index: Value,
+    shape: Value | None = None,
+    masked: ConstantBool | None = None,
+) -> Value:
+    type = _fragment(role, float32 if role == "accumulator" else array.type.element, shape)
+    return fragments.load(Tile(emit, array, index, type, is_true(masked)))
 
 
 @intrinsic
@@ -158,18 +153,14 @@ def _apply(emit: Emitter, function: Value, *operands: FragmentOrReal) -> Value:
     return fragments.from_elements(emit, type, items)
 
 
-def _define_arithmetic(function: Callable[..., Any], in_place: Callable[..., Any]) -> None:
-    @overload(function, in_place)
-    def _(emit: Emitter, left: AnyFragment, right: FragmentOrReal) -> Value:
-        return _apply(emit, emit.constant(function), left, right)
-
-    @overload(function, in_place)
-    def _(emit: Emitter, left: Real, right: AnyFragment) -> Value:
-        return _apply(emit, emit.constant(function), left, right)
+@overload_each(ARITHMETIC)
+def _(function: Any, emit: Emitter, left: AnyFragment, right: FragmentOrReal) -> Value:
+    return _apply(emit, emit.constant(function), left, right)
 
 
-for _name in ("add", "sub", "mul", "truediv"):
-    _define_arithmetic(getattr(operator, _name), getattr(operator, f"i{_name}"))
+@overload_each(ARITHMETIC)
+def _(function: Any, emit: Emitter, left: Real, right: AnyFragment) -> Value:
+    return _apply(emit, emit.constant(function), left, right)
 
 
 @overload(operator.neg)

@@ -12,10 +12,10 @@ import contextlib
 import inspect
 import operator
 import typing
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from ptxjit.errors import TypingError
@@ -123,6 +123,21 @@ def overload(*callees: object, precedence: int = 0) -> Callable[[F], F]:
         for callee in callees:
             entries = _overloads.setdefault(_key(callee), [])
             bisect.insort(entries, entry, key=lambda each: -each.precedence)
+        return body
+
+    return register
+
+
+def overload_each(family: Iterable[Any], precedence: int = 0) -> Callable[[F], F]:
+    """As `overload`, for a body that must tell its callees apart.
+
+    Ahead of the emitter it is given the callee or, if `family` is a dict, the callee's entry.
+    """
+
+    def register(body: F) -> F:
+        for callee in family:
+            entry = family[callee] if isinstance(family, dict) else callee
+            overload(callee, precedence=precedence)(MethodType(body, entry))
         return body
 
     return register

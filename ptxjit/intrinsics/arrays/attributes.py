@@ -1,10 +1,12 @@
 """What an array says about itself, and the methods that are NumPy's functions of it."""
 
+from typing import Any
+
 import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Attribute, Method, overload
+from ptxjit.frontend.typing.overloads import Attribute, Method, overload, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value, scalar, static, tuple_of
 from ptxjit.intrinsics.declare import AnyArray
@@ -59,11 +61,6 @@ def _(emit: Emitter, array: AnyArray) -> Value:
     return scalar(emit.binary(ops.MUL, size, array.type.element.itemsize, ops.EXACT))
 
 
-def _register_method(name: str) -> None:
-    @overload(Method(name))
-    def _(emit: Emitter, array: AnyArray, /, *args: Value, **kwargs: Value) -> Value:
-        return emit.call(getattr(np, name), array, *args, **kwargs)
-
-
-for _name in _SAME_AS_FUNCTIONS.split():
-    _register_method(_name)
+@overload_each({Method(name): getattr(np, name) for name in _SAME_AS_FUNCTIONS.split()})
+def _(function: Any, emit: Emitter, array: AnyArray, /, *args: Value, **kwargs: Value) -> Value:
+    return emit.call(function, array, *args, **kwargs)

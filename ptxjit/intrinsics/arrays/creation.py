@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overload
+from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overload, overload_each
 from ptxjit.frontend.values.value import DYNAMIC, NONE, Value, scalar, tuple_of
 from ptxjit.intrinsics import declare
 from ptxjit.intrinsics.arrays import rules
@@ -81,23 +81,20 @@ def _full(emit: Emitter, shape: list[Node], fill: Value, element: Element | None
     return define(emit, element, shape, [fill], at, elementwise=True)
 
 
-def _register_constant(plain: Any, like: Any, value: int) -> None:
-    def fill(emit: Emitter, element: Element) -> Value:
-        return emit.constant(str(value or "") if isinstance(element, Characters) else value)
-
-    @overload(plain)
-    def _(emit: Emitter, shape: Value, dtype: MaybeDType = NONE) -> Value:
-        element = named_element(dtype) or float64
-        return _full(emit, _shape_from(emit, shape), fill(emit, element), element)
-
-    @overload(like)
-    def _(emit: Emitter, a: ArrayLike, /, dtype: MaybeDType = NONE) -> Value:
-        a = as_operand(emit, a)
-        return _full_like(emit, a, fill(emit, named_element(dtype) or element_of(a)), dtype)
+def _fill(emit: Emitter, value: int, element: Element) -> Value:
+    return emit.constant(str(value or "") if isinstance(element, Characters) else value)
 
 
-_register_constant(np.zeros, np.zeros_like, 0)
-_register_constant(np.ones, np.ones_like, 1)
+@overload_each({np.zeros: 0, np.ones: 1})
+def _(value: int, emit: Emitter, shape: Value, dtype: MaybeDType = NONE) -> Value:
+    element = named_element(dtype) or float64
+    return _full(emit, _shape_from(emit, shape), _fill(emit, value, element), element)
+
+
+@overload_each({np.zeros_like: 0, np.ones_like: 1})
+def _(value: int, emit: Emitter, a: ArrayLike, /, dtype: MaybeDType = NONE) -> Value:
+    a = as_operand(emit, a)
+    return _full_like(emit, a, _fill(emit, value, named_element(dtype) or element_of(a)), dtype)
 
 
 @overload(np.full)

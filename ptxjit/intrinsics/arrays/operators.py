@@ -7,7 +7,7 @@ import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Method, overload
+from ptxjit.frontend.typing.overloads import Accepts, Method, overload, overload_each
 from ptxjit.frontend.values.composites import Instance
 from ptxjit.frontend.values.value import NONE, Value
 from ptxjit.intrinsics.arrays import rules
@@ -54,32 +54,29 @@ UNARY: dict[Any, np.ufunc] = {
 }  # fmt: skip
 
 
-def _register_binary(ufunc: np.ufunc, callee: Any, in_place: Any = None) -> None:
-    @overload(callee)
-    def _(emit: Emitter, left: AnyArray, right: Operand) -> Value:
-        return on_arrays(emit, ufunc, [left, right], otherwise=callee)
-
-    @overload(callee, *([in_place] if in_place else []))
-    def _(emit: Emitter, left: Plain, right: AnyArray) -> Value:
-        return on_arrays(emit, ufunc, [left, right], otherwise=callee)
-
-    if in_place:
-
-        @overload(in_place)
-        def _(emit: Emitter, target: AnyArray, value: Operand) -> Value:
-            return on_arrays(emit, ufunc, [target, value], target, otherwise=callee)
+_UFUNCS = {plain: ufunc for ufunc, plain, _ in BINARY}
+_PLAIN = {plain: plain for plain in _UFUNCS}
+_IN_PLACE = {in_place: plain for _, plain, in_place in BINARY if in_place}
 
 
-def _register_unary(callee: Any, ufunc: np.ufunc) -> None:
-    @overload(callee)
-    def _(emit: Emitter, array: AnyArray, /) -> Value:
-        return on_arrays(emit, ufunc, [array], otherwise=callee)
+@overload_each(_PLAIN)
+def _(plain: Any, emit: Emitter, left: AnyArray, right: Operand) -> Value:
+    return on_arrays(emit, _UFUNCS[plain], [left, right], otherwise=plain)
 
 
-for _operator in BINARY:
-    _register_binary(*_operator)
-for _callee, _ufunc in UNARY.items():
-    _register_unary(_callee, _ufunc)
+@overload_each(_PLAIN | _IN_PLACE)
+def _(plain: Any, emit: Emitter, left: Plain, right: AnyArray) -> Value:
+    return on_arrays(emit, _UFUNCS[plain], [left, right], otherwise=plain)
+
+
+@overload_each(_IN_PLACE)
+def _(plain: Any, emit: Emitter, target: AnyArray, value: Operand) -> Value:
+    return on_arrays(emit, _UFUNCS[plain], [target, value], target, otherwise=plain)
+
+
+@overload_each(UNARY.keys())
+def _(callee: Any, emit: Emitter, array: AnyArray, /) -> Value:
+    return on_arrays(emit, UNARY[callee], [array], otherwise=callee)
 
 
 @overload(Method("conj"), Method("conjugate"))
@@ -156,12 +153,12 @@ def _(
     return _clip(emit, a, min, max, out)
 
 
-def _register_lifted(function: Any) -> None:
+@overload_each(
+    [np.angle, np.isclose, np.sinc, np.isposinf, np.isneginf, np.nan_to_num], precedence=1
+)
+def _(function: Any, emit: Emitter, array: ArrayLike, /, *args: Value, **kwargs: Value) -> Value:
     """`function` of an array is the same function of each element."""
-
-    @overload(function, precedence=1)
-    def _(emit: Emitter, array: ArrayLike, /, *args: Value, **kwargs: Value) -> Value:
-        return elementwise(emit, lambda *items: emit.call(function, *items, **kwargs), array, *args)
+    return elementwise(emit, lambda *items: emit.call(function, *items, **kwargs), array, *args)
 
 
 @overload(np.round, np.around, precedence=1)
@@ -170,10 +167,6 @@ def _(emit: Emitter, a: ArrayLike, /, decimals: Integer | None = None) -> Value:
         return emit.convert(emit.call(np.round, item, decimals or 0), item.type)
 
     return elementwise(emit, rounded, a)
-
-
-for _function in (np.angle, np.isclose, np.sinc, np.isposinf, np.isneginf, np.nan_to_num):
-    _register_lifted(_function)
 
 
 @overload(np.isclose, precedence=1)
@@ -186,19 +179,13 @@ def _(emit: Emitter, array: AnyArray, other: Nothing) -> Value:
     raise TypingError("NumPy would compare each element with None", hint="use `is` or `is not`")
 
 
-def _refuse_as_a_number(callee: Any, action: str, remedy: str) -> None:
-    @overload(callee)
-    def _(emit: Emitter, array: AnyArray) -> Value:
-        raise TypingError(
-            f"{array.describe()} is an array ({array.type}), and {action} takes no whole array",
-            hint=remedy if array.type.ndim else "index it with `[()]` for its one element",
-        )
-
-
-_refuse_as_a_number(operator.truth, "a condition", "use `.any()` or `.all()`, or `np.where`")
-for _callee in (int, float, complex):
-    _refuse_as_a_number(
-        _callee,
-        f"`{_callee.__name__}()`",
-        "index it for one element, or convert it with `.astype()`",
+@overload_each([operator.truth, int, float, complex])
+def _(callee: Any, emit: Emitter, array: AnyArray) -> Value:
+    action = f"`{callee.__name__}()`"
+    remedy = "index it for one element, or convert it with `.astype()`"
+    if callee is operator.truth:
+        action, remedy = "a condition", "use `.any()` or `.all()`, or `np.where`"
+    raise TypingError(
+        f"{array.describe()} is an array ({array.type}), and {action} takes no whole array",
+        hint=remedy if array.type.ndim else "index it with `[()]` for its one element",
     )

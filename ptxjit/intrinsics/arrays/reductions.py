@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Method, overload
+from ptxjit.frontend.typing.overloads import Accepts, Method, overload, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
@@ -285,69 +285,68 @@ def reduce(
 _TOTALS = "sum", "prod", "nansum", "nanprod"
 
 
-def _register_plain(name: str, body: Callable[[Run], Value], *aliases: Any) -> None:
-    @overload(getattr(np, name), *aliases)
-    def _(
-        emit: Emitter, a: ArrayLike, /, axis: Axes = NONE, *, keepdims: ConstantBool | None = None
-    ) -> Value:
-        return reduce(emit, name, body, a, axis, keepdims)
+_PLAIN: dict[str, Callable[[Run], Value]] = {
+    "any": _any,
+    "all": _all,
+    "count_nonzero": _count_nonzero,
+    "ptp": _ptp,
+    "min": lambda run: extreme(run, np.minimum),
+    "max": lambda run: extreme(run, np.maximum),
+    "nanmin": lambda run: extreme(run, np.fmin),
+    "nanmax": lambda run: extreme(run, np.fmax),
+    "argmin": lambda run: _place_of_extreme(run, operator.lt, nan_wins=True),
+    "argmax": lambda run: _place_of_extreme(run, operator.gt, nan_wins=True),
+    "nanargmin": lambda run: _place_of_extreme(run, operator.lt, nan_wins=False),
+    "nanargmax": lambda run: _place_of_extreme(run, operator.gt, nan_wins=False),
+}
+_ARITHMETIC: dict[str, Any] = {"sum": _sum, "prod": _prod, "mean": _mean, "var": _var, "std": _std}
 
 
-def _register_arithmetic(name: str, body: Callable[..., Value]) -> None:
-    @overload(getattr(np, name))
-    def _(
-        emit: Emitter,
-        a: ArrayLike,
-        /,
-        axis: Axes = NONE,
-        dtype: MaybeDType = NONE,
-        *,
-        keepdims: ConstantBool | None = None,
-        ddof: Real | None = None,
-    ) -> Value:
-        if ddof is not None and body not in (_var, _std):
-            raise TypingError(f"`{name}()` takes no `ddof`")
-        element, rest = named_element(dtype), [ddof] if ddof else []
-        result = reduce(
-            emit, name, lambda run: body(run, element, *rest), a, axis, keepdims, "nan" in name
-        )
-        is_exact = element is None or body in (_var, _std)
-        if isinstance(result.type, Array) and not is_exact and element_of(result) is not element:
-            return emit.call(Method("astype"), result, dtype)
-        return result
+@overload_each({getattr(np, name): name for name in _PLAIN} | {np.amin: "min", np.amax: "max"})
+def _(
+    name: str,
+    emit: Emitter,
+    a: ArrayLike,
+    /,
+    axis: Axes = NONE,
+    *,
+    keepdims: ConstantBool | None = None,
+) -> Value:
+    return reduce(emit, name, _PLAIN[name], a, axis, keepdims)
 
 
-for _name, _body in {"sum": _sum, "prod": _prod, "mean": _mean, "var": _var, "std": _std}.items():
-    _register_arithmetic(_name, _body)
-    _register_arithmetic(f"nan{_name}", _body)
-_register_plain("any", _any)
-_register_plain("all", _all)
-_register_plain("count_nonzero", _count_nonzero)
-_register_plain("ptp", _ptp)
-_register_plain("min", lambda run: extreme(run, np.minimum), np.amin)
-_register_plain("max", lambda run: extreme(run, np.maximum), np.amax)
-_register_plain("nanmin", lambda run: extreme(run, np.fmin))
-_register_plain("nanmax", lambda run: extreme(run, np.fmax))
-_register_plain("argmin", lambda run: _place_of_extreme(run, operator.lt, nan_wins=True))
-_register_plain("argmax", lambda run: _place_of_extreme(run, operator.gt, nan_wins=True))
-_register_plain("nanargmin", lambda run: _place_of_extreme(run, operator.lt, nan_wins=False))
-_register_plain("nanargmax", lambda run: _place_of_extreme(run, operator.gt, nan_wins=False))
+@overload_each([getattr(np, prefix + name) for name in _ARITHMETIC for prefix in ("", "nan")])
+def _(
+    function: Any,
+    emit: Emitter,
+    a: ArrayLike,
+    /,
+    axis: Axes = NONE,
+    dtype: MaybeDType = NONE,
+    *,
+    keepdims: ConstantBool | None = None,
+    ddof: Real | None = None,
+) -> Value:
+    name = function.__name__
+    body = _ARITHMETIC[name.removeprefix("nan")]
+    if ddof is not None and body not in (_var, _std):
+        raise TypingError(f"`{name}()` takes no `ddof`")
+    element, rest = named_element(dtype), [ddof] if ddof else []
+    result = reduce(
+        emit, name, lambda run: body(run, element, *rest), a, axis, keepdims, "nan" in name
+    )
+    is_exact = element is None or body in (_var, _std)
+    if isinstance(result.type, Array) and not is_exact and element_of(result) is not element:
+        return emit.call(Method("astype"), result, dtype)
+    return result
 
 
-def _register_builtin(function: Callable[..., Any], body: Callable[[Run], Value]) -> None:
-    @overload(function)
-    def _(emit: Emitter, array: Line, /) -> Value:
-        return reduce(emit, function.__name__, body, array)
+@overload_each([min, max, any, all])
+def _(function: Any, emit: Emitter, array: Line, /) -> Value:
+    def pick(run: Run) -> Value:
+        return run.fold(run.first(), lambda best, item: emit.call(function, best, item))
 
-
-def _picking(better: Any) -> Callable[[Run], Value]:
-    return lambda run: run.fold(run.first(), lambda best, item: run.emit.call(better, best, item))
-
-
-_register_builtin(min, _picking(min))
-_register_builtin(max, _picking(max))
-_register_builtin(any, _any)
-_register_builtin(all, _all)
+    return reduce(emit, function.__name__, {any: _any, all: _all}.get(function, pick), array)
 
 
 @overload(sum)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overload
+from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overload, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.arrays.indexing import index_items
@@ -220,14 +220,9 @@ def field_view(emit: Emitter, array: Value, field: Field) -> Value:
     )
 
 
-def _register_component(name: str, index: int) -> None:
-    @overload(Attribute(name), getattr(np, name))
-    def _(emit: Emitter, array: ComplexArray) -> Value:
-        component = held_type(array.type.element).leaves[index]
-        assert isinstance(component, Number)
-        part = aligned_to(component, array.type.element.alignment)
-        return field_view(emit, array, Field(part, (), index * component.itemsize))
-
-
-_register_component("real", 0)
-_register_component("imag", 1)
+@overload_each({Attribute("real"): 0, np.real: 0, Attribute("imag"): 1, np.imag: 1})
+def _(index: int, emit: Emitter, array: ComplexArray) -> Value:
+    component = held_type(array.type.element).leaves[index]
+    assert isinstance(component, Number)
+    part = aligned_to(component, array.type.element.alignment)
+    return field_view(emit, array, Field(part, (), index * component.itemsize))

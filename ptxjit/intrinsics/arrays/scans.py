@@ -9,7 +9,7 @@ import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Method, overload
+from ptxjit.frontend.typing.overloads import Method, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import NONE, Value
 from ptxjit.intrinsics.arrays import rules
@@ -25,32 +25,28 @@ from ptxjit.ir.nodes import Node
 from ptxjit.types import Number
 
 
-def _register_running(name: str, combine: Any, start: int) -> None:
-    @overload(getattr(np, name))
-    def _(emit: Emitter, a: ArrayLike, /, axis: Axes = NONE) -> Value:
-        a = as_operand(emit, a)
-        if axis.constant is None and a.type.ndim != 1:
-            a = emit.call(Method("flatten"), a)
-        if not isinstance(element := element_of(a), Number) or isinstance(axis.constant, tuple):
-            raise TypingError(f"`{name}()` takes an array of numbers, and one axis")
-        [along] = rules.chosen_axes(axis.constant, a.type.ndim)
-        fixed = fixed_shape(emit, arrays.extents(a))
-        shape, type = as_nodes(fixed), rules.total_type(element)
-        start_reading(emit, a)
-        result = new_array(emit, type, fixed)
+@overload_each([np.cumsum, np.cumprod])
+def _(function: Any, emit: Emitter, a: ArrayLike, /, axis: Axes = NONE) -> Value:
+    combine, start = (operator.add, 0) if function is np.cumsum else (operator.mul, 1)
+    a = as_operand(emit, a)
+    if axis.constant is None and a.type.ndim != 1:
+        a = emit.call(Method("flatten"), a)
+    if not isinstance(element := element_of(a), Number) or isinstance(axis.constant, tuple):
+        raise TypingError(f"`{function.__name__}()` takes an array of numbers, and one axis")
+    [along] = rules.chosen_axes(axis.constant, a.type.ndim)
+    fixed = fixed_shape(emit, arrays.extents(a))
+    shape, type = as_nodes(fixed), rules.total_type(element)
+    start_reading(emit, a)
+    result = new_array(emit, type, fixed)
 
-        def scan(outer: list[Node]) -> None:
-            def step(so_far: Value, inner: list[Node]) -> Value:
-                place = [*outer[:along], *inner, *outer[along:]]
-                so_far = emit.call(combine, so_far, read(emit, a, place))
-                put(emit, result, place, so_far)
-                return so_far
+    def scan(outer: list[Node]) -> None:
+        def step(so_far: Value, inner: list[Node]) -> Value:
+            place = [*outer[:along], *inner, *outer[along:]]
+            so_far = emit.call(combine, so_far, read(emit, a, place))
+            put(emit, result, place, so_far)
+            return so_far
 
-            fold_positions(emit, [shape[along]], constant(emit, start, type), step)
+        fold_positions(emit, [shape[along]], constant(emit, start, type), step)
 
-        for_each_position(emit, rules.reduced_shape(shape, [along]), scan)
-        return result
-
-
-_register_running("cumsum", operator.add, 0)
-_register_running("cumprod", operator.mul, 1)
+    for_each_position(emit, rules.reduced_shape(shape, [along]), scan)
+    return result

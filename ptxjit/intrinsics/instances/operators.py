@@ -11,7 +11,7 @@ from ptxjit.errors import TypingError, UnsupportedError
 from ptxjit.frontend.typing import heap, protocols
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.functions import is_generated, python_function
-from ptxjit.frontend.typing.overloads import Accepts, overload
+from ptxjit.frontend.typing.overloads import Accepts, overload, overload_each
 from ptxjit.frontend.typing.snapshot import MISSING
 from ptxjit.frontend.values.composites import Instance, NamedTuple
 from ptxjit.frontend.values.references import Reference
@@ -218,24 +218,19 @@ def _(emit: Emitter, left: There, right: AnyObject) -> Value:
     return emit.call(operator.is_, right, left)
 
 
-def _register_default_equality(test: Callable[..., Any]) -> None:
+@overload_each([operator.eq, operator.ne], precedence=-1)
+def _(test: Any, emit: Emitter, left: AnyObject, right: Value) -> Value:
     """For an instance with no method for `test`."""
-
-    @overload(test, precedence=-1)
-    def _(emit: Emitter, left: AnyObject, right: Value) -> Value:
-        if test is operator.ne:
-            return emit.call(operator.not_, emit.call(operator.eq, left, right))
-        if inherited(left.type.cls, "__eq__") is not object.__eq__:
-            raise UnsupportedError(f"a kernel cannot compare a {left.type.cls.__name__} with `==`")
-        return emit.call(operator.is_, left, right)
-
-    @overload(test, precedence=-1)
-    def _(emit: Emitter, left: Value, right: AnyObject) -> Value:
-        return emit.call(test, right, left)
+    if test is operator.ne:
+        return emit.call(operator.not_, emit.call(operator.eq, left, right))
+    if inherited(left.type.cls, "__eq__") is not object.__eq__:
+        raise UnsupportedError(f"a kernel cannot compare a {left.type.cls.__name__} with `==`")
+    return emit.call(operator.is_, left, right)
 
 
-_register_default_equality(operator.eq)
-_register_default_equality(operator.ne)
+@overload_each([operator.eq, operator.ne], precedence=-1)
+def _(test: Any, emit: Emitter, left: Value, right: AnyObject) -> Value:
+    return emit.call(test, right, left)
 
 
 @overload(iter, precedence=2)

@@ -16,7 +16,7 @@ from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.errors import ArgumentError, TypingError
 from ptxjit.frontend.typing import protocols
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Attribute, overload
+from ptxjit.frontend.typing.overloads import Accepts, Attribute, overload, overload_each
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
@@ -31,6 +31,7 @@ from ptxjit.intrinsics.declare import (
     is_true,
     static_instance,
     typed,
+    with_in_place,
 )
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, Op, const
@@ -117,18 +118,16 @@ def _(
     return _gathered(emit, type.constant, items)
 
 
-def _define_component(index: int, name: str) -> None:
-    @overload(Attribute(name))
-    def _(emit: Emitter, vector: AnyVector) -> Value:
-        if index >= len(vector.parts):
-            raise TypingError(f"{vector.describe()} is {vector.type}, which has no `{name}`")
-        return as_numpy_scalar(scalar(vector.parts[index]))
+@overload_each({Attribute(name): index for index, name in enumerate(_NAMES)})
+def _(index: int, emit: Emitter, vector: AnyVector) -> Value:
+    if index >= len(vector.parts):
+        raise TypingError(f"{vector.describe()} is {vector.type}, which has no `{_NAMES[index]}`")
+    return as_numpy_scalar(scalar(vector.parts[index]))
 
 
-def _define_like_tuple(callee: Any) -> None:
-    @overload(callee)
-    def _(emit: Emitter, vector: AnyVector, *args: Value) -> Value:
-        return emit.call(callee, tuple_of(vector.members), *args)
+@overload_each([len, iter, operator.getitem])
+def _(callee: Any, emit: Emitter, vector: AnyVector, *args: Value) -> Value:
+    return emit.call(callee, tuple_of(vector.members), *args)
 
 
 def _elementwise(emit: Emitter, function: Any, *operands: Value) -> Value:
@@ -141,27 +140,23 @@ def _elementwise(emit: Emitter, function: Any, *operands: Value) -> Value:
     return _gathered(emit, vector_of(items[0].type, count), items)
 
 
-def _define_arithmetic(function: Callable[..., Any], in_place: Callable[..., Any]) -> None:
-    @overload(function, in_place)
-    def _(emit: Emitter, left: AnyVector, right: VectorOrReal) -> Value:
-        return _elementwise(emit, function, left, right)
+_PLAIN = operator.add, operator.sub, operator.mul, operator.truediv
+ARITHMETIC = with_in_place({each: each for each in _PLAIN})
 
-    @overload(function, in_place)
-    def _(emit: Emitter, left: VectorOrReal, right: AnyVector) -> Value:
-        return _elementwise(emit, function, left, right)
+
+@overload_each(ARITHMETIC)
+def _(function: Any, emit: Emitter, left: AnyVector, right: VectorOrReal) -> Value:
+    return _elementwise(emit, function, left, right)
+
+
+@overload_each(ARITHMETIC)
+def _(function: Any, emit: Emitter, left: VectorOrReal, right: AnyVector) -> Value:
+    return _elementwise(emit, function, left, right)
 
 
 @overload(operator.neg)
 def _(emit: Emitter, vector: AnyVector) -> Value:
     return _elementwise(emit, operator.neg, vector)
-
-
-for _index, _name in enumerate(_NAMES):
-    _define_component(_index, _name)
-for _callee in (len, iter, operator.getitem):
-    _define_like_tuple(_callee)
-for _name in ("add", "sub", "mul", "truediv"):
-    _define_arithmetic(getattr(operator, _name), getattr(operator, f"i{_name}"))
 
 
 def run_address(emit: Emitter, array: Value, index: Value, count: Node) -> Node:

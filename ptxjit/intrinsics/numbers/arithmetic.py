@@ -9,12 +9,12 @@ import numpy as np
 
 from ptxjit import types
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values import promotion
 from ptxjit.frontend.values.conversion import refuse_negative_constant
 from ptxjit.frontend.values.value import DYNAMIC, Value, scalar, tuple_of
 from ptxjit.intrinsics.constants import number
-from ptxjit.intrinsics.declare import Integer, Real
+from ptxjit.intrinsics.declare import Integer, Real, with_in_place
 from ptxjit.intrinsics.numbers.floats import call_float_routine
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Op, const
@@ -33,14 +33,9 @@ def apply(emit: Emitter, op: Op, type: Number, left: Value, right: Value) -> Val
     return number(type, emit.binary(op, a, b, emit.float_mode if type.is_float else None))
 
 
-@overload(operator.add, operator.iadd)
-def _(emit: Emitter, left: Real, right: Real) -> Value:
-    return apply(emit, ops.ADD, result_type(emit, left, right), left, right)
-
-
-@overload(operator.sub, operator.isub)
-def _(emit: Emitter, left: Real, right: Real) -> Value:
-    return apply(emit, ops.SUB, result_type(emit, left, right), left, right)
+@overload_each(with_in_place({operator.add: ops.ADD, operator.sub: ops.SUB}))
+def _(op: Op, emit: Emitter, left: Real, right: Real) -> Value:
+    return apply(emit, op, result_type(emit, left, right), left, right)
 
 
 @overload(operator.mul, operator.imul)
@@ -76,7 +71,8 @@ def _(emit: Emitter, left: Real, right: Real) -> Value:
     return apply(emit, ops.DIV, type if type.is_float else emit.python_float, left, right)
 
 
-def _divide_integers(emit: Emitter, op: Op, left: Value, right: Value) -> Value:
+@overload_each(with_in_place({operator.floordiv: ops.FLOORDIV, operator.mod: ops.MOD}))
+def _divide_integers(op: Op, emit: Emitter, left: Integer, right: Integer) -> Value:
     type = result_type(emit, left, right)
     refuse_negative_constant(left, type)
     refuse_negative_constant(right, type)
@@ -85,19 +81,9 @@ def _divide_integers(emit: Emitter, op: Op, left: Value, right: Value) -> Value:
     return apply(emit, op, type, left, right)
 
 
-@overload(operator.floordiv, operator.ifloordiv)
-def _(emit: Emitter, left: Integer, right: Integer) -> Value:
-    return _divide_integers(emit, ops.FLOORDIV, left, right)
-
-
-@overload(operator.mod, operator.imod)
-def _(emit: Emitter, left: Integer, right: Integer) -> Value:
-    return _divide_integers(emit, ops.MOD, left, right)
-
-
 @overload(divmod)
 def _(emit: Emitter, left: Integer, right: Integer) -> Value:
-    return tuple_of(_divide_integers(emit, op, left, right) for op in (ops.FLOORDIV, ops.MOD))
+    return tuple_of(_divide_integers(op, emit, left, right) for op in (ops.FLOORDIV, ops.MOD))
 
 
 def _float_divmod(top: Any, bottom: Any) -> tuple[Any, Any]:
@@ -127,35 +113,24 @@ def _(emit: Emitter, left: Real, right: Real) -> Value:
     return call_float_routine(emit, _float_divmod, left, right, type=type, slopes=["floor", "mod"])
 
 
-@overload(operator.floordiv, operator.ifloordiv)
-def _(emit: Emitter, left: Real, right: Real) -> Value:
-    return emit.call(divmod, left, right).members[0]
+@overload_each(with_in_place({operator.floordiv: 0, operator.mod: 1}))
+def _(which: int, emit: Emitter, left: Real, right: Real) -> Value:
+    return emit.call(divmod, left, right).members[which]
 
 
-@overload(operator.mod, operator.imod)
-def _(emit: Emitter, left: Real, right: Real) -> Value:
-    return emit.call(divmod, left, right).members[1]
+BITWISE = with_in_place({operator.and_: ops.AND, operator.or_: ops.OR, operator.xor: ops.XOR})
 
 
-def _register_bitwise(op: Op, *callees: object) -> None:
-    @overload(*callees)
-    def _(emit: Emitter, left: Integer, right: Integer) -> Value:
-        type = promotion.common_type(left.type, right.type, True)
-        is_flag = isinstance(type, IntegerEnumeration) and issubclass(type.members, enum.Flag)
-        return apply(emit, op, type if is_flag else type.strong, left, right)
+@overload_each(BITWISE)
+def _(op: Op, emit: Emitter, left: Integer, right: Integer) -> Value:
+    type = promotion.common_type(left.type, right.type, True)
+    is_flag = isinstance(type, IntegerEnumeration) and issubclass(type.members, enum.Flag)
+    return apply(emit, op, type if is_flag else type.strong, left, right)
 
 
-def _register_shift(op: Op, *callees: object) -> None:
-    @overload(*callees)
-    def _(emit: Emitter, left: Integer, right: Integer) -> Value:
-        return apply(emit, op, result_type(emit, left, left), left, right)
-
-
-_register_bitwise(ops.AND, operator.and_, operator.iand)
-_register_bitwise(ops.OR, operator.or_, operator.ior)
-_register_bitwise(ops.XOR, operator.xor, operator.ixor)
-_register_shift(ops.SHL, operator.lshift, operator.ilshift)
-_register_shift(ops.SHR, operator.rshift, operator.irshift)
+@overload_each(with_in_place({operator.lshift: ops.SHL, operator.rshift: ops.SHR}))
+def _(op: Op, emit: Emitter, left: Integer, right: Integer) -> Value:
+    return apply(emit, op, result_type(emit, left, left), left, right)
 
 
 @overload(operator.invert, operator.inv)

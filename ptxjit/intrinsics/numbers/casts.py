@@ -10,7 +10,7 @@ import numpy as np
 from ptxjit import types
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overload
+from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overload, overload_each
 from ptxjit.frontend.values.promotion import as_numpy_scalar
 from ptxjit.frontend.values.value import Value, scalar, static
 from ptxjit.intrinsics.constants import number
@@ -103,18 +103,14 @@ def _(emit: Emitter, x: Value, /) -> Value:
     return scalar(emit.truth(x))
 
 
-def _register_constructor(function: type) -> None:
-    @overload(function)
-    def _(emit: Emitter) -> Value:
-        return emit.constant(function())
-
-    @overload(function)
-    def _(emit: Emitter, text: Text, /) -> Value:
-        return parse(emit, function, text.constant)
+@overload_each([bool, int, float, complex])
+def _(function: type, emit: Emitter) -> Value:
+    return emit.constant(function())
 
 
-for _function in (bool, int, float, complex):
-    _register_constructor(_function)
+@overload_each([bool, int, float, complex])
+def _(function: type, emit: Emitter, text: Text, /) -> Value:
+    return parse(emit, function, text.constant)
 
 
 @overload(Method("astype"))

@@ -6,7 +6,7 @@ from functools import reduce
 from ptxjit import types
 from ptxjit.analysis.intervals import MIRRORED
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values import promotion
 from ptxjit.frontend.values.conversion import refuse_negative_constant
 from ptxjit.frontend.values.value import Value, scalar
@@ -60,14 +60,9 @@ def _compare_with_float(emit: Emitter, integer: Node, predicate: str, real: Node
     return emit.select(emit.compare(rounded, "==", real), exact, approximate)
 
 
-def _register_comparison(predicate: str) -> None:
-    @overload(PREDICATES[predicate])
-    def _(emit: Emitter, left: Real, right: Real) -> Value:
-        return scalar(compare(emit, left, predicate, right))
-
-
-for _predicate in PREDICATES:
-    _register_comparison(_predicate)
+@overload_each({test: predicate for predicate, test in PREDICATES.items()})
+def _(predicate: str, emit: Emitter, left: Real, right: Real) -> Value:
+    return scalar(compare(emit, left, predicate, right))
 
 
 @overload(operator.truth)
@@ -101,11 +96,6 @@ def _extreme(emit: Emitter, best: Value, predicate: str, other: Value) -> Value:
     return Value(type, [emit.select(emit.compare(b, predicate, a), b, a)])
 
 
-@overload(min)
-def _(emit: Emitter, first: Real, second: Real, *rest: Real) -> Value:
-    return reduce(lambda best, other: _extreme(emit, best, "<", other), (first, second, *rest))
-
-
-@overload(max)
-def _(emit: Emitter, first: Real, second: Real, *rest: Real) -> Value:
-    return reduce(lambda best, other: _extreme(emit, best, ">", other), (first, second, *rest))
+@overload_each({min: "<", max: ">"})
+def _(beats: str, emit: Emitter, first: Real, second: Real, *rest: Real) -> Value:
+    return reduce(lambda best, other: _extreme(emit, best, beats, other), (first, second, *rest))

@@ -8,11 +8,17 @@ from typing import Annotated, Any
 from ptxjit import types
 from ptxjit.errors import ArgumentError, TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, Attribute, constant_of, overload
+from ptxjit.frontend.typing.overloads import (
+    Accepts,
+    Attribute,
+    constant_of,
+    overload,
+    overload_each,
+)
 from ptxjit.frontend.values import promotion
 from ptxjit.frontend.values.value import DYNAMIC, Conflict, Value, scalar
 from ptxjit.intrinsics.declare import static_instance, typed
-from ptxjit.intrinsics.numbers.arithmetic import invert_flag
+from ptxjit.intrinsics.numbers.arithmetic import BITWISE, invert_flag
 from ptxjit.intrinsics.numbers.floats import select
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Node, Op, const
@@ -146,18 +152,14 @@ def _equal(emit: Emitter, member: Value, other: Value) -> Node:
     return const(boolean, False)
 
 
-def _register_equality(function: object, differs: bool) -> None:
-    @overload(function)
-    def _(emit: Emitter, left: PlainMember, right: Comparable) -> Value:
-        return scalar(emit.binary(ops.XOR, _equal(emit, left, right), differs))
-
-    @overload(function)
-    def _(emit: Emitter, left: Comparable, right: PlainMember) -> Value:
-        return emit.call(function, right, left)
+@overload_each([operator.eq, operator.ne])
+def _(test: Any, emit: Emitter, left: PlainMember, right: Comparable) -> Value:
+    return scalar(emit.binary(ops.XOR, _equal(emit, left, right), test is operator.ne))
 
 
-_register_equality(operator.eq, False)
-_register_equality(operator.ne, True)
+@overload_each([operator.eq, operator.ne])
+def _(test: Any, emit: Emitter, left: Comparable, right: PlainMember) -> Value:
+    return emit.call(test, right, left)
 
 
 @overload(operator.truth)
@@ -174,15 +176,9 @@ def _combine(emit: Emitter, op: Op, left: Value, right: Value) -> Node:
     return emit.binary(op, left.node, right.node)
 
 
-def _register_bitwise(op: Op, *callees: object) -> None:
-    @overload(*callees, precedence=-1)  # An `IntFlag` goes as an integer.
-    def _(emit: Emitter, left: Flag, right: Flag) -> Value:
-        return Value(left.type, [_combine(emit, op, left, right)])
-
-
-_register_bitwise(ops.AND, operator.and_, operator.iand)
-_register_bitwise(ops.OR, operator.or_, operator.ior)
-_register_bitwise(ops.XOR, operator.xor, operator.ixor)
+@overload_each(BITWISE, precedence=-1)  # An `IntFlag` goes as an integer.
+def _(op: Op, emit: Emitter, left: Flag, right: Flag) -> Value:
+    return Value(left.type, [_combine(emit, op, left, right)])
 
 
 @overload(operator.invert, operator.inv, precedence=-1)

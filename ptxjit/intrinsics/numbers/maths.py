@@ -11,7 +11,7 @@ import numpy as np
 from ptxjit import types
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import DYNAMIC, Value, scalar, tuple_of
 from ptxjit.intrinsics.declare import AnyTuple, Integer, Real, intrinsic, present_in
 from ptxjit.intrinsics.numbers.casts import reinterpret
@@ -46,32 +46,21 @@ _BINARY: dict[Callable[..., Any], str] = {
 }  # fmt: skip
 
 
-def register_unary(name: str, *callees: object) -> None:
-    @overload(*callees)
-    def _(emit: Emitter, x: Real, /) -> Value:
-        return call_c(emit, name, x)
-
-
-def _register_binary(name: str, *callees: object) -> None:
-    @overload(*callees)
-    def _(emit: Emitter, x: Real, y: Real, /) -> Value:
-        return call_c(emit, name, x, y)
-
-
-for _function, _name in _UNARY.items():
-    register_unary(_name, _function)
-for _function, _name in _BINARY.items():
-    _register_binary(_name, _function)
-_register_binary("maximumnum", *present_in(math, "fmax"))
-_register_binary("minimumnum", *present_in(math, "fmin"))
-
-
 @intrinsic
 def cbrt(x: Any) -> Any:
     """The cube root of `x`, in its own float type."""
 
 
-register_unary("cbrt", cbrt)
+@overload_each(_UNARY | {cbrt: "cbrt"})
+def _(name: str, emit: Emitter, x: Real, /) -> Value:
+    return call_c(emit, name, x)
+
+
+@overload_each(_BINARY)
+@overload_each(dict.fromkeys(present_in(math, "fmax"), "maximumnum"))
+@overload_each(dict.fromkeys(present_in(math, "fmin"), "minimumnum"))
+def _(name: str, emit: Emitter, x: Real, y: Real, /) -> Value:
+    return call_c(emit, name, x, y)
 
 
 @intrinsic
@@ -221,21 +210,12 @@ def _(emit: Emitter, x: Real, /) -> Value:
     return scalar(emit.compare(x.node, "!=", x.node))
 
 
-def _compare_size(emit: Emitter, x: Value, predicate: str, bound: float) -> Value:
+@overload_each({math.isinf: "==", math.isfinite: "<"})
+def _(predicate: str, emit: Emitter, x: Real, /) -> Value:
     if x.type.is_integral:
         return emit.constant(predicate == "<")
     size = call_c(emit, "fabs", emit.convert(x, working_type(x.type)))
-    return scalar(emit.compare(size.node, predicate, bound))
-
-
-@overload(math.isinf)
-def _(emit: Emitter, x: Real, /) -> Value:
-    return _compare_size(emit, x, "==", math.inf)
-
-
-@overload(math.isfinite)
-def _(emit: Emitter, x: Real, /) -> Value:
-    return _compare_size(emit, x, "<", math.inf)
+    return scalar(emit.compare(size.node, predicate, math.inf))
 
 
 @overload(*present_in(math, "isnormal"))
@@ -250,15 +230,11 @@ def _(emit: Emitter, x: Real, /) -> Value:
     return call_routine(emit, lambda x, least: 0 < abs(x) < least, x, least)
 
 
-def sign_bit(emit: Emitter, x: Value) -> Value:
+@overload(*present_in(math, "signbit"))
+def sign_bit(emit: Emitter, x: Real, /) -> Value:
     if x.type.is_float:
         x = reinterpret(emit, x, types.integer_type(x.type.bits, True))
     return emit.call(operator.lt, x, 0)
-
-
-@overload(*present_in(math, "signbit"))
-def _(emit: Emitter, x: Real, /) -> Value:
-    return sign_bit(emit, x)
 
 
 @overload(math.isclose)

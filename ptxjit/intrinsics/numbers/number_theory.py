@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.intrinsics.declare import Integer
 from ptxjit.intrinsics.numbers.bits import ffs
@@ -53,16 +53,12 @@ def _lcm(a: Any, b: Any) -> Any:
     return np.uint64(abs(a)) // max(_gcd(a, b), 1) * np.uint64(abs(b))
 
 
-def _register_fold(function: Any, routine: Callable[..., Any], identity: int) -> None:
-    @overload(function)
-    def _(emit: Emitter, *integers: Integer) -> Value:
-        if len(integers) < 2:
-            return emit.call(abs, *integers or [identity])
-        return reduce(lambda a, b: _apply(emit, function, routine, a, b), integers)
-
-
-_register_fold(math.gcd, _gcd, 0)
-_register_fold(math.lcm, _lcm, 1)
+@overload_each([math.gcd, math.lcm])
+def _(function: Any, emit: Emitter, *integers: Integer) -> Value:
+    routine, identity = (_gcd, 0) if function is math.gcd else (_lcm, 1)
+    if len(integers) < 2:
+        return emit.call(abs, *integers or [identity])
+    return reduce(lambda a, b: _apply(emit, function, routine, a, b), integers)
 
 
 @overload(math.isqrt)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ptxjit import types
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, overload
+from ptxjit.frontend.typing.overloads import Accepts, overload, overload_each
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.intrinsics.declare import Float, Integer, Real
 from ptxjit.intrinsics.numbers.floats import (
@@ -25,23 +25,14 @@ Nothing = Annotated[Value, Accepts("None", lambda value: value.type == types.voi
 _LARGEST_POWER_OF_TEN = {types.float32: 38, types.float64: 308}
 
 
-def _to_integer(emit: Emitter, name: str, x: Value) -> Value:
+@overload_each({math.floor: "floor", math.ceil: "ceil"})
+def _to_integer(name: str, emit: Emitter, x: Real, /) -> Value:
     return emit.call(int, x if x.type.is_integral else call_c(emit, name, x))
-
-
-def _register(function: object, name: str) -> None:
-    @overload(function)
-    def _(emit: Emitter, x: Real, /) -> Value:
-        return _to_integer(emit, name, x)
-
-
-_register(math.floor, "floor")
-_register(math.ceil, "ceil")
 
 
 @overload(round)
 def _(emit: Emitter, number: Real, ndigits: Nothing | None = None) -> Value:
-    return _to_integer(emit, "roundeven", number)
+    return _to_integer("roundeven", emit, number)
 
 
 @overload(round)

@@ -11,7 +11,7 @@ import numpy as np
 from ptxjit import types
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Accepts, constant_of, overload
+from ptxjit.frontend.typing.overloads import Accepts, constant_of, overload, overload_each
 from ptxjit.frontend.values.time_units import NAT
 from ptxjit.frontend.values.value import Value, scalar, tuple_of
 from ptxjit.intrinsics.declare import Integer, Real, static_instance, typed
@@ -44,22 +44,19 @@ def _(emit: Emitter, value: Any) -> Value:
     return Value(types.from_dtype(value.dtype), [const(int64, value.view(np.int64))])
 
 
-def _register_constructor(constructor: type, kind: str) -> None:
-    @overload(constructor)
-    def _(emit: Emitter, text: Text, unit: Text | None = None, /) -> Value:
-        return parse(emit, constructor, *(each.constant for each in (text, unit) if each))
-
-    @overload(constructor)
-    def _(emit: Emitter, value: TimeOrCount, unit: Text, /) -> Value:
-        return emit.convert(value, parse(emit, constructor, 0, unit.constant).type)
-
-    @overload(constructor)
-    def _(emit: Emitter, value: AnyTime, /) -> Value:
-        return emit.convert(value, Time(kind, value.type.unit, value.type.step))
+@overload_each([np.datetime64, np.timedelta64])
+def _(constructor: type, emit: Emitter, text: Text, unit: Text | None = None, /) -> Value:
+    return parse(emit, constructor, *(each.constant for each in (text, unit) if each))
 
 
-_register_constructor(np.datetime64, "M")
-_register_constructor(np.timedelta64, "m")
+@overload_each([np.datetime64, np.timedelta64])
+def _(constructor: type, emit: Emitter, value: TimeOrCount, unit: Text, /) -> Value:
+    return emit.convert(value, parse(emit, constructor, 0, unit.constant).type)
+
+
+@overload_each({np.datetime64: "M", np.timedelta64: "m"})
+def _(kind: str, emit: Emitter, value: AnyTime, /) -> Value:
+    return emit.convert(value, Time(kind, value.type.unit, value.type.step))
 
 
 @overload(operator.call)
@@ -200,16 +197,10 @@ def _truncating(count: Any, divisor: Any) -> Any:
     return _NAT if divisor == 0 else (count - np.fmod(count, divisor)) // divisor
 
 
-def _register_unary(*callees: object) -> None:
-    @overload(*callees)
-    def _(emit: Emitter, value: Duration) -> Value:
-        # NaT is the least integer, which is its own negative.
-        return Value(value.type, emit.call(callees[0], scalar(value.node)).parts)
-
-
-_register_unary(operator.neg)
-_register_unary(operator.pos)
-_register_unary(abs, operator.abs)
+@overload_each([operator.neg, operator.pos, abs, operator.abs])
+def _(function: Any, emit: Emitter, value: Duration) -> Value:
+    # NaT is the least integer, which is its own negative.
+    return Value(value.type, emit.call(function, scalar(value.node)).parts)
 
 
 @overload(operator.truth)
@@ -217,14 +208,9 @@ def _(emit: Emitter, value: Duration) -> Value:
     return scalar(emit.compare(value.node, "!=", 0))
 
 
-def _register_extreme(function: object, beats: object) -> None:
-    @overload(function)
-    def _(emit: Emitter, first: AnyTime, second: AnyTime, *rest: AnyTime) -> Value:
-        return reduce(
-            lambda best, other: select(emit, emit.call(beats, other, best).node, other, best),
-            (first, second, *rest),
-        )
-
-
-_register_extreme(min, operator.lt)
-_register_extreme(max, operator.gt)
+@overload_each({min: operator.lt, max: operator.gt})
+def _(beats: Any, emit: Emitter, first: AnyTime, second: AnyTime, *rest: AnyTime) -> Value:
+    return reduce(
+        lambda best, other: select(emit, emit.call(beats, other, best).node, other, best),
+        (first, second, *rest),
+    )

@@ -15,7 +15,7 @@ import numpy as np
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Method, overload
+from ptxjit.frontend.typing.overloads import Method, overload, overload_each
 from ptxjit.frontend.values.conversion import refuse_negative_constant
 from ptxjit.frontend.values.value import Value, scalar, tuple_of
 from ptxjit.intrinsics.arrays.assignment import map_into
@@ -35,7 +35,7 @@ from ptxjit.intrinsics.numbers.floats import (
     float_type,
     select,
 )
-from ptxjit.intrinsics.numbers.maths import register_unary, sign_bit
+from ptxjit.intrinsics.numbers.maths import sign_bit
 from ptxjit.intrinsics.numbers.times import AnyTime, Duration, is_nat
 from ptxjit.types import (
     Array,
@@ -90,6 +90,10 @@ def _meaning(*ufuncs: np.ufunc) -> Callable[[Body], Body]:
     return overload(*(_OWN[ufunc] for ufunc in ufuncs))
 
 
+def _meanings(family: dict[np.ufunc, Any], precedence: int = 0) -> Callable[[Body], Body]:
+    return overload_each({_OWN[ufunc]: entry for ufunc, entry in family.items()}, precedence)
+
+
 def strong(value: Value) -> Value:
     if isinstance(value.type, Tuple):
         return tuple_of(map(strong, value.members))
@@ -102,27 +106,6 @@ def _on_scalars(emit: Emitter, ufunc: np.ufunc, args: list[Value]) -> Value:
             return strong(result)
     found = " and ".join(str(arg.type) for arg in args)
     raise TypingError(f"`np.{ufunc.__name__}()` cannot take {found}")
-
-
-def _register_ufunc(ufunc: np.ufunc) -> None:
-    name = f"`np.{ufunc.__name__}()`"
-
-    @overload(ufunc)
-    def _(emit: Emitter, *args: Value, out: Value | None = None) -> Value:
-        inputs, outputs = list(map(emit.unwrap, args[: ufunc.nin])), list(args[ufunc.nin :])
-        if out is not None:
-            outputs += out.members if isinstance(out.type, Tuple) else [out]
-        outputs = [emit.unwrap(each) for each in outputs if each.type != void]
-        if len(inputs) != ufunc.nin or len(outputs) not in (0, ufunc.nout):
-            raise TypingError(
-                f"{name} takes {ufunc.nin} in and {ufunc.nout} out, "
-                f"but was given {len(inputs)} and {len(outputs)}"
-            )
-        if outputs and ufunc.nout > 1:
-            raise TypingError(f"{name} has two results, and so takes no output array")
-        if outputs or any(map(is_array_like, inputs)):
-            return on_arrays(emit, ufunc, inputs, outputs[0] if outputs else None)
-        return _on_scalars(emit, ufunc, inputs)
 
 
 def require_output_array(out: Value) -> None:
@@ -190,61 +173,48 @@ def _one_result(
     return elementwise(emit, typed, *inputs)
 
 
-def _register_whole(ufunc: np.ufunc, name: str) -> None:
-    @overload(_OWN[ufunc], precedence=1)
-    def _(emit: Emitter, x: Integer) -> Value:
-        return x
-
-    register_unary(name, _OWN[ufunc])
+@_meaning(np.floor, np.ceil, np.trunc)
+def _(emit: Emitter, x: Integer) -> Value:
+    return x
 
 
-_register_whole(np.floor, "floor")
-_register_whole(np.ceil, "ceil")
-_register_whole(np.trunc, "trunc")
-register_unary("roundeven", _OWN[np.rint])
+@_meanings({np.floor: "floor", np.ceil: "ceil", np.trunc: "trunc", np.rint: "roundeven"})
+def _(name: str, emit: Emitter, x: Real) -> Value:
+    return call_c(emit, name, x)
 
 
-def _register_logical(ufunc: np.ufunc, function: object) -> None:
-    @_meaning(ufunc)
-    def _(emit: Emitter, a: AnyNumber, b: AnyNumber) -> Value:
-        return emit.call(function, scalar(emit.truth(a)), scalar(emit.truth(b)))
+@_meanings(
+    {np.logical_and: operator.and_, np.logical_or: operator.or_, np.logical_xor: operator.xor}
+)
+def _(function: Any, emit: Emitter, a: AnyNumber, b: AnyNumber) -> Value:
+    return emit.call(function, scalar(emit.truth(a)), scalar(emit.truth(b)))
 
 
-_register_logical(np.logical_and, operator.and_)
-_register_logical(np.logical_or, operator.or_)
-_register_logical(np.logical_xor, operator.xor)
+@_meanings({np.add: operator.or_, np.multiply: operator.and_})
+def _(function: Any, emit: Emitter, a: Bool, b: Bool) -> Value:
+    return emit.call(function, a, b)
 
 
-@_meaning(np.add)
-def _(emit: Emitter, a: Bool, b: Bool) -> Value:
-    return emit.call(operator.or_, a, b)
+@_meanings({np.maximum: max, np.minimum: min, np.fmax: max, np.fmin: min})
+def _(builtin: Any, emit: Emitter, a: Integer, b: Integer) -> Value:
+    return emit.call(builtin, a, b)
 
 
-@_meaning(np.multiply)
-def _(emit: Emitter, a: Bool, b: Bool) -> Value:
-    return emit.call(operator.and_, a, b)
+_EXTREMES: dict[np.ufunc, str] = {
+    np.maximum: "maximum", np.minimum: "minimum", np.fmax: "maximumnum", np.fmin: "minimumnum",
+}  # fmt: skip
 
 
-def _register_extreme(ufunc: np.ufunc, builtin: object, name: str) -> None:
-    @_meaning(ufunc)
-    def _(emit: Emitter, a: Integer, b: Integer) -> Value:
-        return emit.call(builtin, a, b)
-
-    @_meaning(ufunc)
-    def _(emit: Emitter, a: Real, b: Real) -> Value:
-        return call_c(emit, name, a, b)
-
-    @_meaning(ufunc)
-    def _(emit: Emitter, a: AnyTime, b: AnyTime) -> Value:
-        # The built-in keeps its first argument whenever either is NaT.
-        takes_second = is_nat(emit, a if name.endswith("num") else b)
-        return select(emit, takes_second, b, emit.call(builtin, a, b))
+@_meanings(_EXTREMES)
+def _(name: str, emit: Emitter, a: Real, b: Real) -> Value:
+    return call_c(emit, name, a, b)
 
 
-_register_extreme(np.maximum, max, "maximum")
-_register_extreme(np.minimum, min, "minimum")
-_register_extreme(np.fmax, max, "maximumnum")
-_register_extreme(np.fmin, min, "minimumnum")
+@_meanings(_EXTREMES)
+def _(name: str, emit: Emitter, a: AnyTime, b: AnyTime) -> Value:
+    # The built-in keeps its first argument whenever either is NaT.
+    takes_second = is_nat(emit, a if name.endswith("num") else b)
+    return select(emit, takes_second, b, emit.call(max if "max" in name else min, a, b))
 
 
 def _precedes(a: Any, b: Any, or_equals: bool) -> Any:
@@ -252,20 +222,6 @@ def _precedes(a: Any, b: Any, or_equals: bool) -> Any:
     if a.real == b.real:
         return a.imag <= b.imag if or_equals else a.imag < b.imag
     return a.real < b.real and not (math.isnan(a.imag) or math.isnan(b.imag))
-
-
-def _register_complex_order(ufunc: np.ufunc, routine: Callable[..., Any]) -> None:
-    def body(emit: Emitter, a: Value, b: Value) -> Value:
-        type = result_type(emit, a, b)
-        return call_routine(emit, routine, emit.convert(a, type), emit.convert(b, type))
-
-    @_meaning(ufunc)
-    def _(emit: Emitter, a: Complex, b: AnyNumber) -> Value:
-        return body(emit, a, b)
-
-    @_meaning(ufunc)
-    def _(emit: Emitter, a: Real, b: Complex) -> Value:
-        return body(emit, a, b)
 
 
 _COMPLEX_ORDER: dict[np.ufunc, Callable[..., Any]] = {
@@ -278,20 +234,23 @@ _COMPLEX_ORDER: dict[np.ufunc, Callable[..., Any]] = {
     np.fmax: lambda a, b: a if cmath.isnan(b) or _precedes(b, a, True) else b,
     np.fmin: lambda a, b: a if cmath.isnan(b) or _precedes(a, b, True) else b,
 }
-for _ufunc, _routine in _COMPLEX_ORDER.items():
-    _register_complex_order(_ufunc, _routine)
+
+
+@_meanings(_COMPLEX_ORDER)
+def _order(routine: Any, emit: Emitter, a: Complex, b: AnyNumber) -> Value:
+    type = result_type(emit, a, b)
+    return call_routine(emit, routine, emit.convert(a, type), emit.convert(b, type))
+
+
+@_meanings(_COMPLEX_ORDER)
+def _(routine: Any, emit: Emitter, a: Real, b: Complex) -> Value:
+    return _order(routine, emit, a, b)
 
 
 def _register_routine(ufunc: np.ufunc, routine: Callable[..., Any]) -> None:
     @_meaning(ufunc)
     def _(emit: Emitter, *args: Real) -> Value:
         return call_float_routine(emit, routine, *args, slopes=[ufunc.__name__])
-
-
-def _register_complex_routine(ufunc: np.ufunc, routine: Callable[..., Any]) -> None:
-    @_meaning(ufunc)
-    def _(emit: Emitter, z: Complex) -> Value:
-        return call_float_routine(emit, routine, z)
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
@@ -318,12 +277,19 @@ def _complex_log1p(z: Any) -> Any:
 _register_routine(np.logaddexp, _logaddexp)
 _register_routine(np.logaddexp2, _logaddexp2)
 _register_routine(np.heaviside, lambda x, middle: 0 if x < 0 else 1 if x > 0 else x or middle)
-_register_complex_routine(np.exp2, lambda z: cmath.exp(z * math.log(2)))
-_register_complex_routine(np.log2, lambda z: cmath.log(z) / math.log(2))
-_register_complex_routine(np.expm1, _complex_expm1)
-_register_complex_routine(np.log1p, _complex_log1p)
-_register_complex_routine(np.rint, lambda z: complex(np.rint(z.real), np.rint(z.imag)))
-_register_complex_routine(np.sign, lambda z: z / abs(z) if z else 0 * abs(z) + 0j)
+_OF_COMPLEX: dict[np.ufunc, Callable[..., Any]] = {
+    np.exp2: lambda z: cmath.exp(z * math.log(2)),
+    np.log2: lambda z: cmath.log(z) / math.log(2),
+    np.expm1: _complex_expm1,
+    np.log1p: _complex_log1p,
+    np.rint: lambda z: complex(np.rint(z.real), np.rint(z.imag)),
+    np.sign: lambda z: z / abs(z) if z else 0 * abs(z) + 0j,
+}
+
+
+@_meanings(_OF_COMPLEX)
+def _(routine: Any, emit: Emitter, z: Complex) -> Value:
+    return call_float_routine(emit, routine, z)
 
 
 @_meaning(np.sign)
@@ -350,9 +316,7 @@ def _(emit: Emitter, x: AnyTime) -> Value:
     return scalar(emit.invert(is_nat(emit, x)))
 
 
-@_meaning(np.signbit)
-def _(emit: Emitter, x: Real) -> Value:
-    return sign_bit(emit, x)
+_meaning(np.signbit)(sign_bit)
 
 
 @_meaning(np.spacing)
@@ -408,5 +372,20 @@ def _(emit: Emitter, x: Integer) -> Value:
     return emit.convert(emit.call(Method("bit_count"), x), uint8)
 
 
-for _ufunc in {*_DELEGATES, *_OWN}:
-    _register_ufunc(_ufunc)
+@overload_each({*_DELEGATES, *_OWN})  # Last, so that `_OWN` is complete.
+def _(ufunc: np.ufunc, emit: Emitter, *args: Value, out: Value | None = None) -> Value:
+    name = f"`np.{ufunc.__name__}()`"
+    inputs, outputs = list(map(emit.unwrap, args[: ufunc.nin])), list(args[ufunc.nin :])
+    if out is not None:
+        outputs += out.members if isinstance(out.type, Tuple) else [out]
+    outputs = [emit.unwrap(each) for each in outputs if each.type != void]
+    if len(inputs) != ufunc.nin or len(outputs) not in (0, ufunc.nout):
+        raise TypingError(
+            f"{name} takes {ufunc.nin} in and {ufunc.nout} out, "
+            f"but was given {len(inputs)} and {len(outputs)}"
+        )
+    if outputs and ufunc.nout > 1:
+        raise TypingError(f"{name} has two results, and so takes no output array")
+    if outputs or any(map(is_array_like, inputs)):
+        return on_arrays(emit, ufunc, inputs, outputs[0] if outputs else None)
+    return _on_scalars(emit, ufunc, inputs)

@@ -120,7 +120,7 @@ class Reader(Serialiser):
     def _serialise_intrinsic(self, function: FunctionType) -> str:
         """A family of them may share one stub, and differ only in their overloads."""
         text = self._serialise_function(function)
-        bodies = [overload.body for overload in overloads_of(function)]
+        bodies = [getattr(each.body, "__func__", each.body) for each in overloads_of(function)]
         parts = function.__module__, function.__qualname__, *vars(function).items(), *bodies
         serial = self._number(id(function))
         return f"{text}#{serial}({self._joined(parts)},{self._scopes(function)})"
