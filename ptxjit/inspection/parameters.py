@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ptxjit.compiler import Compiled
-from ptxjit.frontend.values.composites import Instance
+from ptxjit.frontend.values.composites import argument_parts
 from ptxjit.ir.nodes import Function
 from ptxjit.ir.tensor_maps import MAP_BYTES
-from ptxjit.types import Array, Element, Machine, Number, Optional, Pointer, Struct, Type
+from ptxjit.types import Array, Machine, Number, Pointer, Type
 
 
 class Parameter(NamedTuple):
@@ -33,11 +33,7 @@ def entry_parameters(compiled: Compiled) -> list[Parameter]:
 
 def word_names(typed: Function) -> list[str]:
     """A name for each leaf of the arguments."""
-    names: list[str] = []
-    for type in typed.signature.args:
-        if type.leaves:
-            names += _leaf_names(typed.entry.params[len(names)].attr, type)
-    return names
+    return [leaf for _, name, type in argument_parts(typed) for leaf in _leaf_names(name, type)]
 
 
 def _parameter(name: str, type: Machine) -> Parameter:
@@ -52,15 +48,6 @@ def _leaf_names(name: str, type: Type) -> Iterator[str]:
             yield name
             for attribute in ("shape", "strides")[: 1 + (type.layout == "A")]:
                 yield from (f"{name}.{attribute}[{axis}]" for axis in range(type.ndim))
-        case Optional():
-            yield f"{name} is not None"
-            yield from _leaf_names(name, type.inner)
-        case Instance():
-            for field, member in zip(type.names, type.members, strict=True):
-                yield from _leaf_names(f"{name}.{field}", member)
-        case Struct() if not isinstance(type, Element):  # A record is one pointer.
-            for index, member in enumerate(type.members):
-                yield from _leaf_names(f"{name}[{index}]", member)
         case Number(is_complex=True):
             yield from (f"{name}.real", f"{name}.imag")
         case _:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any, Generic
 
 from ptxjit.errors import ArgumentError
 from ptxjit.frontend.values.value import Value
-from ptxjit.types import Struct, Tuple, Type
+from ptxjit.ir.nodes import Function
+from ptxjit.types import Element, Optional, Struct, Tuple, Type, boolean
 
 _DEFINED_IN_PYTHON = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _TUPLE_METHODS = "getitem len iter reversed contains bool add radd mul rmul eq ne lt le gt ge"
@@ -130,3 +131,24 @@ def composite_type(
 
 def _is_named_tuple(cls: type) -> bool:
     return (issubclass(cls, tuple) and hasattr(cls, "_fields")) or cls is type(sys.float_info)
+
+
+def argument_parts(typed: Function) -> Iterator[tuple[int, str, Type]]:
+    """The arrays and numbers in the arguments: where each one's leaves start, and its name."""
+
+    def parts(type: Type, path: str) -> Iterator[tuple[str, Type]]:
+        if isinstance(type, Optional):
+            yield f"{path} is not None", boolean
+            yield from parts(type.inner, path)
+        elif isinstance(type, Struct):
+            for index, member in enumerate(type.members):
+                step = f".{type.names[index]}" if isinstance(type, Instance) else f"[{index}]"
+                yield from parts(member, path if isinstance(type, Element) else path + step)
+        elif type.leaves:
+            yield path, type
+
+    position = 0
+    for argument in typed.signature.args:
+        for path, type in parts(argument, ""):
+            yield position, typed.entry.params[position].attr + path, type
+            position += len(type.leaves)

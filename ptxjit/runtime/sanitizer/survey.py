@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ptxjit.analysis.effects import pointer_roots
 from ptxjit.frontend.values import arrays
-from ptxjit.frontend.values.composites import Instance
+from ptxjit.frontend.values.composites import argument_parts
 from ptxjit.intrinsics.memory.heap import MALLOC
 from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.ir import ops
@@ -21,7 +21,7 @@ from ptxjit.ir.uses import users_across_jumps
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.memory.layouts import Shape
 from ptxjit.runtime.sanitizer.state import PEEK, READ, UPDATE, WRITE
-from ptxjit.types import Array, Element, Optional, Struct, Type
+from ptxjit.types import Array
 
 _KINDS = {
     **{ops.LOAD: READ, ops.STORE: WRITE, ops.POLL: PEEK, ops.ATOMIC_LOAD: PEEK},
@@ -93,7 +93,9 @@ class Survey:
         )
         self._flags = [arrays.origin(node.args[0]) for node in nodes if node.op in listening]
         self._arguments = {
-            position: (name, type) for position, name, type in _array_arguments(function)
+            at: (name, type)
+            for at, name, type in argument_parts(function)
+            if isinstance(type, Array)
         }
         self._params = list(function.entry.params)
         self._users = users_across_jumps(function.blocks())
@@ -179,23 +181,3 @@ class Survey:
             return None
         self.roots.append(root)
         return root
-
-
-def _array_arguments(function: Function) -> Iterator[tuple[int, str, Array]]:
-    def within(type: Type, position: int, label: str) -> Iterator[tuple[int, str, Array]]:
-        if isinstance(type, Array):
-            yield position, function.entry.params[position].attr + label, type
-        elif isinstance(type, Optional):
-            yield from within(type.inner, position + 1, label)
-        elif isinstance(type, Struct):
-            names = type.names if isinstance(type, Instance) else None
-            for index, member in enumerate(type.members):
-                step = f".{names[index]}" if names else f"[{index}]"
-                member_label = label if isinstance(type, Element) else label + step
-                yield from within(member, position, member_label)
-                position += len(member.leaves)
-
-    position = 0
-    for type in function.signature.args:
-        yield from within(type, position, "")
-        position += len(type.leaves)
