@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.values import arrays
@@ -14,35 +14,14 @@ from ptxjit.ir.nodes import Node
 from ptxjit.records import held_type
 from ptxjit.types import Element, boolean, uint8
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_loaders: dict[type, Callable[[Emitter, Any, Node], Value]] = {}
-_storers: dict[type, Callable[[Emitter, Any, Node, Value], None]] = {}
-
-
-def loads(kind: type[Element]) -> Callable[[F], F]:
-    """Register `load` for elements of this class, where leaves end to end are not what they are."""
-
-    def register(body: F) -> F:
-        _loaders[kind] = body
-        return body
-
-    return register
-
-
-def stores(kind: type[Element]) -> Callable[[F], F]:
-    """Register `store` for elements of this class."""
-
-    def register(body: F) -> F:
-        _storers[kind] = body
-        return body
-
-    return register
+# By class, for elements that are not their leaves end to end.
+loaders: dict[type, Callable[[Emitter, Any, Node], Value]] = {}
+storers: dict[type, Callable[[Emitter, Any, Node, Value], None]] = {}
 
 
 def load(emit: Emitter, element: Element, address: Node) -> Value:
-    if type(element) in _loaders:
-        return _loaders[type(element)](emit, element, address)
+    if type(element) in loaders:
+        return loaders[type(element)](emit, element, address)
     parts = []
     for leaf, place, alignment in _leaf_places(emit, element, address):
         type_in_memory = _in_memory(leaf)
@@ -53,8 +32,8 @@ def load(emit: Emitter, element: Element, address: Node) -> Value:
 
 
 def store(emit: Emitter, element: Element, address: Node, value: Value) -> None:
-    if type(element) in _storers:
-        _storers[type(element)](emit, element, address, value)
+    if type(element) in storers:
+        storers[type(element)](emit, element, address, value)
         return
     parts = emit.convert(value, held_type(element)).parts
     places = list(_leaf_places(emit, element, address))

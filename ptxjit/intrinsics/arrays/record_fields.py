@@ -12,7 +12,7 @@ from ptxjit.frontend.typing.overloads import Accepts, overload
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value, static, tuple_of
 from ptxjit.intrinsics.arrays.assignment import assign
-from ptxjit.intrinsics.arrays.elements import loads, stores
+from ptxjit.intrinsics.arrays.elements import loaders, storers
 from ptxjit.intrinsics.arrays.indexing import item
 from ptxjit.intrinsics.arrays.reshaping import field_view
 from ptxjit.intrinsics.declare import static_instance, typed
@@ -34,13 +34,11 @@ FreeName = Annotated[
 ]
 
 
-@loads(Record)
 def _reference(emit: Emitter, record: Record, address: Node) -> Value:
     return Value(Record.of(record.dtype, record.alignment, address.type.space), [address])
 
 
-@stores(Record)
-def _(emit: Emitter, record: Record, address: Node, value: Value) -> None:
+def _store(emit: Emitter, record: Record, address: Node, value: Value) -> None:
     """Field by field and by position, as NumPy does it, so that padding is left alone."""
     value = emit.unwrap(value)
     if isinstance(value.type, Record):
@@ -60,6 +58,9 @@ def _(emit: Emitter, record: Record, address: Node, value: Value) -> None:
     target = arrays.array_value(record, "C", address, [])
     for field, part in zip(record.fields.values(), parts, strict=True):
         assign(emit, field_view(emit, target, field), part)
+
+
+loaders[Record], storers[Record] = _reference, _store
 
 
 def _field_values(emit: Emitter, record: Value) -> list[Value]:

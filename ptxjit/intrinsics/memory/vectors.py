@@ -300,17 +300,18 @@ def _access_run(
     return emit.either(fits, partial(wide, start), narrow)
 
 
-@elements.loads(Vector)
 def load(emit: Emitter, type: Vector, address: Node) -> Value:
     places = _places(emit, type, address)
     return Value(type, [emit.op(ops.LOAD, type.members[0], at, attr=how) for at, how in places])
 
 
-@elements.stores(Vector)
 def store(emit: Emitter, type: Vector, address: Node, value: Value) -> None:
     parts = as_vector(emit, type, value).parts
     for part, (place, access) in zip(parts, _places(emit, type, address), strict=True):
         emit.op(ops.STORE, None, place, part, attr=access)
+
+
+elements.loaders[Vector], elements.storers[Vector] = load, store
 
 
 def _places(emit: Emitter, type: Vector, address: Node) -> list[tuple[Node, ops.Access]]:
