@@ -18,11 +18,10 @@ from ptxjit.frontend.typing.overloads import (
 )
 from ptxjit.frontend.values import strings
 from ptxjit.frontend.values.value import DYNAMIC, Value, scalar, static, tuple_of
-from ptxjit.intrinsics.declare import Integer, bounds_level, static_instance, typed
-from ptxjit.ir import ops
+from ptxjit.intrinsics.declare import Integer, checked_index, static_instance, typed
 from ptxjit.ir.folding import PREDICATES
 from ptxjit.ir.nodes import const
-from ptxjit.types import Characters, Static, int64, uint64
+from ptxjit.types import Characters, Static, int64
 
 Stored = Annotated[Value, typed("a string from an array", Characters)]
 Literal = Annotated[Value, static_instance("a constant string", str, bytes)]
@@ -109,11 +108,7 @@ def _(
 ) -> Value:
     if text.constant is not DYNAMIC and index.constant is not DYNAMIC:
         return emit.call(operator.getitem, tuple(text.constant), index)
-    length, at = emit.call(len, text).node, emit.cast(index.node, int64)
-    if index.type.is_signed:
-        at = emit.binary(ops.FROM_END, at, length)
-    inside = emit.compare(emit.cast(at, uint64), "<", emit.cast(length, uint64))
-    emit.check(inside, IndexError, "string index out of range", level=bounds_level(emit))
+    at = checked_index(emit, index, emit.call(len, text).node, "string index out of range")
     code = emit.call(operator.getitem, _codes(emit, text), scalar(at))
     return emit.call(int, code) if _kind(text) == "S" else Value(Characters("U", 1), code.parts)
 

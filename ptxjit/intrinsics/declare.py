@@ -14,7 +14,8 @@ from ptxjit.frontend.typing.overloads import Accepts
 from ptxjit.frontend.values.composites import List
 from ptxjit.frontend.values.value import DYNAMIC, Value
 from ptxjit.ir import ops
-from ptxjit.types import Array, Element, Number, Static, Tuple
+from ptxjit.ir.nodes import Node
+from ptxjit.types import Array, Element, Number, Static, Tuple, int64, uint64
 
 PYTHON_CLASSES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
@@ -86,6 +87,16 @@ def bounds_level(emit: Emitter) -> ops.Level:
     """The level of a check on an index."""
     levels = {True: ops.Level.ALWAYS, None: ops.Level.BOUNDS, False: ops.Level.DEBUG}
     return levels[emit.options.boundscheck]
+
+
+def checked_index(emit: Emitter, index: Value, length: Node, *message: str | Node) -> Node:
+    """`index` counted from the start. `message` is that of the IndexError if it is outside."""
+    at = emit.cast(index.node, int64)
+    if index.type.is_signed:
+        at = emit.binary(ops.FROM_END, at, length)
+    inside = emit.compare(emit.cast(at, uint64), "<", emit.cast(length, uint64))
+    emit.check(inside, IndexError, *message, level=bounds_level(emit))
+    return at
 
 
 def constant_shape(shape: Value) -> tuple[int, ...]:

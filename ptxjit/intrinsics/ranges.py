@@ -9,7 +9,7 @@ from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Attribute, constant_of, overload, overload_each
 from ptxjit.frontend.values.value import Value, scalar, struct, tuple_of
 from ptxjit.intrinsics.arrays.slices import Slice
-from ptxjit.intrinsics.declare import Integer, Real, bounds_level, typed
+from ptxjit.intrinsics.declare import Integer, Real, checked_index, typed
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Node, const
 from ptxjit.types import Struct, int64, uint64
@@ -116,11 +116,8 @@ def _(emit: Emitter, numbers: AnyRange) -> Value:
 @overload(operator.getitem)
 def _(emit: Emitter, numbers: AnyRange, index: Integer) -> Value:
     start, _, step = numbers.parts
-    length, at = _signed_length(emit, numbers), emit.cast(index.node, int64)
-    if index.type.is_signed:
-        at = emit.binary(ops.FROM_END, at, length)
-    inside = emit.compare(emit.cast(at, uint64), "<", emit.cast(length, uint64))
-    emit.check(inside, IndexError, "range object index out of range", level=bounds_level(emit))
+    length = _signed_length(emit, numbers)
+    at = checked_index(emit, index, length, "range object index out of range")
     return scalar(emit.binary(ops.ADD, start, emit.binary(ops.MUL, at, step)))
 
 

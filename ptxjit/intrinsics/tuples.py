@@ -25,7 +25,7 @@ from ptxjit.frontend.values.value import (
     tuple_of,
 )
 from ptxjit.intrinsics.arrays.slices import AnySlice, constant_slice, not_an_integer
-from ptxjit.intrinsics.declare import AnyTuple, Integer, bounds_level, typed
+from ptxjit.intrinsics.declare import AnyTuple, Integer, checked_index, typed
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Node, const
 from ptxjit.types import Number, Tuple, Type, boolean, int64, uint64
@@ -74,16 +74,8 @@ def _item_at_run_time(emit: Emitter, items: Value, index: Value) -> Value:
             "both, so its index must be a constant",
             hint="loop over the tuple itself, or over `unroll(range(...))`",
         )
-    at = emit.cast(index.node, int64)
-    if index.type.is_signed:
-        at = emit.binary(ops.FROM_END, at, len(members))
-    emit.check(
-        emit.compare(emit.cast(at, uint64), "<", len(members)),
-        IndexError,
-        *("index ", index.node, f" is out of range for {items.describe('a tuple')}, "),
-        f"whose length is {len(members)}",
-        level=bounds_level(emit),
-    )
+    outside = f" is out of range for {items.describe('a tuple')}, whose length is {len(members)}"
+    at = checked_index(emit, index, const(int64, len(members)), "index ", index.node, outside)
     if len(members) > _LONGEST_CHAIN and _is_real_number(type) and items.constant is not DYNAMIC:
         return Value(type, _look_up(emit, [widen(emit, each, type).node for each in members], at))
     *others, chosen = (widen(emit, member, type).parts for member in members)

@@ -12,10 +12,10 @@ from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value, static
 from ptxjit.intrinsics.arrays.elements import load
 from ptxjit.intrinsics.arrays.slices import Selection, Slice, not_an_integer, selection
-from ptxjit.intrinsics.declare import AnyArray, bounds_level
+from ptxjit.intrinsics.declare import AnyArray, checked_index
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const
-from ptxjit.types import Array, Number, Tuple, boolean, int64, uint64, void
+from ptxjit.types import Array, Number, Tuple, boolean, int64, void
 
 Index = Annotated[Value, Accepts("an index", lambda value: not isinstance(value.constant, str))]
 
@@ -33,17 +33,11 @@ def position(emit: Emitter, array: Value, axis: int, index: Value) -> Node:
     if not (isinstance(index.type, Number) and index.type.is_integer):
         raise _bad_index(_singled_out(index, axis))
     extents = arrays.extents(array)
-    at = emit.cast(index.node, int64)
-    if index.type.is_signed:
-        at = emit.binary(ops.FROM_END, at, extents[axis])
-    emit.check(
-        emit.compare(emit.cast(at, uint64), "<", emit.cast(extents[axis], uint64)),
-        IndexError,
+    message = (
         *("index ", index.node, f" is out of bounds for axis {axis} of "),
         *(f"{array.describe('an array')} with shape ", *arrays.shape_message(extents)),
-        level=bounds_level(emit),
     )
-    return at
+    return checked_index(emit, index, extents[axis], *message)
 
 
 def _singled_out(index: Value, axis: int) -> Value:
