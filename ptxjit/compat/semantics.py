@@ -62,12 +62,8 @@ def _register_division(callee: object, operand: Any) -> None:
 )
 def _(ufunc: np.ufunc, emit: Emitter, *args: Value) -> Any:
     """NumPy's never raise, though they are made of the operators."""
-    outer = emit.options
-    emit.options = dataclasses.replace(outer, numba_rules=False)
-    try:
+    with emit.using(options=dataclasses.replace(emit.options, numba_rules=False)):
         return _as_in_python(emit, ufunc, *args)
-    finally:
-        emit.options = outer
 
 
 for _callee in operator.truediv, operator.itruediv:

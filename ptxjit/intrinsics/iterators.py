@@ -12,7 +12,6 @@ from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.typing.protocols import Generator, Iterator, advance, has_next
 from ptxjit.frontend.values.value import DYNAMIC, NONE, Value, scalar, struct, tuple_of
 from ptxjit.intrinsics import generators
-from ptxjit.intrinsics.arrays.shapes import all_of
 from ptxjit.intrinsics.declare import Constant, Integer, is_true, typed
 
 T = TypeVar("T")
@@ -102,7 +101,7 @@ def _(emit: Emitter, iterator: Zipping) -> Value:
         for other in others:
             agree = emit.compare(first, "==", other)
             emit.check(agree, ValueError, "zip() arguments differ in length")
-    return scalar(all_of(emit, [first, *others]))
+    return scalar(emit.all([first, *others]))
 
 
 @overload(advance)

@@ -10,7 +10,6 @@ from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.typing.protocols import Iterator, advance, has_next
 from ptxjit.frontend.values.value import Value, scalar, struct, tuple_of
-from ptxjit.intrinsics.arrays.shapes import all_of
 from ptxjit.intrinsics.declare import ConstantInt, typed
 from ptxjit.intrinsics.ranges import Range
 from ptxjit.ir import ops
@@ -40,7 +39,7 @@ def _(emit: Emitter, *iterables: Factor, repeat: ConstantInt | None = None) -> V
                 at=each.span,
                 hint="write the loops out",
             )
-    more = all_of(emit, map(emit.truth, sequences.members))
+    more = emit.all(map(emit.truth, sequences.members))
     start = [scalar(const(int64, 0))] * len(sequences.members)
     return struct(ProductIterator, [scalar(more), sequences, *start], False)
 

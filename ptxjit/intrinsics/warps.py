@@ -13,7 +13,6 @@ from ptxjit.frontend.typing.overloads import Accepts, constant_of, overload
 from ptxjit.frontend.values.value import Value, scalar, tuple_of
 from ptxjit.intrinsics.declare import ConstantInt, Integer, Real, intrinsic
 from ptxjit.intrinsics.grid import thread_rank
-from ptxjit.intrinsics.numbers.bits import as_bits, from_bits
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const
 from ptxjit.ir.ops import WARP_SIZE
@@ -118,7 +117,7 @@ def shfl_xor_sync(membermask: int, value: Any, lane_mask: int, width: int = WARP
 
 def _to_word(emit: Emitter, leaf: Node) -> Node:
     """The bits of a number, as a uint32 or a uint64."""
-    return emit.cast(as_bits(emit, leaf), uint64 if leaf.type.bits == 64 else uint32)
+    return emit.cast(emit.as_bits(leaf), uint64 if leaf.type.bits == 64 else uint32)
 
 
 def _shuffle(
@@ -132,7 +131,7 @@ def _shuffle(
     for leaf in value.parts:
         word = _to_word(emit, leaf)
         taken = emit.op(ops.SHUFFLE, word.type, mask, word, operand, attr=attr)
-        parts.append(from_bits(emit, taken, leaf.type))
+        parts.append(emit.from_bits(taken, leaf.type))
     return Value(value.type, parts)
 
 

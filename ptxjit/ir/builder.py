@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import BRANCH, JUMP, PARAM, Block, Interval, Node, Op, const
 from ptxjit.source import Span
-from ptxjit.types import Machine, Tuple, boolean
+from ptxjit.types import Machine, Number, Tuple, boolean, integer_type
 
 Operand = Node | float  # A Python number takes the type of the node beside it.
 
@@ -55,6 +56,22 @@ class Builder:
 
     def invert(self, node: Node) -> Node:
         return self.binary(ops.XOR, node, -1)
+
+    def all(self, conditions: Iterable[Node]) -> Node:
+        return reduce(partial(self.binary, ops.AND), conditions, const(boolean, True))
+
+    def any(self, conditions: Iterable[Node]) -> Node:
+        return reduce(partial(self.binary, ops.OR), conditions, const(boolean, False))
+
+    def as_bits(self, node: Node) -> Node:
+        """The unsigned integer that has the bits of a number. A bool is a byte."""
+        type = integer_type(max(node.type.bits, 8), signed=False)
+        return self.op(ops.BITCAST, type, node) if node.type.is_float else self.cast(node, type)
+
+    def from_bits(self, bits: Node, type: Number) -> Node:
+        """The number of `type` that is in the low end of the integer `bits`."""
+        bits = self.cast(bits, integer_type(max(type.bits, 8), signed=False))
+        return self.op(ops.BITCAST, type, bits) if type.is_float else self.cast(bits, type)
 
     def branch(self, condition: Node) -> tuple[Block, Block]:
         """End the block, and return the new ones for true and for false."""

@@ -143,9 +143,6 @@ class Writer(Builder):
             number = self.binary(ops.FLOORDIV, number, extent)
         return indices
 
-    def all(self, conditions: Sequence[Node]) -> Node:
-        return reduce(lambda a, b: self.binary(ops.AND, a, b), conditions, TRUE)
-
     # Memory and cooperation
 
     def shared_array(self, name: str, type: Number, length: int) -> Node:
@@ -174,14 +171,10 @@ class Writer(Builder):
 
     def shuffle(self, value: Node, mode: str, lane: Operand, width: int = ops.WARP_SIZE) -> Node:
         """A number from another lane, by PTX's `mode`. All the warp's lanes must come here."""
-        type = value.type
-        bits = integer_type(type.bits, signed=False) if type.is_float else type
-        word = self.op(ops.BITCAST, bits, value) if type.is_float else value
-        word = self.cast(word, integer_type(max(type.bits, 32), signed=False))
+        word = self.cast(self.as_bits(value), integer_type(max(value.type.bits, 32), signed=False))
         operand = self.cast(index(lane), uint32)
         taken = self.op(ops.SHUFFLE, word.type, self.lanes, word, operand, attr=(mode, width))
-        taken = self.cast(taken, bits)
-        return self.op(ops.BITCAST, type, taken) if type.is_float else taken
+        return self.from_bits(taken, value.type)
 
 
 def index(value: Operand) -> Node:

@@ -16,7 +16,6 @@ from ptxjit.frontend.typing.overloads import constant_of, overload
 from ptxjit.frontend.values.value import DYNAMIC, NONE, Value, static
 from ptxjit.intrinsics.assembly import Instructions, assemble, by_architecture
 from ptxjit.intrinsics.declare import static_instance
-from ptxjit.intrinsics.numbers.bits import as_bits, from_bits
 from ptxjit.ir.nodes import Node
 from ptxjit.library.python_bodies import OpaqueFunction, check_effects_and_body
 from ptxjit.signatures import parse_signature
@@ -198,7 +197,7 @@ def _native(emit: Emitter, ptx: InlinePtx, operands: Sequence[Value]) -> Value:
     registers = [_register_type(leaf) for leaf in leaves]
     results = assemble(emit, ptx.instructions, registers, *nodes, **_EFFECTS[ptx.effects])
     parts = [
-        result if result.type is leaf else from_bits(emit, result, leaf)
+        result if result.type is leaf else emit.from_bits(result, leaf)
         for result, leaf in zip(results, leaves, strict=True)
     ]
     return Value(ptx.returns, parts) if parts else NONE
@@ -213,4 +212,4 @@ def _to_register(emit: Emitter, node: Node) -> Node:
     type = _register_type(node.type)
     if type is node.type:
         return node
-    return as_bits(emit, node) if node.type.is_float else emit.cast(node, type)
+    return emit.as_bits(node) if node.type.is_float else emit.cast(node, type)

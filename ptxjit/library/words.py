@@ -11,7 +11,6 @@ from ptxjit.frontend.typing.overloads import Accepts, overload
 from ptxjit.frontend.values import promotion
 from ptxjit.frontend.values.value import Conflict, Value, scalar, tuple_of
 from ptxjit.intrinsics.declare import AnyTuple, intrinsic
-from ptxjit.intrinsics.numbers.bits import as_bits, from_bits
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Block, Node
 from ptxjit.types import Machine, Number, Optional, uint32, uint64
@@ -38,7 +37,7 @@ def _placed(leaves: Sequence[Machine]) -> Iterator[tuple[Number, int, int]]:
 def pack(emit: Emitter, parts: Sequence[Node]) -> list[Node]:
     words: list[Node] = []
     for part, (leaf, _, shift) in zip(parts, _placed([p.type for p in parts]), strict=True):
-        bits = as_bits(emit, part)
+        bits = emit.as_bits(part)
         low = emit.cast(bits, uint32)
         if shift:
             words[-1] = emit.binary(ops.OR, words[-1], emit.binary(ops.SHL, low, shift))
@@ -56,7 +55,7 @@ def unpack(emit: Emitter, words: Sequence[Node], leaves: Sequence[Machine]) -> l
         if leaf.bits == 64:
             high = emit.binary(ops.SHL, emit.cast(words[at + 1], uint64), 32)
             bits = emit.binary(ops.OR, emit.cast(bits, uint64), high)
-        parts.append(from_bits(emit, bits, leaf))
+        parts.append(emit.from_bits(bits, leaf))
     return parts
 
 
@@ -104,7 +103,7 @@ def _(emit: Emitter, value: Value, op: Value, other: Value | None = None) -> Val
     if not _is_numbers(value):
         raise TypingError(f"each thread gives a number or a tuple of them, not {value.type}")
     weak_floats = emit.options.weak_floats
-    block, type = emit.block, value.type
+    type = value.type
     found = type if other is None or not other.parts else other.type
     settled = None
     while (type := promotion.join(type, found, weak_floats)) != settled:
@@ -115,9 +114,7 @@ def _(emit: Emitter, value: Value, op: Value, other: Value | None = None) -> Val
                 f"a reduction cannot mix {type.left} and {type.right}",
                 hint="the function must return what it takes, and `init` must be of that kind",
             )
-        # Nothing reaches this block, so what the call emits is dropped.
-        emit.block = Block()
-        unknown = Value(type, [emit.add_param(emit.block, leaf) for leaf in type.leaves])
-        settled, found = type, emit.call(op, unknown, unknown).type
-    emit.block = block
+        with emit.using(block=Block()):
+            unknown = Value(type, [emit.add_param(emit.block, leaf) for leaf in type.leaves])
+            settled, found = type, emit.call(op, unknown, unknown).type
     return emit.convert(value, type)

@@ -115,14 +115,12 @@ def _fit_declared(
 
 
 def _fits(emit: Emitter, signature: Signature, values: Sequence[Value]) -> bool:
-    block, emit.block = emit.block, Block()  # Nothing reaches what is emitted on trial.
     try:
-        for value, type in zip(values, signature.args, strict=False):
-            as_declared(emit, value, type)
+        with emit.using(block=Block()):
+            for value, type in zip(values, signature.args, strict=False):
+                as_declared(emit, value, type)
     except TypingError:
         return False
-    finally:
-        emit.block = block
     return True
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -78,6 +78,16 @@ class Emitter(Builder):
     @property
     def float_mode(self) -> ops.Mode:
         return ops.Mode(fusable=self.options.fma, fast=self.options.fastmath)
+
+    @contextlib.contextmanager
+    def using(self, **attributes: Any) -> Iterator[None]:
+        """Sets these attributes meanwhile. Nothing reaches what is emitted in a new `block`."""
+        outer = {name: vars(self)[name] for name in attributes}
+        vars(self).update(attributes)
+        try:
+            yield
+        finally:
+            vars(self).update(outer)
 
     def constant(self, value: Any) -> Value:
         """The value of a Python object."""

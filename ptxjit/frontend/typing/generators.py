@@ -134,12 +134,9 @@ class _Body:
         state = self.frame | emit.cells | {self.top + 1: item}
         state |= {slot: emit.cells[cell] for slot, cell in self.carried.items()}
         inner = Progress({self.loop.header.successors[0]: [Edge(emit.block, state)]})
-        within = emit.options, emit.call_stack, emit.span, emit.site
-        emit.options, emit.call_stack = self.context
-        try:
+        options, call_stack = self.context
+        with emit.using(options=options, call_stack=call_stack, span=emit.span, site=emit.site):
             self.walk(self.loop.items[1:], inner)
-        finally:
-            emit.options, emit.call_stack, emit.span, emit.site = within
         taken = Taken([], [], inner.errors)
         for block, state in inner.edges.get(self.loop.header, []):
             kept = {cell: state.get(slot, UNASSIGNED) for slot, cell in self.carried.items()}

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from ptxjit.errors import UnsupportedError
@@ -26,7 +25,6 @@ from ptxjit.frontend.values.value import (
     Value,
     within,
 )
-from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Node, const
 from ptxjit.types import Optional, Struct, boolean, int64
 
@@ -244,7 +242,7 @@ def carry_round(emit: Emitter, back: Edge, entry: State, loop: Hashable) -> Edge
                 Reference(cls, tuple(x for x in options if x not in young)), reference.parts
             )
             tests = (emit.compare(reference.node, "==", each.number) for each in young)
-            return choose(emit, reduce(lambda a, b: emit.binary(ops.OR, a, b), tests), after, old)
+            return choose(emit, emit.any(tests), after, old)
 
         return replace_references(value, change)
 

@@ -37,7 +37,6 @@ from ptxjit.intrinsics.arrays.overlap import (
     spans_meet,
 )
 from ptxjit.intrinsics.arrays.shapes import (
-    all_of,
     constant_extents,
     equal,
     for_each_position,
@@ -131,7 +130,7 @@ def common_shape(emit: Emitter, wanted: Sequence[Node], sources: Sequence[Value]
                 shape[axis] = have
         require(
             emit,
-            all_of(emit, fits),
+            emit.all(fits),
             *("could not broadcast input array from shape ", *arrays.shape_message(given)),
             *(" into shape ", *arrays.shape_message(wanted)),
         )
@@ -216,7 +215,7 @@ class _Assignment:
             is_empty = equal(emit, arrays.size(emit, hazard), 0)
             return emit.binary(ops.OR, is_empty, emit.invert(spans_meet(emit, target, hazard)))
 
-        all_apart = all_of(emit, map(is_apart, hazards))
+        all_apart = emit.all(map(is_apart, hazards))
         if any(is_same_array(each, target) for each in hazards):
             return emit.either(all_apart, self._forward, self._buffered)
         emit.check(all_apart, ValueError, _OVERLAPS)

@@ -83,12 +83,8 @@ def read(emit: Emitter, value: Value, positions: list[Node], known: Known | None
     if key not in known:
         if (expression := expression_of(value)) is None:
             return known.setdefault(key, item(emit, value, positions))
-        outer = emit.options, emit.span
-        emit.options, emit.span = expression.options, expression.span
-        try:
+        with emit.using(options=expression.options, span=expression.span):
             known[key] = emit.convert(expression.at(positions, known), value.type.element)
-        finally:
-            emit.options, emit.span = outer
     return known[key]
 
 
@@ -196,19 +192,11 @@ def _result_type(
         element = element_of(value)
         return Value(element, [Node(PARAM, leaf) for leaf in element.leaves], value.span)
 
-    type = on_trial(emit, lambda: compute(*map(sample, operands))).type
+    with emit.using(block=Block()):
+        type = compute(*map(sample, operands)).type
     if not isinstance(type, Element):
         raise TypingError(f"an array cannot hold {type}")
     return type.strong if isinstance(type, Number) else type
-
-
-def on_trial(emit: Emitter, compute: Callable[[], Value]) -> Value:
-    """`compute()`, for its type and its errors. Nothing reaches the code that it emits."""
-    block, emit.block = emit.block, Block()
-    try:
-        return compute()
-    finally:
-        emit.block = block
 
 
 def as_operand(emit: Emitter, value: Value) -> Value:

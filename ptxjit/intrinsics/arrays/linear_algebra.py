@@ -36,7 +36,7 @@ from ptxjit.intrinsics.arrays.reductions import (
     squared_size,
     total,
 )
-from ptxjit.intrinsics.arrays.shapes import aligned, all_of, equal, require, stretcher
+from ptxjit.intrinsics.arrays.shapes import aligned, equal, require, stretcher
 from ptxjit.intrinsics.arrays.temporaries import ArrayLike, element_of, holding
 from ptxjit.intrinsics.declare import AnyArray, Constant, ConstantBool
 from ptxjit.intrinsics.numbers.floats import differentiated_as, select
@@ -295,7 +295,7 @@ def _solved(emit: Emitter, matrix: Matrix, sides: Matrix) -> list[Value]:
     call, order = emit.call, len(matrix)
     rows = [[*row, *side] for row, side in zip(matrix, sides, strict=True)]
     _eliminate(emit, rows)
-    is_regular = all_of(emit, (emit.truth(rows[at][at]) for at in range(order)))
+    is_regular = emit.all(emit.truth(rows[at][at]) for at in range(order))
     emit.check(is_regular, np.linalg.LinAlgError, "Singular matrix")
     for at in reversed(range(order)):
         for side in range(order, len(rows[at])):

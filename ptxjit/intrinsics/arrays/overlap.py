@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value
-from ptxjit.intrinsics.arrays.shapes import all_of, equal
+from ptxjit.intrinsics.arrays.shapes import equal
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const
 from ptxjit.lowering.common.code import Code, Operand
@@ -112,11 +112,11 @@ def in_safe_order(
         downward = _or_both(emit, downward, meets, emit.compare(ahead, "<", 0))
         itemsize = max(target.type.element.itemsize, source.type.element.itemsize)
         one_way = emit.invert(emit.binary(ops.AND, upward, downward))
-        safe = all_of(emit, [one_way, _is_shifted(emit, axes, number, itemsize)])
+        safe = emit.all([one_way, _is_shifted(emit, axes, number, itemsize)])
         is_possible.append(emit.binary(ops.OR, emit.invert(meets), safe))
     flips = [emit.binary(ops.XOR, downward, emit.compare(axis.strides[0], "<", 0)) for axis in axes]
     views = [_flipped(emit, each, number, axes, flips) for number, each in enumerate(operands)]
-    return views, all_of(emit, is_possible)
+    return views, emit.all(is_possible)
 
 
 def _or_both(emit: Emitter, before: Node, left: Node, right: Node) -> Node:
@@ -174,7 +174,7 @@ def _is_shifted(emit: Emitter, axes: list[_Axis], number: int, itemsize: int) ->
         conditions.append(emit.binary(ops.OR, equal(emit, axis.extent, 1), regular))
         length = emit.binary(ops.MUL, emit.binary(ops.SUB, axis.extent, 1), stride)
         covered = emit.binary(ops.ADD, covered, length)
-    return all_of(emit, conditions)
+    return emit.all(conditions)
 
 
 def _flipped(

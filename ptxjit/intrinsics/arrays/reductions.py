@@ -19,9 +19,8 @@ from ptxjit.frontend.values.value import NONE, Value, scalar, tuple_of
 from ptxjit.intrinsics.arrays import rules
 from ptxjit.intrinsics.arrays.creation import MaybeDType, named_element
 from ptxjit.intrinsics.arrays.deferral import Known
-from ptxjit.intrinsics.arrays.expressions import as_operand, define, on_trial, read, start_reading
+from ptxjit.intrinsics.arrays.expressions import as_operand, define, read, start_reading
 from ptxjit.intrinsics.arrays.shapes import (
-    all_of,
     equal,
     fold_positions,
     require,
@@ -30,7 +29,7 @@ from ptxjit.intrinsics.arrays.temporaries import ArrayLike, element_of
 from ptxjit.intrinsics.declare import AnyArray, ConstantBool, Real, is_true, typed
 from ptxjit.intrinsics.numbers.floats import differentiated_as, select
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node, const
+from ptxjit.ir.nodes import Block, Node, const
 from ptxjit.types import Array, Element, Number, Time, boolean, int64, numpy_int64, uint64
 
 
@@ -88,7 +87,7 @@ class Run:
 
     def first(self) -> Value:
         emit = self.emit
-        has_some = all_of(emit, (emit.compare(extent, ">", 0) for extent in self.shape))
+        has_some = emit.all(emit.compare(extent, ">", 0) for extent in self.shape)
         require(emit, has_some, f"`{self.name}()` needs an array with at least one element")
         return self.at([const(int64, 0)] * len(self.shape))
 
@@ -276,7 +275,8 @@ def reduce(
         # A number follows the kernel's rules, in which only a uint64 makes arithmetic unsigned.
         is_widened = result.type is uint64 and element is not uint64 and name in _TOTALS
         return emit.convert(result, numpy_int64) if is_widened else result
-    type = on_trial(emit, lambda: at([const(int64, 0)] * len(shape), {})).type
+    with emit.using(block=Block()):
+        type = at([const(int64, 0)] * len(shape), {}).type
     if isinstance(element, Number) and element is not type is rules.working_type(element):
         type = element
     return define(emit, type, shape, [array], at)
@@ -391,5 +391,5 @@ def _(emit: Emitter, a1: ArrayLike, a2: ArrayLike) -> Value:
         start_reading(emit, left, right)
         return _all(Run(emit, "array_equal", boolean, arrays.extents(left), matches))
 
-    same_shape = all_of(emit, (equal(emit, *pair) for pair in pairs))
+    same_shape = emit.all(equal(emit, *pair) for pair in pairs)
     return emit.either(same_shape, compare, lambda: emit.constant(False))

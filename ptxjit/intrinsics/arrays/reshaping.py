@@ -12,7 +12,7 @@ from ptxjit.frontend.typing.overloads import Accepts, Attribute, Method, overloa
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.arrays.indexing import index_items
-from ptxjit.intrinsics.arrays.shapes import all_of, equal, require
+from ptxjit.intrinsics.arrays.shapes import equal, require
 from ptxjit.intrinsics.arrays.slices import not_an_integer
 from ptxjit.intrinsics.declare import AnyArray, ConstantInt, DType, element_of
 from ptxjit.ir import ops
@@ -96,8 +96,7 @@ def _(emit: Emitter, array: AnyArray, *shape: Value, order: Order | None = None)
         known = emit.binary(ops.MUL, known, emit.select(unknown, 1, extent))
         unknowns = emit.binary(ops.ADD, unknowns, emit.cast(unknown, int64))
     share = emit.binary(ops.FLOORDIV, size, known)
-    divides = all_of(
-        emit,
+    divides = emit.all(
         [
             equal(emit, unknowns, 1),
             emit.compare(known, ">", 0),
@@ -127,8 +126,7 @@ def _require_contiguous(emit: Emitter, array: Value, order: Value | None, method
         return layout
     wanted = arrays.array_value(type.element, layout, arrays.pointer(array), extents)
     strides = (arrays.byte_strides(emit, each) for each in (array, wanted))
-    dense = all_of(
-        emit,
+    dense = emit.all(
         (
             emit.binary(ops.OR, equal(emit, extent, 1), equal(emit, have, want))
             for extent, have, want in zip(extents, *strides, strict=True)

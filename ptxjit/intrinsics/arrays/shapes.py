@@ -3,7 +3,7 @@
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
@@ -31,13 +31,6 @@ def _as_text(part: str | Node) -> str:
     if isinstance(part, str):
         return part
     return str(part.attr) if part.op is CONST else "?"
-
-
-def all_of(emit: Emitter, conditions: Iterable[Node]) -> Node:
-    result = const(boolean, True)
-    for condition in conditions:
-        result = emit.binary(ops.AND, result, condition)
-    return result
 
 
 def equal(emit: Emitter, left: Node, right: Node | int) -> Node:

@@ -14,7 +14,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
 from ptxjit.lowering.common.code import Code, Operand, literal
 from ptxjit.lowering.common.target import lowers
-from ptxjit.types import Number, int32, int64, integer_type, uint64
+from ptxjit.types import int32, int64, uint64
 
 
 @lowers(ops.BITS)
@@ -78,18 +78,6 @@ def _(emit: Emitter, x: Integer) -> Value:
 @overload(Method("bit_length"))
 def _(emit: Emitter, x: Integer) -> Value:
     return emit.call(operator.sub, 64, emit.call(clz, emit.convert(emit.call(abs, x), uint64)))
-
-
-def as_bits(emit: Emitter, node: Node) -> Node:
-    """The unsigned integer that has the bits of a number. A bool is a byte."""
-    unsigned = integer_type(max(node.type.bits, 8), signed=False)
-    return emit.op(ops.BITCAST, unsigned, node) if node.type.is_float else emit.cast(node, unsigned)
-
-
-def from_bits(emit: Emitter, bits: Node, type: Number) -> Node:
-    """The number of `type` that is in the low end of the integer `bits`."""
-    bits = emit.cast(bits, integer_type(max(type.bits, 8), signed=False))
-    return emit.op(ops.BITCAST, type, bits) if type.is_float else emit.cast(bits, type)
 
 
 @intrinsic

@@ -2,7 +2,6 @@
 
 import enum
 import operator
-from functools import reduce
 from typing import Annotated, Any
 
 from ptxjit import types
@@ -68,8 +67,7 @@ def _known_member(value: Value) -> Any:
 
 
 def _is_any(emit: Emitter, value: Value, members: list[enum.Enum]) -> Node:
-    tests = (emit.compare(value.node, "==", _code(value.type, member)) for member in members)
-    return reduce(lambda a, b: emit.binary(ops.OR, a, b), tests, const(boolean, False))
+    return emit.any(emit.compare(value.node, "==", _code(value.type, each)) for each in members)
 
 
 @overload(Attribute("value"))

@@ -84,12 +84,9 @@ def call_routine(
     emit: Emitter, routine: Callable[..., Any], *args: Any, fastmath: bool = False
 ) -> Value:
     """Inline one of our own functions, whose arithmetic does not bend to the user's options."""
-    outer = emit.options
-    emit.options = dataclasses.replace(outer, weak_floats=True, fastmath=fastmath, fma=False)
-    try:
+    options = dataclasses.replace(emit.options, weak_floats=True, fastmath=fastmath, fma=False)
+    with emit.using(options=options):
         return emit.call(routine, *args)
-    finally:
-        emit.options = outer
 
 
 def call_float_routine(

@@ -16,17 +16,16 @@ so no result changes.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.flow import reachable
-from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node, Op, const
+from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node, Op
 from ptxjit.ir.uses import parameter_sources
-from ptxjit.types import Number, Tuple, boolean, largest_finite
+from ptxjit.types import Number, Tuple, largest_finite
 
 BEGIN = Op("begin_call", reports=True)
 END = Op("end_call", reports=True)  # (the operands' leaves, the float results); attr: a Call
@@ -198,25 +197,23 @@ def _check_node(build: Builder, node: Node) -> None:
 
 
 def _check(build: Builder, operation: _Operation) -> None:
-    def every(conditions: Iterable[Node]) -> Node:
-        return reduce(partial(build.binary, ops.AND), conditions, const(boolean, True))
 
     def are_finite(leaves: Sequence[Node]) -> Node:
-        return every(
+        return build.all(
             build.compare(leaf, predicate, sign * largest_finite(leaf.type))
             for leaf in filter(_is_float, leaves)
             for predicate, sign in ((">=", -1), ("<=", 1))
         )
 
     def is_zero(leaves: Sequence[Node]) -> Node:
-        return every(build.compare(leaf, "==", 0) for leaf in leaves)
+        return build.all(build.compare(leaf, "==", 0) for leaf in leaves)
 
     def fail_if(faults: Sequence[Node], outcome: Sequence[str | Node]) -> None:
         parts = [*_written(operation), *outcome]
         values = list(dict.fromkeys(part for part in parts if isinstance(part, Node)))
         message = tuple(values.index(part) if isinstance(part, Node) else part for part in parts)
         failure = ops.Failure(FloatingPointError, message, ops.Level.ALWAYS, build.span)
-        build.op(ops.CHECK, None, build.invert(every(faults)), *values, attr=failure)
+        build.op(ops.CHECK, None, build.invert(build.all(faults)), *values, attr=failure)
 
     name, operands, results = operation.name, operation.operands, operation.results
     from_finite = are_finite([leaf for operand in operands for leaf in operand])

@@ -6,8 +6,6 @@ and meet again for the sake of two or three instructions.
 
 from __future__ import annotations
 
-from functools import reduce
-
 from ptxjit.analysis.cost import is_single_instruction
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
@@ -87,7 +85,7 @@ def _flatten(top: Block, region: list[Block], replacements: dict[Node, Node]) ->
         for node in block.nodes:
             node.range, node.attr = None, None if node.attr == ops.EXACT else node.attr
         top.nodes += block.nodes
-        leave(block, reduce(lambda a, b: build.binary(ops.OR, a, b), (way[0] for way in ways)))
+        leave(block, build.any(way[0] for way in ways))
     [(join, ways)] = edges.items()
     build.jump(join, passed(ways))
     return join

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import reduce
 
 from ptxjit.analysis.intervals import NEGATED, contains, recorded
 from ptxjit.analysis.linear import Forms, Linear
@@ -101,7 +100,7 @@ class _Converter:
         parent = self.dominators[block]
         if self.joins.get(parent) is block:
             return self.guards[parent], values
-        return conjuncts([*common, reduce(lambda a, b: build.binary(ops.OR, a, b), taken)]), values
+        return conjuncts([*common, build.any(taken)]), values
 
     def _select(self, condition: Node, then: Node, otherwise: Node) -> Node:
         if condition.op is ops.XOR and condition.args[1] is TRUE:

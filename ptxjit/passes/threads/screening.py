@@ -92,19 +92,17 @@ class _Screen:
         return [block.successors[0 if usual else 1]]
 
     def require(self, bounds: _Bounds, end: Node, predicate: str, limit: int) -> None:
-        self.passes = self.all(self.passes, bounds.holds, self.build.compare(end, predicate, limit))
-
-    def all(self, *conditions: Node) -> Node:
-        return reduce(lambda left, right: self.build.binary(ops.AND, left, right), conditions)
+        holds = self.build.compare(end, predicate, limit)
+        self.passes = self.build.all([self.passes, bounds.holds, holds])
 
     def within(self, bounds: _Bounds, least: int, most: int) -> Node:
         compare = self.build.compare
-        return self.all(compare(bounds.low, ">=", least), compare(bounds.high, "<=", most))
+        return self.build.all([compare(bounds.low, ">=", least), compare(bounds.high, "<=", most)])
 
     def fitted(self, bounds: _Bounds, type: Number) -> _Bounds:
         least, most = intervals.whole(type)
         fits = self.within(bounds, max(least, -_LARGE), min(most, _LARGE))
-        return bounds._replace(holds=self.all(bounds.holds, fits))
+        return bounds._replace(holds=self.build.all([bounds.holds, fits]))
 
     def bounds(self, node: Node) -> _Bounds | None:
         value = node if node.op is CONST else self.uniform.get(node)
@@ -125,7 +123,7 @@ class _Screen:
         elif isinstance(node.type, Number) and node.type.is_integral:
             operands = [found for arg in node.args if (found := self.bounds(arg))]
             if len(operands) == len(node.args) and (result := self.interval(node, *operands)):
-                holds = self.all(result.holds, *(each.holds for each in operands))
+                holds = self.build.all(each.holds for each in (result, *operands))
                 self.varying[node] = self.fitted(result._replace(holds=holds), node.type)
 
     def interval(self, node: Node, left: _Bounds, *rest: _Bounds) -> _Bounds | None:
@@ -145,8 +143,8 @@ class _Screen:
             )
             return _Bounds(low, high, _TRUE)
         if op is ops.MUL:
-            holds = self.all(
-                *(self.within(x, -_LARGE_FACTOR, _LARGE_FACTOR) for x in (left, right))
+            holds = build.all(
+                [self.within(x, -_LARGE_FACTOR, _LARGE_FACTOR) for x in (left, right)]
             )
         elif op in (ops.FLOORDIV, ops.MOD):
             holds = self.within(right, 1, _LARGE)
@@ -169,8 +167,10 @@ class _Screen:
             always = build.compare(left.high, predicate, right.low)
             ever = build.compare(left.low, predicate, right.high)
         else:
-            meet = self.all(
-                build.compare(left.low, "<=", right.high), build.compare(right.low, "<=", left.high)
+            meet = build.binary(
+                ops.AND,
+                build.compare(left.low, "<=", right.high),
+                build.compare(right.low, "<=", left.high),
             )
             never = const(boolean, False)
             always, ever = (never, meet) if predicate == "==" else (build.invert(meet), _TRUE)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
 from ptxjit.analysis.grid import AXES
 from ptxjit.analysis.intervals import recorded
@@ -15,7 +14,7 @@ from ptxjit.ir.nodes import Copies, Function, Node, const
 from ptxjit.passes.threads.coarsening.interior import Interior
 from ptxjit.passes.threads.coarsening.layout import Layout
 from ptxjit.passes.threads.thread import Entry
-from ptxjit.types import boolean, int64
+from ptxjit.types import int64
 
 
 class Start:
@@ -69,7 +68,7 @@ class Start:
         """The grid was rounded up, so the last replicas may be threads that the user never had."""
         build = self.build
         sizes = [Linear({self.grid[axis]: self.block[axis]}).emit(build) for axis in AXES]
-        return self._all([build.compare(indices[axis], "<", sizes[axis]) for axis in AXES])
+        return build.all([build.compare(indices[axis], "<", sizes[axis]) for axis in AXES])
 
     def all_inside(self, interior: Interior, by_block: bool) -> Node:
         """Whether all this thread's replicas are in the interior; with `by_block`, the block's."""
@@ -107,7 +106,4 @@ class Start:
                 tests.append(build.compare(on_indices.emit(build), ">=", (rest * -1).emit(build)))
             else:
                 tests.append(build.compare((on_indices * -1).emit(build), "<=", rest.emit(build)))
-        return self._all(tests)
-
-    def _all(self, tests: list[Node]) -> Node:
-        return reduce(lambda a, b: self.build.binary(ops.AND, a, b), tests, const(boolean, 1))
+        return build.all(tests)

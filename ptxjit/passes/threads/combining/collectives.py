@@ -48,7 +48,7 @@ def claim_slots(replicas: Sequence[Replica], atomic: Node, rank: Node, threads: 
     askers = None
     if not _always_moves(amounts, threads):
         askers = build.shared_array(f"asking{number}", uint32, warps)
-        votes = build.ballot(reduce(lambda a, b: build.binary(ops.OR, a, b), claiming))
+        votes = build.ballot(build.any(claiming))
         build.when(build.compare(lane, "==", 0), partial(build.store, askers, warp, votes))
 
     def reserve() -> None:
