@@ -7,7 +7,6 @@ whose copy is known to have ended is used again.
 from __future__ import annotations
 
 import math
-import weakref
 from collections import defaultdict
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ptxjit.runtime.data import host_arrays
+from ptxjit.runtime.data.staging import Buffer
 from ptxjit.runtime.data.views import View
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.queueing.streams import Stream
@@ -23,16 +23,7 @@ from ptxjit.types import Number
 MOST_BYTES = 1 << 17
 
 
-class _Buffer:
-    def __init__(self, device: Device) -> None:
-        self.address = device.allocate_host(MOST_BYTES)
-        self.bytes = host_arrays.array_at(self.address, np.dtype(np.uint8), (MOST_BYTES,))
-        self.stream = device.create_stream(blocking=False)  # For copies that follow nothing.
-        weakref.finalize(self, device.free_host, self.address).atexit = False
-        weakref.finalize(self, device.destroy_stream, self.stream).atexit = False
-
-
-_idle: defaultdict[Device, list[_Buffer]] = defaultdict(list)
+_idle: defaultdict[Device, list[Buffer]] = defaultdict(list)
 
 
 def suits(array: View) -> bool:
@@ -74,8 +65,8 @@ def upload(destination: View, host: NDArray[Any], stream: Stream, idle: bool) ->
     _idle[device].append(buffer)
 
 
-def _take(device: Device) -> _Buffer:
+def _take(device: Device) -> Buffer:
     try:
         return _idle[device].pop()
     except IndexError:
-        return _Buffer(device)
+        return Buffer(device, MOST_BYTES)

@@ -45,15 +45,19 @@ class _Chunk:
     pieces: list[Placed]  # From the start of the chunk.
 
 
-class _Channel:
-    def __init__(self, device: Device) -> None:
+class Buffer:
+    """Pinned memory, and a stream that is ordered with no other."""
+
+    def __init__(self, device: Device, nbytes: int) -> None:
         self.device = device
-        self.address = device.allocate_host(2 * BUFFER_BYTES)
-        self.bytes = host_arrays.array_at(self.address, np.dtype(np.uint8), (2 * BUFFER_BYTES,))
+        self.address = device.allocate_host(nbytes)
+        self.bytes = host_arrays.array_at(self.address, np.dtype(np.uint8), (nbytes,))
         self.stream = device.create_stream(blocking=False)
         weakref.finalize(self, device.free_host, self.address).atexit = False
         weakref.finalize(self, device.destroy_stream, self.stream).atexit = False
 
+
+class _Channel(Buffer):
     def upload(self, base: int, chunks: Iterator[_Chunk]) -> None:
         for index, chunk in enumerate(chunks):
             buffer = index % 2 * BUFFER_BYTES
@@ -101,7 +105,7 @@ class _Channels:
         free = (index for index, lock in enumerate(self._locks) if not lock.locked())
         index = next(free, next(self._rotation))
         with self._locks[index]:
-            channel = self._idle.pop(index, None) or _Channel(self._device)
+            channel = self._idle.pop(index, None) or _Channel(self._device, 2 * BUFFER_BYTES)
             try:
                 move(channel, *args)
             except BaseException:
