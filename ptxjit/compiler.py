@@ -59,13 +59,6 @@ class Compiled:
     facts: Facts = NO_FACTS
     geometry: Geometry = AS_LAUNCHED
 
-    def retargeted(self, target: Target) -> Compiled:
-        return (
-            self
-            if target == self.module.target
-            else compile_function(self.typed, target, self.options, facts=self.facts)
-        )
-
     @cached_property
     def effects(self) -> Effects:
         return find_effects(self.function)

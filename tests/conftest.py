@@ -25,6 +25,7 @@ pytest.register_assert_rewrite("support", "ir")
 
 import support  # noqa: E402
 
+from ptxjit.compiler import compile_function  # noqa: E402
 from ptxjit.lowering.nvptx.target import GpuTarget  # noqa: E402
 from ptxjit.runtime.cpu.device import CpuDevice  # noqa: E402
 
@@ -62,5 +63,6 @@ def assemble_launched_kernels(monkeypatch):
     yield
     if support.BACKEND == "cpu" and support.ptxas() is not None:
         for compiled in loaded:
-            ptx = compiled.retargeted(GpuTarget(support.ARCHITECTURE)).code.decode()
-            support.assemble(ptx)
+            target = GpuTarget(support.ARCHITECTURE)
+            again = compile_function(compiled.typed, target, compiled.options, facts=compiled.facts)
+            support.assemble(again.code.decode())
