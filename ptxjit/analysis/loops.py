@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ptxjit.analysis.intervals import MIRRORED, recorded
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
-from ptxjit.ir.flow import Loop, loop_nest, predecessors
+from ptxjit.ir.flow import Loop, V, loop_nest, predecessors
 from ptxjit.ir.nodes import BRANCH, CONST, Block, Function, Interval, Node
 from ptxjit.ir.uses import dependents
 from ptxjit.types import int64
@@ -102,7 +102,8 @@ def frequencies(function: Function) -> dict[Block, int]:
     return found
 
 
-def blocks_of(loop: Loop[Block]) -> list[Block]:
+def blocks_of(loop: Loop[V]) -> list[V]:
+    """In order, unlike `loop.body`."""
     return [
         block
         for item in loop.items

@@ -25,7 +25,7 @@ from ptxjit.intrinsics.long_lists import LongList, as_table
 from ptxjit.intrinsics.tuples import check_length, position_of
 from ptxjit.ir.folding import PREDICATES
 from ptxjit.ir.nodes import CONST
-from ptxjit.types import Struct, Tuple
+from ptxjit.types import Struct
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,9 +90,7 @@ def _(emit: Emitter, value: Mapping[Any, Any]) -> Value:
 
 def _items(container: Value) -> Value:
     """A tuple of what a loop over it, or `in`, would see."""
-    if isinstance(container.type, Dict):
-        container = container.members[0]
-    return Value(Tuple(container.type.members), container.parts, container.span, container.name)
+    return as_tuple(container.members[0] if isinstance(container.type, Dict) else container)
 
 
 def _read_as_tuple(callee: Any, *kinds: type[Struct]) -> None:

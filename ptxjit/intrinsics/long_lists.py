@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import Value, struct
 from ptxjit.intrinsics.declare import Integer, typed
 from ptxjit.types import Struct, int64
@@ -54,14 +54,9 @@ def _(emit: Emitter, items: AnyLongList) -> Value:
     return emit.constant(True)
 
 
-@overload(iter)
-def _(emit: Emitter, items: AnyLongList) -> Value:
-    return emit.call(map, items.members[1], _table(items))
-
-
-@overload(reversed)
-def _(emit: Emitter, items: AnyLongList) -> Value:
-    return emit.call(map, items.members[1], emit.call(reversed, _table(items)))
+@overload_each([iter, reversed])
+def _(order: Any, emit: Emitter, items: AnyLongList) -> Value:
+    return emit.call(map, items.members[1], emit.call(order, _table(items)))
 
 
 @overload(operator.contains)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ptxjit.errors import TypingError, UnsupportedError
 from ptxjit.frontend.typing import hints, protocols
+from ptxjit.frontend.typing.displays import as_tuple
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.joins import widen
 from ptxjit.frontend.typing.limits import MAX_TUPLE_LENGTH
@@ -139,12 +140,7 @@ def _(emit: Emitter, items: AnyTuple, count: Integer) -> Value:
 
 @overload(operator.mul, operator.imul)
 def _(emit: Emitter, count: Integer, items: AnyTuple) -> Value:
-    return emit.call(operator.mul, plain_tuple(items), count)
-
-
-def plain_tuple(items: Value) -> Value:
-    """`items` without the methods that a named tuple's class may define."""
-    return Value(Tuple(items.type.members), items.parts, items.span, items.name)
+    return emit.call(operator.mul, as_tuple(items), count)
 
 
 def _equal(emit: Emitter, left: Value, right: Value) -> Node:
@@ -171,7 +167,7 @@ def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
 @overload(operator.ne)
 def _(emit: Emitter, left: AnyTuple, right: AnyTuple) -> Value:
     """As in Python, a named tuple's own `__eq__` has no say."""
-    equal = emit.call(operator.eq, plain_tuple(left), plain_tuple(right))
+    equal = emit.call(operator.eq, as_tuple(left), as_tuple(right))
     return emit.call(operator.not_, equal)
 
 

@@ -39,10 +39,8 @@ def is_unfinished(value: Value) -> bool:
 
 
 def as_tuple(value: Value) -> Value:
-    """A list as a tuple, for code that only reads its items. Other values pass."""
-    if isinstance(value.type, List):
-        return Value(Tuple(value.type.members), value.parts, value.span, value.name)
-    return value
+    """The members of a struct as a plain tuple, without the methods of its own class."""
+    return Value(Tuple(value.type.members), value.parts, value.span, value.name)
 
 
 def extended(items: Value, added: Sequence[Value]) -> Value:

@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ptxjit.analysis.loops import blocks_of
 from ptxjit.errors import CompileError
 from ptxjit.frontend.bytecode.basic_blocks import BasicBlock
 from ptxjit.frontend.typing import displays
@@ -66,7 +67,7 @@ def run(iterable: object, consumer: Consumer) -> None:
 
 def only_yields_items(loop: Loop[BasicBlock]) -> bool:
     """Whether `loop` is `for x in ...: yield x`, and so means what `yield from` does."""
-    steps = [each for block in _blocks(loop) for each in block.instructions if each.op != "nop"]
+    steps = [each for block in blocks_of(loop) for each in block.instructions if each.op != "nop"]
     if [each.op for each in steps] != ["next", "store", "load", "yield", "pop"]:
         return False
     return steps[1].arg == steps[2].arg and steps[1].arg not in loop.header.live
@@ -171,19 +172,10 @@ class _Body:
         progress.add(self.exhausted, Edge(emit.block, state))
 
 
-def _blocks(loop: Loop[BasicBlock]) -> list[BasicBlock]:
-    """In order, unlike `loop.body`."""
-    return [
-        block
-        for item in loop.items
-        for block in (_blocks(item) if isinstance(item, Loop) else [item])
-    ]
-
-
 def _ways_out(loop: Loop[BasicBlock], depth: int) -> dict[BasicBlock, int]:
     """The blocks to which the body may leave, with the depth of the stack at each."""
     depths = {loop.header: depth}
-    for block in _blocks(loop):
+    for block in blocks_of(loop):
         after = depths[block] + sum(each.pushes - each.pops for each in block.instructions)
         for index, successor in enumerate(block.successors):
             is_exhausted = block.instructions[-1].op == "next" and index == 1

@@ -19,7 +19,7 @@ from ptxjit.frontend.typing import heap, variables
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.heap import ANY_REPEATS, LAST_SERIAL, PLACE, SERIAL
 from ptxjit.frontend.typing.joins import widen
-from ptxjit.frontend.typing.overloads import Attribute, Method, overload
+from ptxjit.frontend.typing.overloads import Attribute, Method, overload, overload_each
 from ptxjit.frontend.values import arrays, composites, promotion
 from ptxjit.frontend.values.composites import Instance
 from ptxjit.frontend.values.references import Identity, Learned, Reference
@@ -253,13 +253,7 @@ def _(emit: Emitter, array: AnyInstanceArray) -> Value:
     return emit.constant(array.type.shape)
 
 
-@overload(iter)
-def _(emit: Emitter, array: AnyInstanceArray) -> Value:
+@overload_each([iter, reversed])
+def _(order: Any, emit: Emitter, array: AnyInstanceArray) -> Value:
     item = partial(emit.constant(operator.getitem), array)
-    return emit.call(map, item, emit.call(range, emit.call(len, array)))
-
-
-@overload(reversed)
-def _(emit: Emitter, array: AnyInstanceArray) -> Value:
-    item = partial(emit.constant(operator.getitem), array)
-    return emit.call(map, item, emit.call(reversed, emit.call(range, emit.call(len, array))))
+    return emit.call(map, item, emit.call(order, emit.call(range, emit.call(len, array))))

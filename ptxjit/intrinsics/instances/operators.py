@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from ptxjit.errors import TypingError, UnsupportedError
 from ptxjit.frontend.typing import heap, protocols
+from ptxjit.frontend.typing.displays import as_tuple
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.functions import is_generated, python_function
 from ptxjit.frontend.typing.overloads import Accepts, overload, overload_each
@@ -20,7 +21,6 @@ from ptxjit.intrinsics.instances.arrays import are_copies
 from ptxjit.intrinsics.instances.attributes import class_of
 from ptxjit.intrinsics.instances.making import inherited
 from ptxjit.intrinsics.objects import evaluate
-from ptxjit.intrinsics.tuples import plain_tuple
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, Block
 from ptxjit.types import Optional, Static, Tuple, void
@@ -125,7 +125,7 @@ def _register_binary(function: Callable[..., Any], names: list[str], reflected: 
                 if _special(present(right), reflected):
                     return _with_none(emit, right, lambda right: apply(emit, left, right))
             if _uses_tuples_method(receiver, other, name):
-                return emit.call(function, plain_tuple(left), plain_tuple(right))
+                return emit.call(function, as_tuple(left), as_tuple(right))
             if name == "__ne__" and not _special(receiver, name):  # `object` inverts `__eq__`.
                 equal = _call_special(emit, "__eq__", receiver, other)
                 if equal.constant is not NotImplemented:

@@ -21,9 +21,9 @@ from ptxjit.intrinsics.declare import (
     Float,
     Integer,
     Real,
+    String,
     element_of,
     element_type,
-    static_instance,
     typed,
 )
 from ptxjit.ir import ops
@@ -44,7 +44,6 @@ def _names_limits(value: Value) -> bool:
 
 NumberType = Annotated[Value, Accepts("a number type", _names_number_type)]
 Scalar = Annotated[Value, typed("a number or a time", Number, Time)]
-Text = Annotated[Value, static_instance("a constant string", str)]
 
 
 def cast(emit: Emitter, value: Value, target: Element) -> Value:
@@ -109,7 +108,7 @@ def _(function: type, emit: Emitter) -> Value:
 
 
 @overload_each([bool, int, float, complex])
-def _(function: type, emit: Emitter, text: Text, /) -> Value:
+def _(function: type, emit: Emitter, text: String, /) -> Value:
     return parse(emit, function, text.constant)
 
 

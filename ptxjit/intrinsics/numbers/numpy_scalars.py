@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import overload
+from ptxjit.frontend.typing.overloads import overload, overload_each
 from ptxjit.frontend.values.value import Value
 from ptxjit.intrinsics.declare import AnyNumber, Float, Integer, Real
 from ptxjit.intrinsics.numbers.floats import call_float_routine, call_routine, float_type, select
@@ -67,14 +67,9 @@ def _sinc(x: Any) -> Any:
     return math.sin(math.pi * x) / (math.pi * x) if x else 1
 
 
-@overload(np.isposinf)
-def _(emit: Emitter, x: Real) -> Value:
-    return call_routine(emit, lambda x: x == math.inf, x)
-
-
-@overload(np.isneginf)
-def _(emit: Emitter, x: Real) -> Value:
-    return call_routine(emit, lambda x: x == -math.inf, x)
+@overload_each({np.isposinf: math.inf, np.isneginf: -math.inf})
+def _(infinity: float, emit: Emitter, x: Real) -> Value:
+    return call_routine(emit, lambda x, infinity: x == infinity, x, infinity)
 
 
 @overload(np.nan_to_num)

@@ -14,8 +14,8 @@ from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Accepts, constant_of, overload, overload_each
 from ptxjit.frontend.values.time_units import NAT
 from ptxjit.frontend.values.value import Value, scalar, tuple_of
-from ptxjit.intrinsics.declare import Integer, Real, static_instance, typed
-from ptxjit.intrinsics.numbers.casts import Text, parse
+from ptxjit.intrinsics.declare import Integer, Real, String, static_instance, typed
+from ptxjit.intrinsics.numbers.casts import parse
 from ptxjit.intrinsics.numbers.floats import call_routine, select
 from ptxjit.ir.folding import PREDICATES
 from ptxjit.ir.nodes import Node, const
@@ -45,12 +45,12 @@ def _(emit: Emitter, value: Any) -> Value:
 
 
 @overload_each([np.datetime64, np.timedelta64])
-def _(constructor: type, emit: Emitter, text: Text, unit: Text | None = None, /) -> Value:
+def _(constructor: type, emit: Emitter, text: String, unit: String | None = None, /) -> Value:
     return parse(emit, constructor, *(each.constant for each in (text, unit) if each))
 
 
 @overload_each([np.datetime64, np.timedelta64])
-def _(constructor: type, emit: Emitter, value: TimeOrCount, unit: Text, /) -> Value:
+def _(constructor: type, emit: Emitter, value: TimeOrCount, unit: String, /) -> Value:
     return emit.convert(value, parse(emit, constructor, 0, unit.constant).type)
 
 

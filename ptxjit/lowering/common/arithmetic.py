@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import CONST, Node, Op
+from ptxjit.ir.nodes import CONST, Node
 from ptxjit.lowering.common import casts
 from ptxjit.lowering.common.code import Code, Operand, literal
 from ptxjit.lowering.common.target import lowers
@@ -24,27 +24,25 @@ def _sign(node: Node) -> str:
     return "s" if node.type.is_signed else "u"
 
 
-def _register_arithmetic(op: Op) -> None:
-    @lowers(op)
-    def _(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
-        if node.type.is_float:
-            operands = (casts.computable(code, each, node.type) for each in (left, right))
-            result = code.binary(f"f{op.name} {float_flags(node)}", *operands)
-            return casts.rounded_to(code, result, node.type)
-        no_wrap = f" n{_sign(node)}w" if node.attr == ops.EXACT else ""
-        return code.binary(op.name + no_wrap, left, right)
-
-
-def _register_intrinsic(op: Op, name: str) -> None:
-    @lowers(op)
-    def _(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
-        return code.call(f"llvm.{_sign(node)}{name}.{left.type}", left.type, left, right)
+def _arithmetic(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
+    if node.type.is_float:
+        operands = (casts.computable(code, each, node.type) for each in (left, right))
+        result = code.binary(f"f{node.op.name} {float_flags(node)}", *operands)
+        return casts.rounded_to(code, result, node.type)
+    no_wrap = f" n{_sign(node)}w" if node.attr == ops.EXACT else ""
+    return code.binary(node.op.name + no_wrap, left, right)
 
 
 for _op in (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.AND, ops.OR, ops.XOR):
-    _register_arithmetic(_op)
-for _op, _name in ((ops.MIN, "min"), (ops.MAX, "max"), (ops.ADD_SATURATING, "add.sat")):
-    _register_intrinsic(_op, _name)
+    lowers(_op)(_arithmetic)
+
+
+@lowers(ops.MIN)
+@lowers(ops.MAX)
+@lowers(ops.ADD_SATURATING)
+def _(code: Code, node: Node, left: Operand, right: Operand) -> Operand:
+    name = "add.sat" if node.op is ops.ADD_SATURATING else node.op.name
+    return code.call(f"llvm.{_sign(node)}{name}.{left.type}", left.type, left, right)
 
 
 @lowers(ops.NEG)

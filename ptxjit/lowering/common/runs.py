@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.ir import runs
 from ptxjit.ir.nodes import CONST, Node
-from ptxjit.lowering.common.code import Code, Operand, aggregate, literal
+from ptxjit.lowering.common.code import Code, Operand, aggregate
 from ptxjit.lowering.common.target import lowers
 from ptxjit.types import Space
 
@@ -33,7 +33,7 @@ class _Words:
         self.space = _SPACES.get(node.args[0].type.space, "")
 
     def packed(self, numbers: Sequence[Operand]) -> Operand:
-        return self._code.cast("bitcast", _vector(self._code, numbers), self.vector)
+        return self._code.cast("bitcast", self._code.vector(numbers), self.vector)
 
     def unpacked(self, vector: Operand) -> Operand:
         run = self._code.cast("bitcast", vector, self._run)
@@ -45,13 +45,6 @@ class _Words:
 
     def operands(self, first: int) -> str:
         return "{" + ", ".join(f"${first + at}" for at in range(self.count)) + "}"
-
-
-def _vector(code: Code, values: Sequence[Operand]) -> Operand:
-    vector = literal(f"<{len(values)} x {values[0].type}>", "poison")
-    for index, value in enumerate(values):
-        vector = code.value(vector.type, f"insertelement {vector}, {value}, i32 {index}")
-    return vector
 
 
 def _elements(code: Code, vector: Operand, type: str, count: int) -> list[Operand]:
@@ -80,7 +73,7 @@ def _(code: Code, node: Node, pointer: Operand, condition: Operand, fill: Operan
     if count == 1:
         return words.unpacked(code.cast("trunc", loaded, words.type))
     parts = [code.value(words.type, f"extractvalue {loaded}, {at}") for at in range(count)]
-    return words.unpacked(_vector(code, parts))
+    return words.unpacked(code.vector(parts))
 
 
 @lowers(runs.STORE_RUN, "cuda")

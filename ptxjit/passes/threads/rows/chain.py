@@ -23,7 +23,7 @@ from ptxjit.passes.threads.program import constant
 from ptxjit.passes.threads.replicas import Replica
 from ptxjit.passes.threads.rows.stages import Stages
 from ptxjit.passes.threads.rows.team import Team
-from ptxjit.types import integer_type, uint8
+from ptxjit.types import uint8
 
 _UNROLLING = 32
 _MAX_UNROLLED_NODES = 128
@@ -96,9 +96,7 @@ class Chain:
         """Whether this lane began where the one before it ended, and its next guess."""
         build, lane, zero = self.build, self.team.lane, const(guess.type, 0)
         wanted = build.select(build.compare(lane, "==", 0), before, build.shuffle(end, "up", 1))
-        word = integer_type(guess.type.bits, signed=False)
-        bits = [build.op(ops.BITCAST, word, e) if e.type.is_float else e for e in (guess, wanted)]
-        was_right = build.compare(bits[0], "==", bits[1])
+        was_right = build.compare(build.as_bits(guess), "==", build.as_bits(wanted))
         error = build.select(was_right, zero, build.binary(ops.SUB, wanted, guess))
         for distance in (1, 2, 4, 8, 16):
             total = build.binary(ops.ADD, error, build.shuffle(error, "up", distance))
