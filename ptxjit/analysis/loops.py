@@ -90,15 +90,17 @@ def counted_loops(function: Function) -> list[Counted]:
     return [each for each in found if each is not None]
 
 
-def frequencies(function: Function) -> dict[Block, int]:
+def frequencies(
+    function: Function, usual: int = _USUAL_ITERATIONS, believed: int = _MOST_BELIEVED
+) -> dict[Block, int]:
     """A guess at how often a thread runs each block, from the loops around it."""
     most = {each.header: each.iteration_range[1] for each in rising_loops(function)}
     order = function.blocks()
     found = dict.fromkeys(order, 1)
     for loop in loop_nest(order).nested():
-        iterations = most.get(loop.header, _USUAL_ITERATIONS)
+        iterations = most.get(loop.header, usual)
         for block in loop.body:
-            found[block] *= iterations if iterations <= _MOST_BELIEVED else _USUAL_ITERATIONS
+            found[block] *= iterations if iterations <= believed else usual
     return found
 
 

@@ -13,7 +13,7 @@ from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.folding import PREDICATES
-from ptxjit.ir.nodes import CONST, Node, Op, const
+from ptxjit.ir.nodes import CONST, Node, Op
 from ptxjit.types import Number
 
 Table = NDArray[Any]
@@ -107,11 +107,7 @@ class Tables:
 
     def _folded(self, node: Node, operands: list[Table]) -> Table | None:
         """Floats come in by way of `int(n / 2)`, which is the same in every thread."""
-        assert node.op.fold is not None
         if any(table.tobytes() != table[:1].tobytes() * len(table) for table in operands):
             return None
-        args = [
-            const(a.type, table[0].item()) for a, table in zip(node.args, operands, strict=True)
-        ]
-        folded = node.op.fold(node.with_args(args))
+        folded = node.folded([table[0].item() for table in operands])
         return None if folded is None else self[folded]

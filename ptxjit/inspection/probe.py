@@ -127,10 +127,7 @@ def _apply(node: Node, operands: tuple[Any, ...]) -> int | None:
         return int(start + node.attr * sum(map(int.__mul__, terms[::2], terms[1::2])))
     if node.op is ops.ADD_SATURATING:
         return int(min(max(sum(operands), node.type.min), node.type.max))
-    if node.op.fold is None:
-        return None
-    constants = [const(arg.type, value) for arg, value in zip(node.args, operands, strict=True)]
-    folded = node.op.fold(node.with_args(constants))
+    folded = node.folded(operands)
     return folded.attr if folded is not None and folded.op is CONST else None
 
 

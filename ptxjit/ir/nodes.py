@@ -94,6 +94,11 @@ class Node:
     def with_args(self, args: Sequence[Node]) -> Node:
         return Node(self.op, self.type, args, self.attr, self.span, self.range)
 
+    def folded(self, values: Sequence[Any]) -> Node | None:
+        """What this folds to, if anything, when its operands have these values."""
+        args = [const(arg.type, value) for arg, value in zip(self.args, values, strict=True)]
+        return self.op.fold(self.with_args(args)) if self.op.fold else None
+
     def __repr__(self) -> str:
         return f"<{self.op} {self.type} {self.attr!r}>"
 

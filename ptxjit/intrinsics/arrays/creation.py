@@ -56,7 +56,7 @@ def named_element(dtype: Value) -> Element | None:
     return None if dtype.type == void else declare.element_of(dtype)
 
 
-def _shape_from(emit: Emitter, shape: Value) -> list[Node]:
+def shape_from(emit: Emitter, shape: Value) -> list[Node]:
     extents = [
         extent_node(emit, each) for each in (shape.members if is_sequence(shape) else [shape])
     ]
@@ -88,7 +88,7 @@ def _fill(emit: Emitter, value: int, element: Element) -> Value:
 @overload_each({np.zeros: 0, np.ones: 1})
 def _(value: int, emit: Emitter, shape: Value, dtype: MaybeDType = NONE) -> Value:
     element = named_element(dtype) or float64
-    return _full(emit, _shape_from(emit, shape), _fill(emit, value, element), element)
+    return _full(emit, shape_from(emit, shape), _fill(emit, value, element), element)
 
 
 @overload_each({np.zeros_like: 0, np.ones_like: 1})
@@ -99,7 +99,7 @@ def _(value: int, emit: Emitter, a: ArrayLike, /, dtype: MaybeDType = NONE) -> V
 
 @overload(np.full)
 def _(emit: Emitter, shape: Value, fill_value: Value, dtype: MaybeDType = NONE) -> Value:
-    return _full(emit, _shape_from(emit, shape), fill_value, named_element(dtype))
+    return _full(emit, shape_from(emit, shape), fill_value, named_element(dtype))
 
 
 @overload(np.full_like)
@@ -110,7 +110,7 @@ def _full_like(emit: Emitter, a: ArrayLike, fill_value: Value, dtype: MaybeDType
 
 @overload(np.empty)
 def _(emit: Emitter, shape: Value, dtype: MaybeDType = NONE) -> Value:
-    fixed = fixed_shape(emit, _shape_from(emit, shape))
+    fixed = fixed_shape(emit, shape_from(emit, shape))
     return new_array(emit, named_element(dtype) or float64, fixed)
 
 
@@ -124,7 +124,7 @@ def _(emit: Emitter, a: ArrayLike, /, dtype: MaybeDType = NONE) -> Value:
 def _eye(
     emit: Emitter, N: Integer, M: Value = NONE, k: Integer | None = None, dtype: MaybeDType = NONE
 ) -> Value:
-    shape = _shape_from(emit, tuple_of([N, N if M.type == void else M]))
+    shape = shape_from(emit, tuple_of([N, N if M.type == void else M]))
     above = const(int64, 0) if k is None else emit.cast(k.node, int64)
 
     def at(positions: list[Node], known: Known) -> Value:
@@ -185,7 +185,7 @@ def _(
     num: Integer | None = None,
     endpoint: ConstantBool | None = None,
 ) -> Value:
-    [length] = _shape_from(emit, num or emit.constant(50))
+    [length] = shape_from(emit, num or emit.constant(50))
     reaches_stop = endpoint is None or endpoint.constant
     intervals = scalar(emit.binary(ops.SUB, length, int(reaches_stop)))
     kinds = [

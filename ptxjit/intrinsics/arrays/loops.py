@@ -12,8 +12,8 @@ from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import Attribute, Method, overload
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value, scalar, struct, tuple_of
+from ptxjit.intrinsics.arrays.creation import shape_from
 from ptxjit.intrinsics.arrays.indexing import index_items, item, position
-from ptxjit.intrinsics.arrays.reshaping import extent_node
 from ptxjit.intrinsics.arrays.shapes import equal, require
 from ptxjit.intrinsics.declare import AnyArray, ConstantInt, Integer, typed
 from ptxjit.ir import ops
@@ -124,9 +124,7 @@ def _(emit: Emitter, array: AnyArray, /) -> Value:
 @overload(np.ndindex)
 def _(emit: Emitter, /, *shape: Value) -> Value:
     given = shape[0].members if len(shape) == 1 and isinstance(shape[0].type, Tuple) else shape
-    extents = [extent_node(emit, each) for each in given]
-    for extent in extents:
-        require(emit, emit.compare(extent, ">=", 0), "an extent cannot be ", extent)
+    extents = shape_from(emit, tuple_of(given))
     never_read = arrays.array_value(uint8, "C", const(Pointer(Space.GLOBAL), 0), extents)
     return _over_every_axis(emit, never_read, "position")
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from ptxjit import store
 from ptxjit.errors import SetupError
+from ptxjit.ir.flow import reachable
 from ptxjit.lowering.common import llvm
 
 _FILE = "nvvm/libdevice/libdevice.10.bc"
@@ -76,13 +77,8 @@ def _closure(name: str) -> dict[str, str]:
     key = f"libdevice {find()} {status.st_size} {status.st_mtime_ns} {name}"
     if (kept := store.read(key)) is not None:
         return dict(json.loads(kept))
-    found = {}
-    work = [name]
-    while work:
-        symbol = work.pop()
-        if symbol not in found:
-            found[symbol] = _text(symbol)
-            work += _SYMBOL.findall(found[symbol])
+    needed = reachable([name], lambda symbol: _SYMBOL.findall(_text(symbol)))
+    found = {symbol: _text(symbol) for symbol in needed}
     if any("%struct." in text for text in found.values()):
         found["%struct"] = "\n".join(str(type) for type in _library().struct_types if type.name)
     store.write(key, json.dumps(found).encode())

@@ -17,7 +17,7 @@ from ptxjit.analysis.intervals import contains, recorded, whole
 from ptxjit.analysis.linear import Forms, Linear
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import CONST, PARAM, Block, Function, Interval, Node, const
+from ptxjit.ir.nodes import CONST, PARAM, Block, Function, Interval, Node
 from ptxjit.ir.writer import TRUE, Writer, index
 from ptxjit.passes.loops.unrolling import unroll_tiny_loops
 from ptxjit.passes.scalar.simplify import simplify
@@ -66,10 +66,7 @@ class Domain:
             if node.op is PARAM:
                 return given.get(node, self.typical_values.get(node))
             values = [value(arg) for arg in node.args]
-            if None in values or node.op.fold is None:
-                return None
-            constants = [const(a.type, v or 0) for a, v in zip(node.args, values, strict=True)]
-            folded = node.op.fold(node.with_args(constants))
+            folded = None if None in values else node.folded(values)
             return None if folded is None else constant(folded)
 
         return value(node)

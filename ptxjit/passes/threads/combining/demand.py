@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from ptxjit.analysis.accesses import Addresses
 from ptxjit.analysis.intervals import contains, recorded, whole
-from ptxjit.analysis.loops import rising_loops
+from ptxjit.analysis.loops import frequencies
 from ptxjit.analysis.relevance import arrays_among
 from ptxjit.ir.facts import Facts, Hardware
-from ptxjit.ir.flow import loop_nest
 from ptxjit.ir.geometry import Geometry
 from ptxjit.ir.nodes import Function, Node
 from ptxjit.passes.threads.combining.accumulators import MAX_CELLS, Window, Windows, formula
@@ -62,13 +61,8 @@ def launched_threads(facts: Facts) -> int:
 
 def repetitions(kernel: Function, atomics: list[Node]) -> int:
     """A guess at how many of `atomics` one thread runs."""
-    known = {each.header: each.iteration_range[1] for each in rising_loops(kernel)}
-    counts = dict.fromkeys(atomics, 1)
-    for loop in loop_nest(kernel.blocks()).nested():
-        most = known.get(loop.header, _MOST_ITERATIONS)
-        for node in (node for block in loop.body for node in block.nodes if node in counts):
-            counts[node] *= most if most < _MOST_ITERATIONS else _LIKELY_ITERATIONS
-    return sum(counts.values())
+    runs = frequencies(kernel, _LIKELY_ITERATIONS, _MOST_ITERATIONS - 1)
+    return sum(count * len(set(atomics) & set(block.nodes)) for block, count in runs.items())
 
 
 def find_demands(kernel: Function, atomics: Atomics, points: int = 0) -> list[Demand]:
