@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from ptxjit.errors import TypingError
@@ -106,11 +106,7 @@ def read_all(emit: Emitter, array: Value) -> tuple[tuple[int, ...], list[Value]]
     """The shape, which must be constant, and the elements in C order."""
     shape = fixed_shape(emit, arrays.extents(array))
     start_reading(emit, array)
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    places = (
-        [at // stride % extent for stride, extent in zip(strides, shape, strict=True)]
-        for at in range(math.prod(shape))
-    )
+    places = itertools.product(*map(range, shape))
     return shape, [read(emit, array, as_nodes(place)) for place in places]
 
 
