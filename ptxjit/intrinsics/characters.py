@@ -86,13 +86,8 @@ def _compare(test: Any, emit: Emitter, left: Value, right: Value) -> Value:
     return emit.call(test, *map(tuple_of, sides))
 
 
-@overload_each(PREDICATES.values())
+@overload_each(PREDICATES.values(), either_way=True)
 def _(test: Any, emit: Emitter, left: Stored, right: AnyString) -> Value:
-    return _compare(test, emit, left, right)
-
-
-@overload_each(PREDICATES.values())
-def _(test: Any, emit: Emitter, left: Literal, right: Stored) -> Value:
     return _compare(test, emit, left, right)
 
 

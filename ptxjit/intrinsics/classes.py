@@ -107,14 +107,9 @@ def _(emit: Emitter, cast: NumberType, value: Value, /) -> Value:
     return emit.convert(value, cast.type.number)
 
 
-@overload(operator.is_, operator.eq, operator.ne, precedence=2)
+@overload(operator.is_, operator.eq, operator.ne, precedence=2, either_way=True)
 def _(emit: Emitter, left: NumberType, right: Value) -> Value:
     raise TypingError("a kernel cannot compare the `type()` of a number", hint="use `isinstance`")
-
-
-@overload(operator.is_, operator.eq, operator.ne, precedence=2)
-def _(emit: Emitter, left: Value, right: NumberType) -> Value:
-    return emit.call(operator.eq, right, left)
 
 
 @overload(pseudo_operators.is_sequence)

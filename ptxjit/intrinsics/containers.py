@@ -152,13 +152,8 @@ def _(test: Any, emit: Emitter, left: AnyList, right: AnyList) -> Value:
     return emit.call(test, as_tuple(left), as_tuple(right))
 
 
-@overload_each([operator.eq, operator.ne])
+@overload_each([operator.eq, operator.ne], either_way=True)
 def _(test: Any, emit: Emitter, left: AnyList, right: AnyTuple) -> Value:
-    return emit.constant(test is operator.ne)
-
-
-@overload_each([operator.eq, operator.ne])
-def _(test: Any, emit: Emitter, left: AnyTuple, right: AnyList) -> Value:
     return emit.constant(test is operator.ne)
 
 

@@ -158,23 +158,13 @@ def _(test: Any, emit: Emitter, left: Object, right: Object) -> Value:
     return evaluate(emit, lambda left, right: bool(test(left, right)), left, right)
 
 
-@overload_each([operator.eq, operator.ne], precedence=1)
+@overload_each([operator.eq, operator.ne], precedence=1, either_way=True)
 def _(test: Any, emit: Emitter, left: MaybeNone, right: Value) -> Value:
     return _compare_optional(emit, test, left, right)
 
 
-@overload_each([operator.eq, operator.ne], precedence=1)
-def _(test: Any, emit: Emitter, left: Value, right: MaybeNone) -> Value:
-    return _compare_optional(emit, test, left, right)
-
-
-@overload_each([operator.eq, operator.ne], precedence=-1)
+@overload_each([operator.eq, operator.ne], precedence=-1, either_way=True)
 def _(test: Any, emit: Emitter, left: NoneOrString, right: Data) -> Value:
-    return emit.constant(test is operator.ne)
-
-
-@overload_each([operator.eq, operator.ne], precedence=-1)
-def _(test: Any, emit: Emitter, left: Data, right: NoneOrString) -> Value:
     return emit.constant(test is operator.ne)
 
 

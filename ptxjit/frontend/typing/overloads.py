@@ -54,13 +54,12 @@ class Method(NamedTuple):
     name: str
 
 
+@dataclass(eq=False)
 class Overload:
-    def __init__(
-        self, body: Callable[..., Value | None], callees: Sequence[object], precedence: int
-    ) -> None:
-        self.body = body
-        self.callees = callees  # Keeps their ids valid.
-        self.precedence = precedence
+    body: Callable[..., Value | None]
+    callees: Sequence[object]  # Keeps their ids valid.
+    precedence: int
+    either_way: bool
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -93,7 +92,9 @@ class Overload:
 
     def fits(self, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:
         try:
-            return self.misfit(args, kwargs) is None
+            if self.misfit(args, kwargs) is None:
+                return True
+            return self.either_way and self.misfit(args[::-1], kwargs) is None
         except TypeError:
             return False
 
@@ -110,14 +111,15 @@ extensions: list[Overload] = []  # Those that are not a part of ptxjit.
 _constants: dict[type, Callable[..., Value]] = {}
 
 
-def overload(*callees: object, precedence: int = 0) -> Callable[[F], F]:
+def overload(*callees: object, precedence: int = 0, either_way: bool = False) -> Callable[[F], F]:
     """Make the decorated function a meaning of each callee.
 
     Of those that fit, the one of highest `precedence` is taken, and then the earliest.
+    With `either_way` the two operands may fit in either order, and come as they were written.
     """
 
     def register(body: F) -> F:
-        entry = Overload(body, callees, precedence)
+        entry = Overload(body, callees, precedence, either_way)
         if not str(getattr(body, "__module__", None)).startswith("ptxjit."):
             extensions.append(entry)
         for callee in callees:
@@ -128,7 +130,9 @@ def overload(*callees: object, precedence: int = 0) -> Callable[[F], F]:
     return register
 
 
-def overload_each(family: Iterable[Any], precedence: int = 0) -> Callable[[F], F]:
+def overload_each(
+    family: Iterable[Any], precedence: int = 0, either_way: bool = False
+) -> Callable[[F], F]:
     """As `overload`, for a body that must tell its callees apart.
 
     Ahead of the emitter it is given the callee or, if `family` is a dict, the callee's entry.
@@ -137,7 +141,7 @@ def overload_each(family: Iterable[Any], precedence: int = 0) -> Callable[[F], F
     def register(body: F) -> F:
         for callee in family:
             entry = family[callee] if isinstance(family, dict) else callee
-            overload(callee, precedence=precedence)(MethodType(body, entry))
+            overload(callee, precedence=precedence, either_way=either_way)(MethodType(body, entry))
         return body
 
     return register

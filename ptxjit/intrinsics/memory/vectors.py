@@ -144,13 +144,8 @@ _PLAIN = operator.add, operator.sub, operator.mul, operator.truediv
 ARITHMETIC = with_in_place({each: each for each in _PLAIN})
 
 
-@overload_each(ARITHMETIC)
+@overload_each(ARITHMETIC, either_way=True)
 def _(function: Any, emit: Emitter, left: AnyVector, right: VectorOrReal) -> Value:
-    return _elementwise(emit, function, left, right)
-
-
-@overload_each(ARITHMETIC)
-def _(function: Any, emit: Emitter, left: VectorOrReal, right: AnyVector) -> Value:
     return _elementwise(emit, function, left, right)
 
 

@@ -6,19 +6,17 @@ As in C and in Python since 3.14, a real operand has no imaginary part, rather t
 import cmath
 import math
 import operator
-from collections.abc import Callable
-from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 
 from ptxjit import types
 from ptxjit.frontend.typing.emitter import Emitter
-from ptxjit.frontend.typing.overloads import Attribute, Method, constant_of, overload
+from ptxjit.frontend.typing.overloads import Attribute, Method, constant_of, overload, overload_each
 from ptxjit.frontend.values import promotion
 from ptxjit.frontend.values.value import DYNAMIC, Value, scalar
 from ptxjit.intrinsics.constants import number
-from ptxjit.intrinsics.declare import AnyNumber, Real, number_kind
+from ptxjit.intrinsics.declare import AnyNumber, number_kind, with_in_place
 from ptxjit.intrinsics.numbers.arithmetic import negated, result_type
 from ptxjit.intrinsics.numbers.floats import as_result, call_float_routine, call_routine, float_type
 from ptxjit.intrinsics.numbers.powers import POWER, multiply_out, square_and_multiply
@@ -29,21 +27,6 @@ from ptxjit.types import Number
 Complex = Annotated[Value, number_kind("a complex number", "c")]
 
 _LARGEST_MULTIPLIED = 100  # As in CPython.
-
-
-def _register_mixed(*callees: object) -> Callable[[Callable[..., Value]], None]:
-    """Registers `body(emit, left, right)` for two numbers of which at least one is complex."""
-
-    def register(body: Any) -> None:
-        @overload(*callees)
-        def _(emit: Emitter, left: Complex, right: AnyNumber) -> Any:
-            return body(emit, left, right)
-
-        @overload(*callees)
-        def _(emit: Emitter, left: Real, right: Complex) -> Any:
-            return body(emit, left, right)
-
-    return register
 
 
 @constant_of(complex)
@@ -108,7 +91,8 @@ def _compute(emit: Emitter, op: Op, left: Node, right: Node) -> Node:
     return emit.binary(op, left, right, emit.float_mode)
 
 
-def _sum(op: Op, emit: Emitter, left: Value, right: Value) -> Value:
+@overload_each(with_in_place({operator.add: ops.ADD, operator.sub: ops.SUB}), either_way=True)
+def _(op: Op, emit: Emitter, left: Complex, right: AnyNumber) -> Value:
     type, (a, b, c, d) = _operands(emit, left, right)
     if not right.type.is_complex:
         imag = b
@@ -119,12 +103,8 @@ def _sum(op: Op, emit: Emitter, left: Value, right: Value) -> Value:
     return number(type, _compute(emit, op, a, c), imag)
 
 
-_register_mixed(operator.add, operator.iadd)(partial(_sum, ops.ADD))
-_register_mixed(operator.sub, operator.isub)(partial(_sum, ops.SUB))
-
-
-@_register_mixed(operator.mul, operator.imul)
-def _(emit: Emitter, left: Value, right: Value) -> Value:
+@overload(operator.mul, operator.imul, either_way=True)
+def _(emit: Emitter, left: Complex, right: AnyNumber) -> Value:
     if not left.type.is_complex:
         left, right = right, left
     type, (a, b, c, d) = _operands(emit, left, right)
@@ -135,8 +115,8 @@ def _(emit: Emitter, left: Value, right: Value) -> Value:
     return number(type, real, imag)
 
 
-@_register_mixed(operator.truediv, operator.itruediv)
-def _(emit: Emitter, left: Value, right: Value) -> Value:
+@overload(operator.truediv, operator.itruediv, either_way=True)
+def _(emit: Emitter, left: Complex, right: AnyNumber) -> Value:
     type, (a, b, c, d) = _operands(emit, left, right)
     if not right.type.is_complex:
         return number(type, _compute(emit, ops.DIV, a, c), _compute(emit, ops.DIV, b, c))
@@ -154,8 +134,8 @@ def _divide(a: Any, b: Any, c: Any, d: Any) -> Any:
     return complex((a + b * ratio) / size, (b - a * ratio) / size)
 
 
-@_register_mixed(*POWER)
-def _(emit: Emitter, base: Value, exponent: Value) -> Value:
+@overload(*POWER, either_way=True)
+def _(emit: Emitter, base: Complex, exponent: AnyNumber) -> Value:
     type, known = result_type(emit, base, exponent), exponent.constant
     if known is not DYNAMIC and known in range(-_LARGEST_MULTIPLIED, _LARGEST_MULTIPLIED + 1):
         result = multiply_out(emit, emit.convert(base, type), abs(int(known.real)))
@@ -191,11 +171,11 @@ def _equal(emit: Emitter, left: Value, right: Value) -> Node:
     return emit.binary(ops.AND, reals, imags)
 
 
-@_register_mixed(operator.eq)
-def _(emit: Emitter, left: Value, right: Value) -> Value:
+@overload(operator.eq, either_way=True)
+def _(emit: Emitter, left: Complex, right: AnyNumber) -> Value:
     return scalar(_equal(emit, left, right))
 
 
-@_register_mixed(operator.ne)
-def _(emit: Emitter, left: Value, right: Value) -> Value:
+@overload(operator.ne, either_way=True)
+def _(emit: Emitter, left: Complex, right: AnyNumber) -> Value:
     return scalar(emit.invert(_equal(emit, left, right)))

@@ -105,12 +105,8 @@ def _register_binary(
     overload(*callees)(body)
     if counts:
 
-        @overload(*callees)
+        @overload(*callees, either_way=True)
         def _(emit: Emitter, left: AnyTime, right: Integer) -> Value:
-            return body(emit, left, right)
-
-        @overload(*callees)
-        def _(emit: Emitter, left: Integer, right: AnyTime) -> Value:
             return body(emit, left, right)
 
 
