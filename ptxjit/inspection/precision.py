@@ -16,7 +16,7 @@ from ptxjit.inspection.probe import Probe
 from ptxjit.ir import ops
 from ptxjit.ir.facts import LaunchValues
 from ptxjit.ir.flow import Loop, reachable
-from ptxjit.ir.nodes import CONST, Block, Function, Node
+from ptxjit.ir.nodes import CONST, Block, Function, Node, is_float
 from ptxjit.ir.uses import users_across_jumps
 from ptxjit.types import (
     Number,
@@ -56,7 +56,7 @@ def stray_float64(probe: Probe, names: Sequence[str]) -> Iterator[Advice]:
         for node in function.nodes()
         if (node.op.reads or node.op.writes) and any(arg in roots for arg in node.args)
     ]
-    stored = {each.type for node in accesses for each in (node, *node.args) if _is_float(each)}
+    stored = {each.type for node in accesses for each in (node, *node.args) if is_float(each)}
     if not stored:
         return
     # A sum in float64 is what `long_sums` recommends, but that needs no float64 product.
@@ -100,7 +100,7 @@ def stray_float64(probe: Probe, names: Sequence[str]) -> Iterator[Advice]:
 
 def _is_call_of_float(node: Node) -> bool:
     """Only the source tells `float(x)` from `float64(x)`, whose author knows what it gives."""
-    widens = node.op is ops.CAST and node.type is float64 and _is_float(node.args[0])
+    widens = node.op is ops.CAST and node.type is float64 and is_float(node.args[0])
     return widens and node.span is not None and node.span.text().startswith("float(")
 
 
@@ -151,14 +151,14 @@ def out_of_range(probe: Probe, launch: LaunchValues) -> Iterator[Advice]:
         found = abs(node.attr) if node.op is CONST else sizes.get(node, 1.0)
         return found if 0 < found < math.inf else 1.0
 
-    for node in filter(_is_float, probe.function.nodes()):
+    for node in filter(is_float, probe.function.nodes()):
         if node.op is ops.MUL:
             scale = size(node.args[0]) * size(node.args[1])
         elif node.op is ops.DIV:
             scale = size(node.args[0]) / size(node.args[1])
         elif node.op is ops.FMA:
             scale = max(size(node.args[0]) * size(node.args[1]), sizes.get(node.args[2], 0.0))
-        elif node.op in (ops.CAST, ops.NEG) and _is_float(node.args[0]):
+        elif node.op in (ops.CAST, ops.NEG) and is_float(node.args[0]):
             scale = size(node.args[0])
         else:
             continue
@@ -181,21 +181,17 @@ def _float_of(type: Number, word: int) -> float:
     return value
 
 
-def _is_float(node: Node) -> bool:
-    return isinstance(node.type, Number) and node.type.is_float
-
-
 def _running_sums(probe: Probe) -> dict[Node, _Sum]:
     """Each addition whose result comes round to it again, with the loops that bring it round."""
     sources: dict[Node, list[Node]] = defaultdict(list)
     for block in probe.function.blocks():
-        for node in filter(_is_float, block.nodes):
+        for node in filter(is_float, block.nodes):
             if node.op in _ADDENDS:
                 sources[node] += node.args[_ADDENDS[node.op]]
             elif node.op in (ops.SELECT, ops.CAST):
-                sources[node] += filter(_is_float, node.args)
+                sources[node] += filter(is_float, node.args)
         for param, arg in block.passed():
-            if _is_float(param):
+            if is_float(param):
                 sources[param].append(arg)
     targets: dict[Node, list[Node]] = defaultdict(list)
     for node, found in sources.items():
@@ -208,11 +204,11 @@ def _running_sums(probe: Probe) -> dict[Node, _Sum]:
         inside = {*nodes, *(param for block in loop.body for param in block.params)}
         within = {node: sources.get(node, ()) for node in inside}
         # A sum is kept in a variable, or in an element whose address the loop does not change.
-        ends = [(param, param) for param in loop.header.params if _is_float(param)]
+        ends = [(param, param) for param in loop.header.params if is_float(param)]
         changing = changing_in(loop)
         fixed = [n for n in nodes if n.op in (ops.LOAD, ops.STORE) and n.args[0] not in changing]
         stores = {node.args[0]: node.args[1] for node in fixed if node.op is ops.STORE}
-        ends += [(n, stores[n.args[0]]) for n in fixed if _is_float(n) and n.args[0] in stores]
+        ends += [(n, stores[n.args[0]]) for n in fixed if is_float(n) and n.args[0] in stores]
         cycles = [_reached(targets, [a]) & _reached(within, [b]) & inside for a, b in ends]
         # Kahan's method finds what was lost from the difference of one sum's old and new values.
         differences = [node.args for node in nodes if node.op is ops.SUB]

@@ -113,6 +113,10 @@ UNREACHABLE = Op("unreachable")  # Follows a check that always fails.
 _constants: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
 
 
+def is_float(node: Node) -> bool:
+    return isinstance(node.type, Number) and node.type.is_float
+
+
 def const(type: Any, value: float) -> Node:
     """The constant nearest `value`: integers wrap and floats round. A pointer is its address."""
     return _recent_integer(type, value) if value.__class__ is int else _interned(type, value)

@@ -19,7 +19,6 @@ from ptxjit.intrinsics.arrays.expressions import (
     define,
     elementwise,
     from_sequence,
-    read,
     read_all,
     read_broadcast,
     shape_of,
@@ -216,9 +215,7 @@ def _array(emit: Emitter, object: Value, dtype: MaybeDType = NONE) -> Value:
     element = element or holding_all(emit, [object])
     if shape_of(object) and isinstance(element, Number):
         return elementwise(emit, lambda each: emit.convert(each, element), object)
-    shape = fixed_shape(emit, shape_of(object))
-    start_reading(emit, object)
-    return filled(emit, element, shape, lambda positions: read(emit, object, positions))
+    return stored_copy(emit, object, element)
 
 
 @overload(np.asarray)

@@ -110,10 +110,11 @@ def read_all(emit: Emitter, array: Value) -> tuple[tuple[int, ...], list[Value]]
     return shape, [read(emit, array, as_nodes(place)) for place in places]
 
 
-def stored_copy(emit: Emitter, array: Value) -> Value:
+def stored_copy(emit: Emitter, array: Value, element: Element | None = None) -> Value:
     shape = fixed_shape(emit, shape_of(array))
     start_reading(emit, array)
-    element = element_of(array) if isinstance(array.type, Array) else holding_all(emit, [array])
+    if element is None:
+        element = element_of(array) if isinstance(array.type, Array) else holding_all(emit, [array])
     return filled(emit, element, shape, lambda positions: read(emit, array, positions))
 
 

@@ -163,19 +163,11 @@ def _power(base: Any, exponent: Any) -> Any:
     return cmath.rect(length, phase)
 
 
-def _equal(emit: Emitter, left: Value, right: Value) -> Node:
+@overload_each([operator.eq, operator.ne], either_way=True)
+def _(test: Any, emit: Emitter, left: Complex, right: AnyNumber) -> Value:
     reals, imags = (
         emit.call(operator.eq, emit.call(part, left), emit.call(part, right)).node
         for part in (Attribute("real"), Attribute("imag"))
     )
-    return emit.binary(ops.AND, reals, imags)
-
-
-@overload(operator.eq, either_way=True)
-def _(emit: Emitter, left: Complex, right: AnyNumber) -> Value:
-    return scalar(_equal(emit, left, right))
-
-
-@overload(operator.ne, either_way=True)
-def _(emit: Emitter, left: Complex, right: AnyNumber) -> Value:
-    return scalar(emit.invert(_equal(emit, left, right)))
+    equal = emit.binary(ops.AND, reals, imags)
+    return scalar(equal if test is operator.eq else emit.invert(equal))

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.flow import reachable
-from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node, Op
+from ptxjit.ir.nodes import CONST, JUMP, Block, Function, Node, Op, is_float
 from ptxjit.ir.uses import parameter_sources
 from ptxjit.types import Number, Tuple, largest_finite
 
@@ -79,7 +79,7 @@ def mark_end(
 ) -> None:
     leaves = [leaf for operand in operands for leaf in operand]
     call = Call(_IN_PLACE.get(name, name), tuple(map(len, operands)))
-    build.op(END, None, *leaves, *filter(_is_float, results), attr=call)
+    build.op(END, None, *leaves, *filter(is_float, results), attr=call)
 
 
 def insert_float_checks(function: Function) -> None:
@@ -155,16 +155,12 @@ def _called(end: Node, uses: Counter[Node]) -> _Operation | None:
 
 def _is_self_contained(operation: _Operation, nodes: Sequence[Node]) -> bool:
     """Whether the results come from the operands alone, unlike those of a shuffle, say."""
-    takes_floats = any(_is_float(operand[0]) for operand in operation.operands)
+    takes_floats = any(is_float(operand[0]) for operand in operation.operands)
     return all(
         node.op in (BEGIN, END, ops.CHECK)
         or (node.op.pure and not node.op.opaque and (takes_floats or _name(node) not in _FROM_BITS))
         for node in nodes
     )
-
-
-def _is_float(node: Node) -> bool:
-    return isinstance(node.type, Number) and node.type.is_float
 
 
 def _name(node: Node) -> str:
@@ -187,12 +183,12 @@ def _is_risky(node: Node) -> bool:
 
 
 def _check_node(build: Builder, node: Node) -> None:
-    if node.op is ops.ATOMIC and node.attr == "add" and _is_float(node):
+    if node.op is ops.ATOMIC and node.attr == "add" and is_float(node):
         stored = build.binary(ops.ADD, node, node.args[1])
         _check(build, _Operation("add", [[node], [node.args[1]]], [stored]))
-    elif node.op is ops.EXTRACT and _is_float(node) and _is_risky(source := node.args[0]):
+    elif node.op is ops.EXTRACT and is_float(node) and _is_risky(source := node.args[0]):
         _check(build, _Operation(_name(source), [[arg] for arg in source.args], [node]))
-    elif _is_float(node) and _is_risky(node):
+    elif is_float(node) and _is_risky(node):
         _check(build, _Operation(_name(node), [[arg] for arg in node.args], [node]))
 
 
@@ -201,7 +197,7 @@ def _check(build: Builder, operation: _Operation) -> None:
     def are_finite(leaves: Sequence[Node]) -> Node:
         return build.all(
             build.compare(leaf, predicate, sign * largest_finite(leaf.type))
-            for leaf in filter(_is_float, leaves)
+            for leaf in filter(is_float, leaves)
             for predicate, sign in ((">=", -1), ("<=", 1))
         )
 
