@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ptxjit.analysis.effects import pointer_roots
 from ptxjit.errors import GradientError, stage
 from ptxjit.frontend.typing.limits import room_to_compile
+from ptxjit.ir import ops
 from ptxjit.ir.nodes import Function
 from ptxjit.library.gradients.calls import Form, Parameter
 from ptxjit.library.gradients.elements import shadow_element
@@ -359,6 +361,19 @@ def needs_of(form: Form, overlapping: Pairs, shape: LaunchShape) -> tuple[Indice
             plan = plan_for(form, active, overlapping, shape)
             form.plans[key] = plan.before, plan.after
         except GradientError:  # It is for `gradient` to raise, if it needs what has no derivative.
-            form.plans[key] = form.read, form.written
+            form.plans[key] = _most_needed(form, overlapping)
     needs: tuple[Indices, Indices] = form.plans[key]
     return needs
+
+
+def _most_needed(form: Form, overlapping: Pairs) -> tuple[Indices, Indices]:
+    """What any backward pass might need. An array in both sets would be saved only beforehand."""
+    before = form.read
+    if form.derivative is None:
+        # What an atomic finds is never used, but the end of an atomic maximum shows who won.
+        params, roots = form.typed.entry.params, pointer_roots(form.typed)
+        loads = (n for n in form.typed.nodes() if n.op.reads and n.op is not ops.ATOMIC)
+        loaded = {root for node in loads for arg in node.args for root in roots.get(arg, ())}
+        before = form.indices([at for at, param in enumerate(params) if param in loaded])
+        before |= {at for pair in overlapping for at in pair}  # A replay may write these.
+    return before, form.written - before
