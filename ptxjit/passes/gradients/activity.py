@@ -19,7 +19,7 @@ from ptxjit.ir.flow import reachable
 from ptxjit.ir.nodes import CONST, Function, Node
 from ptxjit.passes.gradients.flattening import ACCESSES
 from ptxjit.passes.gradients.form import is_float, nodes_in, root_of
-from ptxjit.passes.gradients.memory import MemoryUse
+from ptxjit.passes.gradients.memory import MemoryUse, is_declared
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.reading import read_kernel
 from ptxjit.passes.gradients.slopes import is_piecewise_constant
@@ -152,6 +152,14 @@ class Graph:
 
     def affecting(self, ends: Iterable[Hashable]) -> Iterator[Hashable]:
         return reachable(ends, self.inputs.__getitem__)
+
+
+def find_doubtful_stores(memory: MemoryUse, active: set[Node]) -> set[Node]:
+    """Those of integers that came from memory which also holds active floats, and may be bits."""
+    pools = [(root, "integers") for root in memory.accesses if root in active and is_declared(root)]
+    words = set(Graph(memory).affected_by(pools)) if pools else set()
+    stores = (node for node in nodes_in(memory.kernel.body) if node.op is ops.STORE)
+    return {node for node in stores if node.args[1] in words and not is_float(node.args[1])}
 
 
 def find_active(memory: MemoryUse, shadowed: Collection[Node]) -> set[Node]:

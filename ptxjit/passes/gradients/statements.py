@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, PARAM, Block, Node, Scope, const
+from ptxjit.passes.gradients.activity import find_doubtful_stores
 from ptxjit.passes.gradients.convergence import BARRIERS, Agreement
 from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.flattening import ACCESSES
@@ -16,6 +17,8 @@ from ptxjit.passes.gradients.shadows import Shadows, is_extreme, is_overwrite
 from ptxjit.passes.gradients.shuffles import Warp
 from ptxjit.passes.gradients.slopes import Slope, Term, chooses, rule_for, working_type
 from ptxjit.types import Number
+
+_COPIED_BITS = "floats were copied as integers here, and a gradient cannot pass through their bits"
 
 
 class Gradient(NamedTuple):
@@ -41,6 +44,7 @@ class Accesses(Protocol):
 class Statements:
     def __init__(self, shadows: Shadows, agreement: Agreement, active: set[Node]) -> None:
         self.shadows, self._agreement, self.active = shadows, agreement, active
+        self._doubtful = find_doubtful_stores(shadows.memory, active)
         nodes = nodes_in(shadows.memory.kernel.body)
         writes = [node for node in nodes if self._writes_shadowed(node)]
         self.reversed = {*writes, *(node for node in nodes if node in active and is_float(node))}
@@ -64,6 +68,9 @@ class Statements:
             return []
         if node.op.writes:
             taken = accesses.take(out, node)
+            if node in self._doubtful:  # It has a gradient only if it was read as a float.
+                failure = ops.Failure(RuntimeError, (_COPIED_BITS,), ops.Level.ALWAYS, node.span)
+                out.op(ops.CHECK, None, out.compare(taken, "==", 0), attr=failure)
             return [(node.args[1], Gradient.of(out, taken))] if node.args[1] in self.active else []
         if gradient is None:
             return []

@@ -84,3 +84,33 @@ def test_what_the_gradient_does_not_depend_on_is_allowed():
             x[i] *= x[i] * ptxjit.libdevice.j0(float(i))
 
     check(lambda x: kernel[1, 8](x, *(ptxjit.zeros(n, np.int32) for n in (8, 1))), 8)
+
+
+def test_a_maximum_keeps_its_gradient_beside_what_has_none():
+    @ptxjit.jit
+    def kernel(x, best, other):
+        i = ptxjit.grid(1)
+        atomic.max(best, 0, 3 * x[i])
+        other[i] = ptxjit.libdevice.j0(other[i])
+
+    x, best = ptxjit.to_device(np.array([1.0, 4.0, 2.0])), ptxjit.zeros(1)
+    with ptxjit.Tape() as tape:
+        kernel[1, 3](x, best, ptxjit.ones(3))
+    assert tape.gradient(best, x).copy_to_host().tolist() == [0, 3, 0]
+
+
+def test_integers_may_move_beside_floats_in_shared_memory_but_not_carry_them():
+    @ptxjit.jit
+    def kernel(x, source, reread):
+        i = ptxjit.grid(1)
+        floats, words = ptxjit.shared.array(0, np.float64), ptxjit.shared.array(0, np.int64)
+        floats[i], words[4 + i] = x[i], i
+        ptxjit.syncthreads()
+        words[8 + i] = words[source + 3 - i]
+        ptxjit.syncthreads()
+        x[i] *= floats[8 + i] if reread else floats[words[8 + i]]
+
+    launch = kernel[1, 4, 0, 96]
+    check(lambda x: launch(x, 4, False), 4)
+    with pytest.raises(RuntimeError, match="floats were copied as integers"):
+        check(lambda x: launch(x, 0, True), 4)
