@@ -116,6 +116,18 @@ def test_refused(body):
     assert (caught.value.at.file, caught.value.at.line) == ("<tiles>", 4 + marked)
 
 
+@pytest.mark.parametrize(
+    "body, hint",
+    [
+        ("u = counts[ints]", "to gather"),
+        ("if threadIdx.x == 0: a[0, 0] = t.sum()", "before the branch"),
+    ],
+)
+def test_hints(body, hint):
+    with pytest.raises(ptxjit.TypingError, match=f"hint: .*{hint}"):
+        compile_body(body)
+
+
 def test_a_device_function_cannot_change_a_tile_that_its_caller_still_uses():
     with pytest.raises(ptxjit.TypingError, match=r"(?s)changes `t` in place.*t \+= 1.*bump\(t\)"):
         compile_body("bump(t)")

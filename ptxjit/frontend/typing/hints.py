@@ -67,6 +67,8 @@ def for_two_classes(left: Type, right: Type) -> str | None:
 
 
 def for_an_integer(value: Value) -> str | None:
+    if isinstance(value.type, Tile):
+        return "to gather, have the threads fill a `shared.array`, and read that with `tile.load`"
     if not (isinstance(value.type, Number) and value.type.is_float):
         return for_an_axis(value)
     divides = value.span is not None and "/" in value.span.text().replace("//", "")
