@@ -133,7 +133,9 @@ def detached_input(launch, x, y):
 
 def steered_by_a_result(launch, x, y):
     launch(out := torch.full_like(x, 9), x, y)
-    return out * (2 if out.tolist()[0] == 9 else 3)
+    with torch.no_grad():
+        factor = 2 if out.tolist()[0] == 9 else 3
+    return out * factor
 
 
 BODIES = [
@@ -307,6 +309,16 @@ def through_an_address(launch, x, y):
     return out + y
 
 
+def through_an_item(launch, x, y):
+    launch(out := torch.empty_like(x), x, torch.full_like(y, y[0].item()))
+    return out
+
+
+def through_a_list(launch, x, y):
+    launch(out := torch.empty_like(x), x, y)
+    return out * math.cos(out.tolist()[0])
+
+
 def with_no_derivative(launch, x, y):
     ptxjit.jit(lambda a: [ptxjit.atomic.cas(a, 0, a[1], a[2]), None][1])[1, 1](out := x * y)
     return out
@@ -323,6 +335,8 @@ def with_no_derivative(launch, x, y):
         (through_numpy, "`out` is not a tensor|did not allocate"),
         (through_a_pointer, "pointer"),
         (through_an_address, "raw address"),
+        (through_an_item, "Python number"),
+        (through_a_list, "Python number"),
         (with_no_derivative, "atomic.cas"),
     ],
 )

@@ -9,12 +9,13 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ptxjit.errors import GradientError
 from ptxjit.frameworks import nesting
@@ -33,6 +34,8 @@ from ptxjit.library.gradients.calls import Call
 from ptxjit.runtime.backend import backend_name, get_current_device
 from ptxjit.runtime.data.arrays import DeviceArray, to_device
 from ptxjit.runtime.launcher import Launcher
+
+_TO_NUMBERS = frozenset([Tensor.item, Tensor.tolist, Tensor.__float__, Tensor.__complex__])
 
 
 class _Writer(NamedTuple):
@@ -54,7 +57,8 @@ class Recording(Body):
         self._read_a_detached_source = False
 
     def call(self) -> Any:
-        results = super().call()
+        with _Numbers(self) if self._sources else nullcontext():
+            results = super().call()
         inexact = [each for each in tensors_in([results]) if is_inexact(each)]
         try:
             for each in inexact:
@@ -243,6 +247,25 @@ class Recording(Body):
             "knowing, as after `detach()`, `.data` or a view as another dtype",
             hint="use the tensor itself, or a `clone()` of it",
         )
+
+
+class _Numbers(TorchFunctionMode):
+    """Notices a tensor that becomes Python's numbers, and so loses its gradient."""
+
+    def __init__(self, recording: Recording) -> None:
+        super().__init__()
+        self._recording = recording
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op in _TO_NUMBERS and args[0].requires_grad and torch.is_grad_enabled():
+            self._recording.refuse(
+                GradientError(
+                    f"`{self._recording.name}` makes a Python number of a tensor that has a "
+                    f"gradient, with `{op.__name__}`",
+                    hint="give the kernel the tensor; for a constant, `detach()` it first",
+                )
+            )
+        return op(*args, **(kwargs or {}))
 
 
 def _is_passable(tensor: Tensor) -> bool:
