@@ -303,6 +303,26 @@ def test_a_kernel_with_its_own_derivative():
     assert_equal(tape.gradient(out, [x, y]), [2 * first, 2 * ~first])
 
 
+def test_a_kernels_own_derivative_sees_what_a_captured_array_held():
+    def backward(a, out, d_a, d_out):
+        i = ptxjit.grid(1)
+        d_a[i] += factor[0] * d_out[i]
+
+    @ptxjit.with_derivative(backward)
+    @ptxjit.jit
+    def scaled(a, out):
+        out[ptxjit.grid(1)] = factor[0] * a[ptxjit.grid(1)]
+
+    factor, x, y, z = on_device(np.array([2.0]), X, X, X)
+    with Tape() as tape:
+        scaled[1, N](x, y)
+        factor.fill(3)
+        scaled[1, N](y, z)
+        scaled[1, N](y, y)  # here
+    assert_equal(tape.gradient(z, x), np.full(N, 6.0))
+    assert_refused("`a` and `out` may not overlap", tape, y, x)
+
+
 @pytest.mark.gpu
 def test_cupy_arrays_on_a_stream_of_their_own():
     cupy = pytest.importorskip("cupy")

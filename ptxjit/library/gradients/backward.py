@@ -16,7 +16,7 @@ from ptxjit.errors import GradientError, stage
 from ptxjit.frontend.typing.limits import room_to_compile
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Function
-from ptxjit.library.gradients.calls import Form, Parameter
+from ptxjit.library.gradients.calls import Call, Form, Parameter
 from ptxjit.library.gradients.elements import shadow_element
 from ptxjit.library.gradients.images import Block, scale_of
 from ptxjit.library.ndarray.creation import zeros
@@ -263,9 +263,17 @@ class Supplied:
                 "array or of a scalar, and one of those depends on a source",
                 hint="pass it as an array",
             )
+        for one, other in sorted(overlapping):
+            if one != other and {one, other} <= active and {one, other} & form.written:
+                names = (f"`{form.parameters[at].name}`" for at in (one, other))
+                raise GradientError(
+                    f"`{form.name}` has its own derivative, so {' and '.join(names)} may not "
+                    "overlap: their gradients would too",
+                    hint="pass a copy of the one that is read",
+                )
         self._form, self._real = form, sorted(form.real & given)
         self._rule: Kernel = form.derivative
-        self.before, self.after = form.read & given, (form.written - form.read) & given
+        self.before, self.after = form.read, (form.written - form.read) & given
         self.changed = self.summed = active
         self._clearing = None
         if cleared := (active & self.after) - spent:
@@ -291,12 +299,28 @@ class Supplied:
     ) -> None:
         flat = (_read_only(each) for each in values)
         arguments = [_rebuilt(type, flat, self._form) for type in self._form.kernel.parameters]
-        gradients = (
+        arguments += (
             shadows[at] if at in shadows else _unwanted(values[at], stream) for at in self._real
         )
-        self._rule[shape.grid, shape.block, stream, shape.shared_bytes](*arguments, *gradients)
+        configuration = shape.grid, shape.block, stream, shape.shared_bytes
+        kernel = self._rule
+        if saved := self._saved_captures(values):
+            call = Call.of(kernel[configuration], arguments, {})
+            kernel, arguments = forward_kernel(call.form), call.values
+            for at, array in enumerate(call.form.captured, call.form.given):
+                arguments[at] = saved.get(_place_of(array), array)
+        kernel[configuration](*arguments)
         if self._clearing is not None:
             self._clearing.run(values, shadows, shape, stream, originals)
+
+    def _saved_captures(self, values: Sequence[Any]) -> dict[Any, DeviceArray]:
+        """What the arrays that the kernel captured held then. Its derivative may capture them."""
+        captured = enumerate(self._form.captured, self._form.given)
+        return {_place_of(array): values[at] for at, array in captured if at in self.before}
+
+
+def _place_of(array: DeviceArray) -> tuple[Any, ...]:
+    return array.address, array.element, array.shape, array.strides
 
 
 def _read_only(value: Any) -> Any:
