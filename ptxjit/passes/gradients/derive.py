@@ -95,6 +95,9 @@ def derive(
     refusals.check_replay(memory, plan.replay)
     refusals.check_synchronisation(memory, [*shadowing.roots, *plan.roots_read()])
     stack, allocator = Stack(kernel, plan), Allocator(shadowing)
+    lengths = Slice(kernel, memory)
+    lengths.add(steps=stack.records)
+    _round_alike(lengths)
     added = (*given.values(), *(WORKSPACE if stack.needs_workspace else ()))
 
     def stage(suffix: str, write: Callable[[Emitter], None]) -> Function:
@@ -128,8 +131,6 @@ def derive(
         write_product(out, shadowing, product, go_back_once)
 
     def write_measure(out: Emitter) -> None:
-        lengths = Slice(kernel, memory)
-        lengths.add(steps=stack.records)
         refusals.check_lengths(lengths)
         out.values[TOP] = index(0)
         out.run(kernel.body, lengths.kept, stack.state, partial(stack.grow, out))
@@ -147,6 +148,13 @@ def derive(
     stages.append(stage("backward", partial(write_backward, accesses=accesses)))
     measure = stage("measure", write_measure) if stack.needs_workspace else None
     return _described(stages, measure, shadowing, allocator)
+
+
+def _round_alike(lengths: Slice) -> None:
+    """These are computed several times, and one iteration more would overrun the stack."""
+    for node in lengths.values:
+        if isinstance(node.attr, ops.Mode):
+            node.attr = node.attr._replace(fast=False)
 
 
 def _entry(typed: Function, added: tuple[Array, ...]) -> Block:

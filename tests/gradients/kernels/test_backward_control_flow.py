@@ -188,3 +188,17 @@ def test_an_index_from_a_very_long_formula():
     array = ptxjit.float64[::1]
     typed = ptxjit.jit(scope["kernel"]).dispatcher.for_examples((array, ptxjit.int64)).typed
     assert derive(typed, {0: array}).before == {0}
+
+
+def test_fastmath_leaves_alone_what_decides_the_length_of_a_stack():
+    @ptxjit.jit(fastmath=True)
+    def cube_root(a):
+        i = ptxjit.grid(1)
+        x, last = 2.0, 0.0
+        while abs(x - last) > 1e-14:
+            x, last = (2 * x + (a[i] + 2) / (x * x)) / 3, x
+        a[i] = x
+
+    measure, _ = check(cube_root[1, 4], 4)
+    nodes = measure.dispatcher.for_examples(()).typed.nodes()
+    assert not any(getattr(node.attr, "fast", False) for node in nodes)
