@@ -332,3 +332,16 @@ def test_cupy_arrays_on_a_stream_of_their_own():
             square[1, N](x)
             multiply[1, N](x, y, out)
         assert_equal(tape.gradient(out, x, y), 2 * X * Y * Y)
+
+
+def test_a_stopped_array_in_a_kernel():
+    @ptxjit.jit
+    def normalise(rows):
+        row = rows[ptxjit.grid(1)]
+        row /= np.linalg.norm(ptxjit.stop_gradient(row))
+
+    [rows] = on_device(X.reshape(2, 3))
+    with Tape() as tape:
+        normalise[1, 2](rows)
+    lengths = np.linalg.norm(X.reshape(2, 3), axis=1, keepdims=True)
+    assert_equal(tape.gradient(rows, rows), np.ones((2, 3)) / lengths)

@@ -12,6 +12,7 @@ from ptxjit.errors import ArgumentError, TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.values.value import Value, tuple_of
+from ptxjit.intrinsics.arrays.expressions import elementwise
 from ptxjit.intrinsics.declare import intrinsic
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
@@ -21,13 +22,13 @@ from ptxjit.library.gradients.tape import no_gradient
 from ptxjit.runtime.data.wrapping import adopt
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
-from ptxjit.types import Number, Tuple, void
+from ptxjit.types import Array, Number, Tuple, void
 
 
 def stop_gradient(x: Any) -> Any:
     """`x`, as a constant through which no gradient passes.
 
-    In a kernel it is a number or a group of numbers. On the host, a device array gives a copy,
+    In a kernel it is a number, a group of numbers or an array. An array gives a copy,
     and a total that was taken under a tape gives a NumPy scalar.
     """
     if isinstance(x, TapeScalar):
@@ -40,10 +41,12 @@ def stop_gradient(x: Any) -> Any:
 
 @overload(stop_gradient)
 def _(emit: Emitter, x: Value) -> Value:
+    if isinstance(x.type, Array):
+        return elementwise(emit, functools.partial(emit.call, stop_gradient), x)
     if not all(isinstance(leaf, Number) for leaf in x.type.leaves):
         raise TypingError(
-            f"`stop_gradient` takes numbers, but this is {x.type}",
-            hint="use it on each element that is read",
+            f"`stop_gradient` takes numbers or an array, but this is {x.type}",
+            hint="use it on each member",
         )
     return Value(x.type, [_with_slopes(emit, part, []) for part in x.parts])
 
