@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import Function
+from ptxjit.passes.gradients.accumulators import hold_accumulators
 from ptxjit.passes.gradients.extremes import shorten_extremes
 from ptxjit.passes.gradients.flat_indices import split_flat_indices
 from ptxjit.passes.gradients.flattening import flatten
@@ -31,6 +32,7 @@ def read_kernel(
 def simplified(memory: MemoryUse) -> MemoryUse:
     """Rewrites the kernel, in ways that hold only if `memory` knows of every overlap."""
     memory.reuse_values(memory.kernel.body)
+    hold_accumulators(memory.afresh())
     shorten_extremes(memory.kernel)
     memory = memory.afresh()
     split_flat_indices(memory)

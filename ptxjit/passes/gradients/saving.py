@@ -216,6 +216,7 @@ class Plan:
 _ADDING: dict[Op, list[tuple[bool, ...]]] = {
     ops.ADD: [(True, False), (False, True)],
     ops.SUB: [(True, False)],
+    ops.CAST: [(True,)],
     ops.FMA: [(False, False, True)],
     ops.SELECT: [(False, True, True)],
 }

@@ -185,3 +185,15 @@ def test_a_product_is_gathered_unless_its_loop_is_short():
     for length in 15, 2:
         kernels = check(layer[(3, 3), (4, 4)], (9, length), (10, length), 10, (9, 10))
         assert stages(kernels) == ["gather", "gather", "backward"]
+
+
+def test_a_product_that_sums_in_memory_is_gathered_too():
+    @ptxjit.jit
+    def kernel(a, x, cleared, kept):
+        i = ptxjit.grid(1)
+        cleared[i] = x[0]
+        for k in range(len(x)):
+            cleared[i] += a[i, k] * x[k]
+            kept[i] -= x[k]
+
+    assert stages(check(kernel[2, 4], (8, 5), 5, 8, 8)) == ["gather", "backward"]
