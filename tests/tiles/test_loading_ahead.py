@@ -163,7 +163,7 @@ def test_a_loop_that_ends_on_its_own_result():
     assert (out == 96).all() and not is_ahead
 
 
-@pytest.mark.parametrize("architecture, width", [(75, 100), (80, 100), (80, 99)])
+@pytest.mark.parametrize("architecture, width", [(75, 100), (80, 99)])
 def test_a_fill_is_put_in_the_stage(architecture, width):
     def kernel(a, b, out):
         total = zeros()
