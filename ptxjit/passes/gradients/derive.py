@@ -94,10 +94,8 @@ def derive(
     plan = Plan(statements)
     refusals.check_replay(memory, plan.replay)
     refusals.check_synchronisation(memory, [*shadowing.roots, *plan.roots_read()])
-    stack, allocator = Stack(kernel, plan), Allocator(shadowing)
-    lengths = Slice(kernel, memory)
-    lengths.add(steps=stack.records)
-    _round_alike(lengths)
+    stack, allocator = Stack(memory, plan), Allocator(shadowing)
+    _round_alike(stack.lengths)
     added = (*given.values(), *(WORKSPACE if stack.needs_workspace else ()))
 
     def stage(suffix: str, write: Callable[[Emitter], None]) -> Function:
@@ -131,9 +129,8 @@ def derive(
         write_product(out, shadowing, product, go_back_once)
 
     def write_measure(out: Emitter) -> None:
-        refusals.check_lengths(lengths)
         out.values[TOP] = index(0)
-        out.run(kernel.body, lengths.kept, stack.state, partial(stack.grow, out))
+        out.run(kernel.body, stack.lengths.kept, stack.state, partial(stack.grow, out))
         out.under(())
         stack.claim(out)
 

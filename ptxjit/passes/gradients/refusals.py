@@ -177,19 +177,3 @@ def _conditions(kernel: Kernel) -> Iterator[Node]:
         if isinstance(step, Repeat):
             yield step.test
             yield from (value for each in step.carried for value in (each.initial, each.following))
-
-
-def check_lengths(lengths: Slice) -> None:
-    """The stack is measured by one run and filled by another, so the two must agree."""
-    for node in lengths.effects:
-        if (
-            node.op is ops.ATOMIC_STORE
-            or (node.op is ops.ATOMIC and node.attr == "xchg")
-            or (is_addition(node) and is_float(node))
-        ):
-            raise GradientError(
-                "the length of a loop depends on the order in which threads arrive here, "
-                "and so may differ when the kernel is run again",
-                node.span,
-                _TWO_LAUNCHES,
-            )

@@ -6,6 +6,7 @@ import pytest
 
 import ptxjit
 from gradients.kernels.differences import check, stages
+from ptxjit.passes.gradients import stack
 
 FULL = 0xFFFFFFFF
 
@@ -113,6 +114,8 @@ def test_atomic_sums_in_shared_memory_that_are_then_used():
         ptxjit.atomic.add(bins, t % 3, x[t] ** 2)
         if ptxjit.syncthreads_count(x[t] > 0) > 2:
             x[t] /= bins[t % 3]
+        for _ in range(int(bins[0]) + t):
+            x[t] = math.sin(x[t])
         ptxjit.atomic.sub(total, 0, x[t])
 
     check(kernel[1, 16], 16, 1)
@@ -197,3 +200,18 @@ def test_the_largest_cooperative_grid_also_fits_backward():
     kernel[1, 256](ptxjit.zeros(256), ptxjit.zeros(256))
     blocks = kernel.max_cooperative_grid_blocks(256)
     check(kernel[blocks, 256], 256 * blocks, 256 * blocks)
+
+
+def test_a_loop_that_outgrows_its_measured_stack_fails(monkeypatch):
+    @ptxjit.jit
+    def kernel(x, steps):
+        ptxjit.atomic.add(steps, 0, 9.0)
+        for _ in range(int(steps[0])):
+            x[0] = math.sin(x[0])
+
+    monkeypatch.setattr(stack, "_SIZE_BITS", 2)  # As if the first run had counted three iterations.
+    x = ptxjit.ones(1)
+    with ptxjit.Tape() as tape:
+        kernel[1, 1](x, ptxjit.zeros(1))
+    with pytest.raises(ptxjit.KernelError, match="order of atomic operations"):
+        tape.gradient(x, x).copy_to_host()
