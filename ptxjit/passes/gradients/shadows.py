@@ -102,14 +102,14 @@ class Shadows:
         accesses = self.memory.accesses[root]
         if root not in self.given or not self.memory.is_alone(root):
             return False
-        kinds = {node.attr if is_extreme(node) else is_overwrite(node) for node in accesses}
+        are_alike = all(map(is_extreme, accesses)) or all(map(is_overwrite, accesses))
         candidates = Slice(self.memory.kernel, self.memory)
         candidates.add([node.args[-1] for node in accesses])
         # These may round differently when they are run again.
         is_loose = any(getattr(node.attr, "fast", False) for node in candidates.values)
         is_loose |= any(is_addition(node) and is_float(node) for node in candidates.effects)
         are_floats = all(is_float(node.args[-1]) for node in accesses)
-        return len(kinds) == 1 and are_floats and not is_loose
+        return are_alike and are_floats and not is_loose
 
     def type_of(self, access: Node) -> Number:
         return float32 if root_of(access.args[0]) in self.widened else moved_type(access)

@@ -215,3 +215,13 @@ def test_a_loop_that_outgrows_its_measured_stack_fails(monkeypatch):
         kernel[1, 1](x, ptxjit.zeros(1))
     with pytest.raises(ptxjit.KernelError, match="order of atomic operations"):
         tape.gradient(x, x).copy_to_host()
+
+
+def test_both_bounds_in_one_array():
+    @ptxjit.jit
+    def widen(x, bounds):
+        value = 3 * x[ptxjit.grid(1)]
+        ptxjit.atomic.min(bounds, 0, value)
+        ptxjit.atomic.max(bounds, 1, value)
+
+    check(widen[2, 4], 8, 2)
