@@ -8,6 +8,7 @@ from ptxjit.library.gradients.sites import ALIGNMENT, Region, Site
 from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.fast import records
 from ptxjit.runtime.memory.layouts import Window
 from ptxjit.runtime.memory.pools import Allocation
 from ptxjit.runtime.queueing.streams import Stream
@@ -110,7 +111,10 @@ class Saved:
 
     def array(self) -> DeviceArray:
         if not isinstance(self._copy, DeviceArray):
-            self._copy = _view_of_copy(self._copy, self._site, self._site.start)
+            site = self._site
+            self._copy = view = _view_of_copy(self._copy, site, site.start)
+            before, after = site.record = site.record or records.around_address(view)
+            view.launch_record = before + records.pack_address(view.address) + after
         return self._copy
 
     def laid_out(self, stream: Stream) -> DeviceArray:

@@ -59,6 +59,7 @@ class Site:
         self.overlaps_itself = self.layout == "A" and layouts.may_overlap_itself(*geometry)
         self.is_real = holds_floats(element) and self.start < self.end
         self.first_seen = clock
+        self.record: tuple[bytes, bytes] | None = None  # Its saved copies share this for launches.
         self.kin, self.aliens = {self}, set[Site]()
         self.is_tangled = self.overlaps_itself  # Or any other site.
         self.region = Region(self)
