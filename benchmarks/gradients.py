@@ -110,17 +110,21 @@ def assert_close(found, expected):
     assert error <= 1e-4 * size, (error, size)
 
 
-def wall_milliseconds(work, rounds=41):
-    """The medians of the whole time, from an idle GPU to an idle GPU, and of the host's part."""
-    times = []
+def wall_milliseconds(works, rounds=41):
+    """For each, the medians of its time from an idle GPU to an idle GPU, and of the host's part.
+
+    Rounds alternate between them, since the host's speed drifts.
+    """
+    times = {name: [] for name in works}
     for _ in range(rounds):
-        ptxjit.synchronize()
-        start = time.perf_counter()
-        work()
-        queued = time.perf_counter()
-        ptxjit.synchronize()
-        times.append((time.perf_counter() - start, queued - start))
-    return 1e3 * np.median(times, axis=0)
+        for name, work in works.items():
+            ptxjit.synchronize()
+            start = time.perf_counter()
+            work()
+            queued = time.perf_counter()
+            ptxjit.synchronize()
+            times[name].append((time.perf_counter() - start, queued - start))
+    return {name: 1e3 * np.median(each, axis=0) for name, each in times.items()}
 
 
 def time_wave(cupy):
@@ -129,7 +133,7 @@ def time_wave(cupy):
     wave.both(), ptxjit.wait_for_compiles(), wave.both()
     print(f"Wave equation, {STEPS} steps of 2048 x 2048 float32")
     parts = "forward", "record", "differentiate", "both"
-    times = {name: wall_milliseconds(getattr(wave, name)) for name in parts}
+    times = wall_milliseconds({name: getattr(wave, name) for name in parts})
     for name, (whole, host) in times.items():
         ratio = whole / times["forward"][0]
         print(f"  {name:14} {whole:6.3f} ms, {ratio:5.2f} times forward; host {host:6.3f} ms")
@@ -137,8 +141,8 @@ def time_wave(cupy):
     for name in "forward", "both":
         with ptxjit.capture() as graph:
             getattr(wave, name)()
-        replays[name] = wall_milliseconds(graph.launch)[0]
-    forward, both = replays.values()
+        replays[name] = graph.launch
+    forward, both = (whole for whole, _ in wall_milliseconds(replays).values())
     print(f"  As graphs, {forward:.3f} ms and {both:.3f} ms, {both / forward:.2f} times forward")
 
 

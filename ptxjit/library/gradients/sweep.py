@@ -169,18 +169,25 @@ def run_backward(
     for region in last_uses.keys() - kept:
         endings.setdefault(last_uses[region], []).append(region)
     starts, device = recording.segment_starts, stream.device
+    # The stand-ins and the shadows, which are the same for each repeat of a launch.
+    of_repeats: dict[tuple[Entry | None, Indices], tuple[dict[int, Any], dict[int, Any]]] = {}
     for segment, group in itertools.groupby(steps, lambda s: bisect.bisect(starts, s.number) - 1):
         within = list(group)
         recomputed = _repeat(recording.entries, starts[segment], within, stream)
         for number, entry, active, plan in within:
             saved, sites = recomputed.pop(number, entry.saved), entry.sites
-            arrays = {
-                at: saved[at].laid_out(stream) if at in saved else site.stand_in(device)
-                for at, site in sites.items()
-                if at in saved or entry.takes_every_array
-            }
-            entry.backward(plan, arrays, {at: shadows[sites[at]] for at in active}, stream)
+            if (known := of_repeats.get((entry.model, active))) is None:
+                unsaved = sites.keys() - saved.keys() if entry.takes_every_array else ()
+                stand_ins = {at: sites[at].stand_in(device) for at in unsaved}
+                known = stand_ins, {at: shadows[sites[at]] for at in active}
+                if entry.model is not None:
+                    of_repeats[entry.model, active] = known
+            arrays = known[0].copy()
+            for at, each in saved.items():
+                arrays[at] = each.laid_out(stream)
+            entry.backward(plan, arrays, known[1], stream)
             for region in endings.get(number, ()):
+                of_repeats.clear()
                 shadows.release(region)
 
 
