@@ -13,8 +13,10 @@ def milliseconds(launch, repeats):
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
     if repeats > 1:
         launch()  # Keeps the GPU busy while the first timed launch is prepared.
+    direction = ptxjit.get_current_device().direction
     start.record()
     for _ in range(repeats):
+        direction[0] = -1  # Or a launch would start on what its repeat has left in the cache.
         launch()
     end.record()
     end.synchronize()

@@ -89,6 +89,8 @@ def _make_kernel(function: Any, signatures: list[Signature], keywords: dict[str,
     chosen = [name for name in PER_FUNCTION if keywords.get(name) is not None]
     kernel = Kernel(found, signatures, options, {name: getattr(options, name) for name in chosen})
     kernel.dispatcher.type_declared()
+    if isinstance(function, Kernel):
+        kernel.dispatcher.derivative = function.dispatcher.derivative
     return kernel
 
 

@@ -295,6 +295,7 @@ def test_a_kernel_with_its_own_derivative():
         d_a[i] += out[i] / a[i] * d_out[i]
 
     kernel = pickle.loads(pickle.dumps(ptxjit.with_derivative(backward)(doubled)))
+    kernel = ptxjit.jit(kernel, fma=False)  # It keeps its derivative through both.
     x, y, out = on_device(X, Y, X)
     with Tape() as tape:
         kernel[1, N](y, out)
