@@ -256,3 +256,16 @@ value, (d_x, d_a) = jax.jit(jax.value_and_grad(sharded, (0, 1)))(jax.numpy.arang
 assert (mesh.size, value, d_x.tolist(), d_a) == (2, 28, [0, 4, 8, 12], 14)
 """
     run_python("-c", program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+
+
+def test_a_captured_device_array_may_change_so_no_gradient_rests_on_it():
+    def scaled_by(factor):
+        @ptxjit.jit
+        def scale(out, x):
+            out[ptxjit.grid(1)] = factor[ptxjit.grid(1)] * x[ptxjit.grid(1)]
+
+        return jax.grad(lambda x: jax_call(scale[1, 2], blank(x), x).sum())
+
+    assert scaled_by(np.float32([2, 3]))(jnp.ones(2)).tolist() == [2, 3]
+    with pytest.raises(ptxjit.GradientError, match="cannot save a captured array"):
+        scaled_by(ptxjit.to_device(np.float32([2, 3])))(jnp.ones(2))

@@ -139,11 +139,14 @@ class _Backward:
         form, needed = call.form, plan.before | plan.after
         self._slots = slots
         self._shadowed = [hole for hole, at in enumerate(indices) if at in active]
-        is_real = all(is_float(slots[hole].element) for hole in self._shadowed)
-        if not is_real or not form.written.issubset(indices):
+        if not all(is_float(slots[hole].element) for hole in self._shadowed):
             raise GradientError(
-                f"`{form.name}` has no gradient in JAX, since it "
-                f"{'writes an array that it captures' if is_real else 'works on complex numbers'}"
+                f"`{form.name}` has no gradient in JAX, since it works on complex numbers"
+            )
+        if not (form.written | needed).issubset(indices):
+            raise GradientError(
+                f"`{form.name}` has no gradient in JAX, which cannot save a captured array",
+                hint="pass the device array as an argument",
             )
         # An output that had no first value can hold anything, but it does need memory.
         given = [
