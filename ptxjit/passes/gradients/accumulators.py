@@ -11,8 +11,8 @@ With no barrier in the loop, no other thread can see the element meanwhile.
 from __future__ import annotations
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node
-from ptxjit.passes.gradients.form import Repeat, Statement, is_float, nodes_in, root_of
+from ptxjit.ir.nodes import Node, is_float
+from ptxjit.passes.gradients.form import Repeat, Statement, nodes_in, root_of
 from ptxjit.passes.gradients.memory import MemoryUse
 
 

@@ -16,9 +16,9 @@ import numpy as np
 from ptxjit.analysis.accesses import Addresses, access_size
 from ptxjit.ir import ops
 from ptxjit.ir.flow import reachable
-from ptxjit.ir.nodes import CONST, Function, Node
+from ptxjit.ir.nodes import CONST, Function, Node, is_float
 from ptxjit.passes.gradients.flattening import ACCESSES
-from ptxjit.passes.gradients.form import is_float, nodes_in, root_of
+from ptxjit.passes.gradients.form import nodes_in, root_of
 from ptxjit.passes.gradients.memory import MemoryUse, is_declared
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.reading import read_kernel

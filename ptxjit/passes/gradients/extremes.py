@@ -12,7 +12,7 @@ result of their own loop, but only the way back ever looks at them.
 from __future__ import annotations
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import PARAM, Node, Op, const
+from ptxjit.ir.nodes import PARAM, Node, Op, const, is_float
 from ptxjit.ir.writer import TRUE, index
 from ptxjit.passes.gradients.form import (
     Carried,
@@ -20,7 +20,6 @@ from ptxjit.passes.gradients.form import (
     Repeat,
     Statement,
     Step,
-    is_float,
     steps_in,
 )
 from ptxjit.passes.gradients.slopes import working_type

@@ -22,7 +22,7 @@ from ptxjit.ir.writer import Writer
 from ptxjit.passes.gradients.marks import MARKS
 from ptxjit.passes.threads.program import Carried as Carried, Guard as Guard
 from ptxjit.source import Span
-from ptxjit.types import Number, Pointer, int64
+from ptxjit.types import Pointer, int64
 
 
 @dataclass(eq=False)
@@ -158,10 +158,6 @@ def may_float(node: Node) -> bool:
 def computed_from(node: Node) -> Sequence[Node]:
     """Its operands, but for those that only say how to differentiate it."""
     return node.args[:1] if node.op in MARKS else node.args
-
-
-def is_float(node: Node) -> bool:
-    return isinstance(node.type, Number) and node.type.is_float
 
 
 def steps_in(body: list[Step]) -> Iterator[Step]:

@@ -9,9 +9,19 @@ from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.flow import predecessors
-from ptxjit.ir.nodes import BRANCH, CONST, JUMP, UNREACHABLE, Block, Function, Node, Op, const
+from ptxjit.ir.nodes import (
+    BRANCH,
+    CONST,
+    JUMP,
+    UNREACHABLE,
+    Block,
+    Function,
+    Node,
+    Op,
+    const,
+    is_float,
+)
 from ptxjit.passes.gradients.constant_loops import unroll_constant_loops
-from ptxjit.passes.gradients.form import is_float
 from ptxjit.passes.loops.latches import join_back_edges
 from ptxjit.passes.memory.temporaries import TEMPORARY, hold_temporaries_in_registers
 from ptxjit.passes.scalar.simplify import simplify, substitute

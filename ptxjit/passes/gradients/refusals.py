@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from ptxjit.errors import GradientError
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node
+from ptxjit.ir.nodes import Node, is_float
 from ptxjit.passes.gradients.convergence import COLLECTIVES
 from ptxjit.passes.gradients.flattening import ACCESSES
-from ptxjit.passes.gradients.form import Kernel, Repeat, is_float, nodes_in, root_of, steps_in
+from ptxjit.passes.gradients.form import Kernel, Repeat, nodes_in, root_of, steps_in
 from ptxjit.passes.gradients.memory import MemoryUse, is_declared
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.shadows import (

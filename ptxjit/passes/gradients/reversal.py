@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node, const
+from ptxjit.ir.nodes import Node, const, is_float
 from ptxjit.ir.writer import index
 from ptxjit.passes.gradients.emitter import Emitter
-from ptxjit.passes.gradients.form import Repeat, Statement, Step, is_float, steps_in
+from ptxjit.passes.gradients.form import Repeat, Statement, Step, steps_in
 from ptxjit.passes.gradients.saving import LoopPlan, Plan
 from ptxjit.passes.gradients.slopes import working_type
 from ptxjit.passes.gradients.stack import Stack

@@ -15,11 +15,11 @@ from typing import Any
 
 from ptxjit.analysis.accesses import access_size
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import Node, Scope, const
+from ptxjit.ir.nodes import Node, Scope, const, is_float
 from ptxjit.passes.gradients.convergence import Agreement
 from ptxjit.passes.gradients.emitter import Emitter, alignment_of
 from ptxjit.passes.gradients.flattening import ACCESSES
-from ptxjit.passes.gradients.form import is_float, root_of
+from ptxjit.passes.gradients.form import root_of
 from ptxjit.passes.gradients.memory import MemoryUse, is_declared
 from ptxjit.passes.gradients.shuffles import Warp
 from ptxjit.passes.gradients.slices import Slice

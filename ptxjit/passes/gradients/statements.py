@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from ptxjit.ir import ops
-from ptxjit.ir.nodes import CONST, PARAM, Block, Node, Scope, const
+from ptxjit.ir.nodes import CONST, PARAM, Block, Node, Scope, const, is_float
 from ptxjit.passes.gradients.activity import find_doubtful_stores
 from ptxjit.passes.gradients.convergence import BARRIERS, Agreement
 from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.flattening import ACCESSES
-from ptxjit.passes.gradients.form import is_float, nodes_in, root_of
+from ptxjit.passes.gradients.form import nodes_in, root_of
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.shadows import Shadows, is_extreme, is_overwrite
 from ptxjit.passes.gradients.shuffles import Warp
