@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from ptxjit.lowering.common.code import Module
+from ptxjit.lowering.common.signed_zeros import keep_signs_of_zeros
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -69,7 +70,8 @@ def optimised_text(module: Module, optimise: bool) -> str:
 def _optimised(module: Module, machine: Any, optimise: bool) -> Any:
     llvm = binding()
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
-    parsed = llvm.parse_assembly(header + module.target.link(module), llvm.create_context())
+    text = header + module.target.link(module)
+    parsed = llvm.parse_assembly(text, llvm.create_context())
     parsed.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=3 if optimise else 1)
     if module.target.name == "cuda":  # A thread has no vector unit, so this only takes time.
@@ -82,4 +84,13 @@ def _optimised(module: Module, machine: Any, optimise: bool) -> Any:
             # `close()` would free nothing: in llvmlite, an empty `_dispose` hides this one.
             llvm.NewPassManager._dispose(manager)
             manager.detach()
-    return parsed
+    return _with_zeros_kept(parsed) if " = fcmp " in text else parsed
+
+
+def _with_zeros_kept(parsed: Any) -> Any:
+    text = str(parsed)
+    mended = keep_signs_of_zeros(text)
+    if mended == text:
+        return parsed
+    parsed.close()
+    return binding().parse_assembly(mended, binding().create_context())
