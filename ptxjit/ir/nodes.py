@@ -209,6 +209,8 @@ class Function:
     looped_extents: tuple[int, ...] = ()
     # An array meets an `int`, so an argument that is an `np.int64` may give other types.
     takes_python_ints: bool = False
+    # The name and the place of an inlined kernel whose launches have a derivative of their own.
+    bypassed_derivative: tuple[str, Span | None] | None = None
 
     def blocks(self) -> list[Block]:
         return reverse_postorder(self.entry)

@@ -47,6 +47,10 @@ class Universal:
         found = python_function(function)
         if found is None:
             raise ArgumentError(f"expected a function written in Python, but got {function!r}")
+        if getattr(function, "has_derivative", False):
+            raise ArgumentError(
+                f"`{found.__name__}` has a backward kernel, which a ufunc could not launch"
+            )
         self._options = dict(options)
         self._options.pop("nopython", None)
         if (target := self._options.pop("target", "cuda")) != "cuda":

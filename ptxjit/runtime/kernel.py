@@ -157,7 +157,19 @@ class Kernel(Launchable):
 
     def definition(self) -> tuple[Any, ...]:
         """All that a kernel which calls this one depends on."""
-        return self.py_func, tuple(self.declared), self.options, tuple(self.overrides.items())
+        overrides = tuple(self.overrides.items())
+        return self.py_func, tuple(self.declared), self.options, overrides, self.has_derivative
+
+    @property
+    def has_derivative(self) -> bool:
+        return self.dispatcher.derivative is not None
+
+    def with_globals_of(self, other: Dispatcher) -> Kernel:
+        """A copy that sees each global as `other` does now, however that is rebound later."""
+        kernel = Kernel(self.py_func, self.declared, self.options, self.overrides)
+        kernel.dispatcher.derivative = self.dispatcher.derivative
+        kernel.dispatcher.share_globals(other)
+        return kernel
 
     # For programs that were written for Numba.
 

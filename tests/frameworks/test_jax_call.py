@@ -269,3 +269,22 @@ def test_a_captured_device_array_may_change_so_no_gradient_rests_on_it():
     assert scaled_by(np.float32([2, 3]))(jnp.ones(2)).tolist() == [2, 3]
     with pytest.raises(ptxjit.GradientError, match="cannot save a captured array"):
         scaled_by(ptxjit.to_device(np.float32([2, 3])))(jnp.ones(2))
+
+
+def test_both_passes_keep_the_globals_of_their_trace():
+    factor = 2.0
+
+    @ptxjit.jit
+    def scaled_square(x):
+        x[ptxjit.grid(1)] *= factor * x[ptxjit.grid(1)]
+
+    def total(x):
+        return jax_call(scaled_square[1, x.size], x).sum()
+
+    traced, (_, pull_back) = jax.jit(jax.value_and_grad(total)), jax.vjp(total, X)
+    traced(X)
+    factor = 3.0
+    assert_close(pull_back(1.0)[0], 4 * X)
+    assert_close(traced(X), (2 * (X * X).sum(), 4 * X))
+    assert_close(jax.value_and_grad(total)(X), (3 * (X * X).sum(), 6 * X))
+    assert "scaled_square" in str(scaled_square.explain())

@@ -44,7 +44,8 @@ class Operation:
         template: Sequence[Any],
         slots: Sequence[Slot],
     ) -> None:
-        self._kernel = kernel
+        # As with any function that JAX traces, the globals are those of the trace.
+        self._users_kernel, self._kernel = kernel, kernel.with_globals_of(kernel.dispatcher)
         self._shape = shape
         self._template = template
         self._slots = slots
@@ -64,6 +65,7 @@ class Operation:
     def _launch(self, arrays: Sequence[DeviceArray], stream: Stream) -> None:
         launcher, args, kwargs = self._bound(arrays, stream)
         launcher(*args, **kwargs)
+        self._users_kernel.dispatcher.last = self._kernel.dispatcher.last  # For `explain`.
 
     def _bound(self, arrays: Sequence[DeviceArray], stream: Any = 0) -> tuple[Any, Any, Any]:
         assert self._shape is not None

@@ -29,7 +29,7 @@ def loading_numbers(kernel: Kernel, template: Sequence[Any], numbers: Collection
 def hides_a_derivative(kernel: Kernel) -> bool:
     """Whether `loading_numbers` made this of a kernel that has a derivative of its own."""
     inner = kernel.py_func.__globals__.get("_called")
-    return isinstance(inner, Kernel) and inner.dispatcher.derivative is not None
+    return isinstance(inner, Kernel) and inner.has_derivative
 
 
 def _loaded(part: Any, text: str, numbers: Collection[int], classes: list[type]) -> str:

@@ -48,6 +48,8 @@ def inline(
     assert function is not None
     if len(emit.call_stack) > MAX_CALL_DEPTH:
         raise LimitExceeded(f"calls are nested more than {MAX_CALL_DEPTH} deep", emit.span)
+    if getattr(callee.constant, "has_derivative", False):
+        emit.bypassed_derivative = function.__name__, emit.span
     arguments = _bind(emit, callee, function, args, kwargs)
     result_type = _fit_declared(emit, function, getattr(callee.constant, "declared", ()), arguments)
     if isinstance(callee.type, Closure):

@@ -61,7 +61,9 @@ class Emitter(Builder):
         self.open_objects: set[int] = set()  # Those being made values, which may hold themselves.
         self.open_calls: list[Any] = []  # See `recursion`.
         self.stored: set[Span | None] = set()  # See `intrinsics.arrays.deferral`.
-        self.takes_python_ints = False  # See `Function`.
+        # See `Function` for these two.
+        self.takes_python_ints = False
+        self.bypassed_derivative: tuple[str, Span | None] | None = None
         # These three serve `heap`.
         self.classes = classes or ClassUse()
         self.identities: dict[Hashable, Identity] = {}  # Those that must be the same each time.

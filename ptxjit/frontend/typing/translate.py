@@ -78,7 +78,9 @@ def _attempt(
         raise UnsupportedError("calls, loops or tuples are nested too deeply", definition) from None
     signature = Signature(_as_declared(return_type or void), signature.args)
     return Function(
-        function.__name__, signature, entry, is_kernel, takes_python_ints=emit.takes_python_ints
+        *(function.__name__, signature, entry, is_kernel),
+        takes_python_ints=emit.takes_python_ints,
+        bypassed_derivative=emit.bypassed_derivative,
     )
 
 

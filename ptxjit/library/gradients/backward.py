@@ -19,6 +19,7 @@ from ptxjit.ir.nodes import Function
 from ptxjit.library.gradients.calls import Call, Form, Parameter
 from ptxjit.library.gradients.elements import shadow_element
 from ptxjit.library.gradients.images import Block, scale_of
+from ptxjit.library.gradients.own_kernels import refuse_bypassed_derivative
 from ptxjit.library.ndarray.creation import zeros
 from ptxjit.options import Options
 from ptxjit.passes.gradients.activity import flows
@@ -79,7 +80,7 @@ def all_flows_of(form: Form) -> Pairs:
     """Each pair of arrays such that numbers from one, or their bits, can get into the other."""
     if all_flows_of not in form.plans:
         pointers = any(not isinstance(form.parameters[at].type, Array) for at in form.real)
-        if pointers or form.derivative is not None:
+        if pointers or form.derivative is not None or form.typed.bypassed_derivative:
             found = every_flow(form)
         else:
             with stage("differentiating", form.name), room_to_compile():
@@ -369,6 +370,7 @@ def plan_for(
     key = active, overlapping, launch, spent, narrow
     if key not in form.plans:
         if form.derivative is None:
+            refuse_bypassed_derivative(form.name, form.typed)
             form.plans[key] = Derived(form, active, overlapping, shape, spent, narrow)
         else:
             form.plans[key] = Supplied(form, active, overlapping, shape, spent)

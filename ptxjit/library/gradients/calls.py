@@ -21,6 +21,7 @@ from ptxjit.intrinsics.memory.tables import CAPTURED
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import PARAM, Function, Node, Scope
 from ptxjit.library.gradients.elements import holds_floats
+from ptxjit.library.gradients.own_kernels import Rule, bind_rule, residents_of
 from ptxjit.library.gradients.scalars import PassedScalar
 from ptxjit.memo import cached_property
 from ptxjit.passes.scalar.simplify import substitute
@@ -57,13 +58,14 @@ class Form:
         kernel: Specialisation,
         given: Sequence[Parameter],
         scalars: Sequence[tuple[int, Element]],
+        rule: Rule | None,
     ) -> None:
         self.name, self.options, self.kernel = dispatcher.name, kernel.options, kernel
-        self.derivative = dispatcher.derivative
+        self.derivative: Any = None if rule is None else rule.kernel
         self.given = len(given)
         self._scalars = [index for index, _ in scalars]
-        nodes = kernel.typed.nodes() if kernel.outline.depends_on_device else ()
-        self._residents = list(dict.fromkeys(node.attr for node in nodes if node.op is CAPTURED))
+        for_rule = [] if rule is None else rule.residents
+        self._residents = list(dict.fromkeys([*residents_of(kernel), *for_rule]))
         self.captured: list[DeviceArray] = [each.owner for each in self._residents]
         self.parameters = [
             *given,
@@ -78,6 +80,7 @@ class Form:
         self.has_address = any(isinstance(p.type, CPointer) and not p.element for p in given)
         effects = find_effects(self.typed) if len(self.parameters) > len(given) else kernel.effects
         self.read, self.written = self.indices(effects.read), self.indices(effects.written)
+        self.read |= {self.given + self._residents.index(each) for each in for_rule}
         self.plans: dict[Any, Any] = {}  # For `backward`.
 
     def indices(self, positions: Any) -> frozenset[int]:
@@ -161,7 +164,7 @@ class Call(NamedTuple):
         key = () if kwargs else _description(args)
         if (form := known.get(key)) is not None:
             return Call(form, [*args, *form.captured], shape, named)
-        arguments = dispatcher.arguments(dispatcher.parameters.bind(args, kwargs))
+        arguments = dispatcher.arguments(bound := dispatcher.parameters.bind(args, kwargs))
         kernel = dispatcher.choose(arguments)
         parameters, values, scalars = [], [], {}
         for at, (parameter, value) in enumerate(_taken_apart(arguments, kernel)):
@@ -174,7 +177,8 @@ class Call(NamedTuple):
         if len(known) > _MOST_KNOWN:
             known.clear()
         if (form := known.get(whole_key)) is None:
-            form = known[whole_key] = Form(dispatcher, kernel, parameters, lifted)
+            rule = dispatcher.derivative and bind_rule(dispatcher, bound, values)
+            form = known[whole_key] = Form(dispatcher, kernel, parameters, lifted, rule)
         if key and _are_same(values, args):
             known[key] = form
         transfers = arguments.transfers if arguments.host_arrays else None

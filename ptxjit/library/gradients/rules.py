@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ptxjit.errors import ArgumentError, TypingError
+from ptxjit.frontend.typing.calls import parameters_of, python_function
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.typing.overloads import overload
 from ptxjit.frontend.values.value import Value, tuple_of
@@ -111,7 +113,7 @@ def with_derivative(derivative: Any) -> Callable[[Any], Kernel]:
     def decorate(function: Any) -> Kernel:
         if not callable(function):
             raise ArgumentError(f"expected a kernel or a device function, but got {function!r}")
-        if isinstance(function, Kernel) and not function.options.device:
+        if _is_launched(function, derivative):
             rule = derivative if isinstance(derivative, Kernel) else jit(derivative)
             kernel = Kernel(
                 function.py_func, function.declared, function.options, function.overrides
@@ -126,3 +128,13 @@ def with_derivative(derivative: Any) -> Callable[[Any], Kernel]:
         return jit(functools.wraps(function, updated=())(differentiated), device=True)
 
     return decorate
+
+
+def _is_launched(function: Any, derivative: Any) -> bool:
+    """Kernels may call any `jit` function. Only a backward kernel takes more arguments than it."""
+    if not isinstance(function, Kernel) or function.options.device:
+        return False
+    rule = python_function(derivative)
+    if rule is None or rule.__code__.co_flags & inspect.CO_VARARGS:
+        return True
+    return len(parameters_of(rule).parameters) != len(function.dispatcher.parameters.by_name)

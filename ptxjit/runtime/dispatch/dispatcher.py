@@ -63,7 +63,7 @@ class Dispatcher:
         self.last: Trace | None = None  # What the latest launch left.
         self.derivative: Any = None  # The user's own backward kernel.
         self.notes: dict[Any, Any] = {}  # See `current_notes`.
-        self._follows_globals = not declared and not options.numba_rules
+        self.follows_globals = not declared and not options.numba_rules
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
         self._unsized: dict[tuple[Type, ...], ExtentsNeeded] = {}  # Types that lack an extent.
@@ -94,6 +94,18 @@ class Dispatcher:
             self.parameters.bind(*self.parameters.unbind(signature.args))
             if not self.options.device:
                 self._find(signature)
+
+    def share_globals(self, other: Dispatcher) -> None:
+        """Fix the globals at what `other` has read. It will watch any more that are read here."""
+        with other._lock:
+            self._snapshot, self.follows_globals = other._snapshot, False
+            if other.function is self.function and other.options == self.options:
+                self.specialisations = other.specialisations.copy()
+
+    def forget_plans(self) -> None:
+        """The fast path checks only the globals that had been read when it made a plan."""
+        with self._lock:
+            self.plans = ()
 
     def settle(self) -> None:
         """Make the best variant for the latest launch, for the next one like it to run."""
@@ -172,7 +184,7 @@ class Dispatcher:
             return self.notes
 
     def _heed_globals(self) -> None:
-        if self._follows_globals and (name := self._snapshot.rebound()):
+        if self.follows_globals and (name := self._snapshot.rebound()):
             self._start_afresh(name)
 
     def replan(
@@ -184,7 +196,7 @@ class Dispatcher:
         """
         with self._lock:
             if specialisation in self.specialisations.values():
-                watched = self._snapshot if self._follows_globals else None
+                watched = self._snapshot if self.follows_globals else None
                 self.plans = change(self.plans or (), watched)
 
     def best_block(
