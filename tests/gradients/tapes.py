@@ -1,11 +1,13 @@
 """The few kernels that the tests of tapes share, since each takes time to compile."""
 
 import inspect
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
 import ptxjit
+from ptxjit.library.gradients import clearing, images
 
 N = 6
 X = np.array([0.5, -1.25, 2.0, 0.75, -0.5, 1.5])
@@ -27,6 +29,22 @@ def scale(a, factor):
 def square(a):
     i = ptxjit.grid(1)
     a[i] = a[i] * a[i]
+
+
+@contextmanager
+def as_if_large():
+    """Small arrays take the shortcuts of large ones, and a shadow that is not zeroed has NaNs."""
+    add = images.Image.add_unzeroed
+
+    def add_spoilt(shadows, site):
+        if is_added := add(shadows, site):
+            shadows[site].fill(np.nan)
+        return is_added
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clearing, "LEAST_BYTES", 0)
+        patch.setattr(images.Image, "add_unzeroed", add_spoilt)
+        yield
 
 
 def on_device(*arrays):

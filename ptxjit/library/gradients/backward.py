@@ -24,6 +24,7 @@ from ptxjit.library.ndarray.creation import zeros
 from ptxjit.options import Options
 from ptxjit.passes.gradients.activity import flows
 from ptxjit.passes.gradients.derive import derive
+from ptxjit.passes.gradients.footprints import Margins
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.cache.outlines import Typed
 from ptxjit.runtime.data import copies
@@ -39,6 +40,7 @@ from ptxjit.types import Array, Signature, Static, Tuple, Type, int64
 Indices = frozenset[int]
 Pairs = frozenset[tuple[int, int]]
 Shadows = Mapping[int, DeviceArray]
+Boxes = tuple[tuple[int, Margins], ...]  # With the index of each one's array.
 
 _WORKSPACE = [Parameter(name, Array(int64, 1, "C")) for name in ("starts", "stack")]
 
@@ -117,7 +119,10 @@ class Derived:
         shape: LaunchShape,
         spent: Indices,
         narrow: Indices = frozenset(),
+        stale: Boxes = (),
     ) -> None:
+        self._like = functools.partial(Derived, form, active, overlapping, shape, narrow=narrow)
+        self._spent, self._adapted = spent, dict[tuple[tuple[int, ...], Boxes], Derived]()
         self._active, position = sorted(active), form.positions
         shadows = [_shadow_of(form.parameters[at], at in narrow) for at in self._active]
         paths = all_flows_of(form)
@@ -136,9 +141,15 @@ class Derived:
                 block=shape.block,
                 grid=_kind_of(shape.grid),
                 spent=sorted(position[at] for at in spent),
+                stale={position[at]: margins for at, margins in stale},
             )
         self.before, self.after = form.indices(derived.before), form.indices(derived.after)
         self.changed, self.summed = form.indices(derived.changed), form.indices(derived.summed)
+        index = {position[at]: at for at in active}
+        self.clearable = {index[at]: each for at, each in derived.clearable.items()}
+        footprints = ((index[at], each) for at, each in derived.footprints.items())
+        self.footprints = {at: each for at, each in footprints if at in self.changed}
+        self._gathered = {index[at]: each for at, each in derived.gathered.items()}
         self._clobbered = form.indices(derived.clobbered)
         self._groups = [
             group
@@ -150,9 +161,23 @@ class Derived:
         self._options = dataclasses.replace(form.options, launch_bounds=_bounds(form, shape))
         self._parameters = [*form.parameters, *shadows, *(_WORKSPACE if derived.measure else ())]
 
+    def adapted(self, left: tuple[int, ...], stale: Boxes) -> Derived:
+        """Kernels that leave some `footprints` as they are, and first zero the `stale` boxes."""
+        if (found := self._adapted.get((left, stale))) is None:
+            found = self._like(spent=self._spent.union(left), stale=stale)
+            self._adapted[left, stale] = found
+        return found
+
+    def kernels(self, arrays: Any, shape: LaunchShape) -> list[Kernel]:
+        """Those that a launch on these `arrays` takes, in order."""
+        threads = threads_along(shape)
+        for at, placement in self._gathered.items():
+            if not placement.covers(arrays[at].shape, threads):
+                return self._kernels
+        return self._kernels[:-1] if self._gathered else self._kernels
+
     @functools.cached_property
-    def kernels(self) -> list[Kernel]:
-        """In the order of their launches."""
+    def _kernels(self) -> list[Kernel]:
         derived = self._derived
         functions = [derived.measure, *derived.stages] if derived.measure else derived.stages
         return [kernel_of(each, self._parameters, self._options) for each in functions]
@@ -172,7 +197,7 @@ class Derived:
         shared_bytes = shape.shared_bytes * self._derived.shared_factor
         shared_bytes += self._derived.added_shared_bytes
         configuration = shape.grid, shape.block, stream, shared_bytes
-        kernels, more = self.kernels, [shadows[at] for at in self._active]
+        kernels, more = self.kernels(values, shape), [shadows[at] for at in self._active]
         if self._derived.measure is not None:
             measure, *kernels = kernels
             stream.refuse_capture("a gradient whose workspace must be measured")
@@ -247,6 +272,12 @@ def _bounds(form: Form, shape: LaunchShape) -> tuple[int, ...]:
     return shape.threads, -(-shape.blocks // get_current_device().hardware.multiprocessors)
 
 
+@functools.lru_cache(maxsize=256)
+def threads_along(shape: LaunchShape) -> tuple[int, ...]:
+    """Each axis of the grid."""
+    return tuple(blocks * size for blocks, size in zip(shape.grid, shape.block, strict=True))
+
+
 def _kind_of(grid: tuple[int, ...]) -> Any:
     return tuple(min(extent, 2) for extent in grid)
 
@@ -286,9 +317,8 @@ class Supplied:
                 raise GradientError(reason, error.at, "give each launch a new output") from None
             self.before |= self._clearing.before - self.after
 
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [self._rule, *(self._clearing.kernels if self._clearing else ())]
+    def kernels(self, arrays: Any, shape: LaunchShape) -> list[Kernel]:
+        return [self._rule, *(self._clearing.kernels(arrays, shape) if self._clearing else ())]
 
     def run(
         self,

@@ -6,10 +6,13 @@ respect to what the operation left in its array, and on the way out, to what it 
 
 from __future__ import annotations
 
+import bisect
 import sys
 from collections.abc import Mapping, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ptxjit.errors import GradientError
 from ptxjit.library.gradients import backward
@@ -18,11 +21,13 @@ from ptxjit.library.gradients.backward import Indices, Pairs, Shadows
 from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.images import Saved
 from ptxjit.library.gradients.sites import Site
+from ptxjit.passes.gradients.footprints import Footprint, Margins
 from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.source import Span
+from ptxjit.types import Array, Number
 
 Arrays = Mapping[int, DeviceArray]
 
@@ -93,6 +98,15 @@ class Entry:
         for at in plan or ():
             if at in shadows:
                 _clear(shadows[at], stream)
+
+
+class Step(NamedTuple):
+    """An entry that is to be run backward."""
+
+    number: int  # Of its entry.
+    entry: Entry
+    active: Indices
+    plan: Any
 
 
 def _clear(shadow: DeviceArray, stream: Stream) -> None:
@@ -233,7 +247,26 @@ class Launch(Entry):
         return plan.changed
 
     def kernels(self, plan: backward.Plan) -> list[Kernel]:
-        return plan.kernels
+        return plan.kernels(self.sites, self._shape)
+
+    @property
+    def threads(self) -> tuple[int, ...]:
+        return backward.threads_along(self._shape)
+
+    def margins(self, footprint: Footprint, at: int) -> Margins | None:
+        """Those of the box that it wrote in one of its arrays."""
+        return footprint.margins(self.sites[at].shape, self.threads, self._integer_at)
+
+    def _integer_at(self, position: int) -> int | None:
+        """The leaf of its arguments at `position`, if that is an extent or a plain integer."""
+        at = bisect.bisect(self._form.positions, position) - 1
+        type, leaf = self._form.parameters[at].type, position - self._form.positions[at]
+        if isinstance(type, Array):
+            return self.sites[at].shape[leaf - 1] if 1 <= leaf <= type.ndim else None
+        value = self._values[at]
+        if isinstance(type, Number) and type.is_integer and isinstance(value, int | np.integer):
+            return int(value) if type.min <= int(value) <= type.max else None
+        return None
 
     def forward(self, arrays: Arrays, stream: Stream) -> None:
         shape = self._shape

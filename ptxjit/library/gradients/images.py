@@ -78,12 +78,24 @@ class Image:
             view = self._views[site] = blocks[scale].view(site)
         return view
 
+    def __contains__(self, region: Region) -> bool:
+        return region in self._blocks
+
+    def add_unzeroed(self, site: Site) -> bool:
+        """Make its shadow with anything in it, if it fills a region that has none yet."""
+        region = site.region
+        if region in self._blocks or not site.fills_region:
+            return False
+        scale = scale_of(site)
+        self._blocks[region] = {scale: Block(self._stream.device, site.start, site.end, scale)}
+        return True
+
     def borrow(self, site: Site, array: DeviceArray) -> bool:
         """Let `array`, which is laid out as `site` is, stand for its whole region, if it can."""
-        region = site.region
         is_aligned = (array.address - site.address) % WIDEST_ACCESS == 0
-        if not (is_aligned and (site.start, site.end) == (region.start, region.end)):
+        if not (is_aligned and site.fills_region):
             return False
+        self._blocks[site.region] = {}
         for each in site.kin:
             window = Window(each.shape, each.strides, each.address - site.address)
             self._views[each] = array._viewed(window, each.element)

@@ -78,6 +78,10 @@ class Site:
     def overlapping(self) -> set[Site]:
         return self.kin | self.aliens if self.aliens else self.kin
 
+    @property
+    def fills_region(self) -> bool:
+        return self.layout != "A" and (self.start, self.end) == (self.region.start, self.region.end)
+
     def stand_in(self, device: Device) -> DeviceArray:
         """Its device array, or if that has gone, one of the same form."""
         array = self.array()

@@ -9,24 +9,18 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ptxjit.errors import GradientError
 from ptxjit.library.gradients.backward import Indices, linked, reached
+from ptxjit.library.gradients.clearing import Clearing
 from ptxjit.library.gradients.elements import holds_floats
-from ptxjit.library.gradients.entries import NONE, Download, Entry, Escape
+from ptxjit.library.gradients.entries import NONE, Download, Entry, Escape, Step
 from ptxjit.library.gradients.images import Image, Keeper, Saved
 from ptxjit.library.gradients.recording import Recording
 from ptxjit.library.gradients.sites import Region, Site
 from ptxjit.runtime.data import copies
 from ptxjit.runtime.queueing.streams import Stream
-
-
-class Step(NamedTuple):
-    number: int  # Of its entry.
-    entry: Entry
-    active: Indices
-    plan: Any
 
 
 def find_steps(
@@ -162,8 +156,11 @@ def changes(steps: list[Step], region: Region) -> bool:
 
 def run_backward(
     recording: Recording, steps: list[Step], shadows: Image, kept: set[Region], stream: Stream
-) -> None:
-    """Queue `steps`. A shadow is dropped after its last use, unless its region is in `kept`."""
+) -> list[Step]:
+    """Queue `steps`, and give them with the plans that really ran.
+
+    A shadow is dropped after its last use, unless its region is in `kept`.
+    """
     last_uses = {step.entry.sites[at].region: step.number for step in steps for at in step.active}
     endings: dict[int, list[Region]] = {}
     for region in last_uses.keys() - kept:
@@ -171,10 +168,13 @@ def run_backward(
     starts, device = recording.segment_starts, stream.device
     # The stand-ins and the shadows, which are the same for each repeat of a launch.
     of_repeats: dict[tuple[Entry | None, Indices], tuple[dict[int, Any], dict[int, Any]]] = {}
+    clearing, done = Clearing(steps, shadows), list[Step]()
     for segment, group in itertools.groupby(steps, lambda s: bisect.bisect(starts, s.number) - 1):
         within = list(group)
         recomputed = _repeat(recording.entries, starts[segment], within, stream)
-        for number, entry, active, plan in within:
+        for number, entry, active, _ in within:
+            plan = clearing.plan_of(len(done))
+            done.append(Step(number, entry, active, plan))
             saved, sites = recomputed.pop(number, entry.saved), entry.sites
             if (known := of_repeats.get((entry.model, active))) is None:
                 unsaved = sites.keys() - saved.keys() if entry.takes_every_array else ()
@@ -189,6 +189,7 @@ def run_backward(
             for region in endings.get(number, ()):
                 of_repeats.clear()
                 shadows.release(region)
+    return done
 
 
 def _repeat(

@@ -14,7 +14,7 @@ from ptxjit.library import operands
 from ptxjit.library.gradients import sweep
 from ptxjit.library.gradients.adding import add_into
 from ptxjit.library.gradients.elements import holds_floats, is_float, shadow_element
-from ptxjit.library.gradients.entries import span_of
+from ptxjit.library.gradients.entries import Step, span_of
 from ptxjit.library.gradients.images import Image
 from ptxjit.library.gradients.recording import Recording
 from ptxjit.library.gradients.sites import Site
@@ -46,7 +46,7 @@ class Tape:
         self._recording: Recording | None = None
         self._is_open = self._stopped_gradients = False
         self._lock = threading.Lock()  # `gradient` adds the sites of its sources.
-        self._steps: list[sweep.Step] = []
+        self._steps: list[Step] = []
 
     def __enter__(self) -> Tape:
         if self._recording is not None:
@@ -104,12 +104,12 @@ class Tape:
             wanted = [_source(recording, each, at) for at, each in enumerate(arrays)]
             end = _output(recording, _existing("the output", output), wanted)
             recording.strays.refuse(recording.sites)
-            self._steps = steps = sweep.find_steps(recording, wanted, end, stream)
+            steps = sweep.find_steps(recording, wanted, end, stream)
             shadows, kept = Image(stream, is_shadow=True), {site.region for site in wanted}
             with operands.ordered([seed], stream):
                 is_only_read = end.region not in kept and not sweep.changes(steps, end.region)
                 _plant(seed, end, shadows, is_only_read, stream)
-                sweep.run_backward(recording, steps, shadows, kept, stream)
+                self._steps = sweep.run_backward(recording, steps, shadows, kept, stream)
             results = [_result(site, shadows, wanted, stream) for site in wanted]
         return results[0] if is_single else results
 
@@ -203,19 +203,22 @@ def _plant(seed: Any, output: Site, shadows: Image, is_only_read: bool, stream: 
         raise InvalidValueError(f"`seed` has shape {given.shape}, but the output {output.shape}")
     if isinstance(given, np.ndarray):
         if not given.shape and not output.overlaps_itself:
+            shadows.add_unzeroed(output)
             return shadows[output].fill(given, stream)
         given = to_device(given.astype(element.dtype), stream)
     values = given.astype(element.dtype, copy=False)
     is_alike = (values.shape, values.strides) == (output.shape, output.strides)
-    if is_only_read and is_alike and element is output.element and output.layout != "A":
+    if is_only_read and is_alike and element is output.element:
         if shadows.borrow(output, values):
             return
-    add_into(shadows[output], values, stream)
+    if is_alike and shadows.add_unzeroed(output):
+        copies.copy(shadows[output], values, stream)
+    else:
+        add_into(shadows[output], values, stream)
 
 
 def _result(source: Site, shadows: Image, sources: list[Site], stream: Stream) -> DeviceArray:
     shadow, region = shadows[source], source.region
-    is_whole = source.layout != "A" and (source.start, source.end) == (region.start, region.end)
-    if not is_whole or sum(each.region is region for each in sources) > 1:
+    if not source.fills_region or sum(each.region is region for each in sources) > 1:
         shadow = copies.snapshot(shadow, stream)
     return shadow.astype(source.element.dtype, copy=False)

@@ -7,21 +7,22 @@ leaves of the arguments.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ptxjit.analysis.effects import find_effects, pointer_roots
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import PARAM, RETURN, Block, Function, Node
-from ptxjit.ir.writer import index
+from ptxjit.ir.writer import TRUE, index
 from ptxjit.passes.gradients import refusals
 from ptxjit.passes.gradients.activity import find_active
 from ptxjit.passes.gradients.allocation import Allocator
 from ptxjit.passes.gradients.convergence import Agreement, converge
 from ptxjit.passes.gradients.emitter import Emitter
-from ptxjit.passes.gradients.form import Repeat
+from ptxjit.passes.gradients.footprints import Footprint, Margins, Owners, Placement
+from ptxjit.passes.gradients.form import Repeat, root_of
 from ptxjit.passes.gradients.gathering import Gathering
 from ptxjit.passes.gradients.products import Leftovers, Product, find_products, write_product
 from ptxjit.passes.gradients.reading import read_kernel, simplified
@@ -31,7 +32,7 @@ from ptxjit.passes.gradients.shadows import Shadows, is_addition
 from ptxjit.passes.gradients.slices import Slice
 from ptxjit.passes.gradients.stack import TOP, WORKSPACE, Stack
 from ptxjit.passes.gradients.statements import Accesses, Statements
-from ptxjit.passes.gradients.stencils import find_stencil
+from ptxjit.passes.gradients.stencils import GridAxis, Stencil, find_stencil, grid_axes
 from ptxjit.passes.running import run_passes
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.types import Array, Signature
@@ -61,6 +62,11 @@ class Backward:
     changed: frozenset[int] = frozenset()  # The arrays whose shadows are written.
     added_shared_bytes: int = 0  # Of dynamic shared memory, beyond what `shared_factor` gives.
     summed: frozenset[int] = frozenset()  # An element of their shadows may take many additions.
+    clearable: Mapping[int, Placement] = field(default_factory=dict)  # These may be `stale`.
+    # The only part of each of these shadows that is written, with zeros, unless it is `spent`.
+    footprints: Mapping[int, Footprint] = field(default_factory=dict)
+    # If there are any, the last stage has no work in a launch whose threads cover these arrays.
+    gathered: Mapping[int, Placement] = field(default_factory=dict)
 
 
 def derive(
@@ -70,6 +76,7 @@ def derive(
     block: Dims | None = None,
     grid: Dims | None = None,
     spent: Collection[int] = (),
+    stale: Mapping[int, Margins] | None = None,
 ) -> Backward:
     """The backward kernels of `typed`, or a `GradientError`.
 
@@ -77,7 +84,8 @@ def derive(
     array with no shadow is a constant. `overlapping` has each pair that may share bytes, as their
     shadows then do, and `(p, p)` for an array whose own elements may. The result holds only for
     this `block`, and for grids that are 1 wherever `grid` is; with neither, it needs more atomics.
-    Shadows that are `spent` may be left with anything in them.
+    Shadows that are `spent` may be left with anything in them. Each that is `stale` holds anything
+    in a box, which the grid must cover, and is taken to hold zeros there.
     """
     memory = simplified(read_kernel(typed, overlapping, block, grid))
     kernel, params = memory.kernel, memory.kernel.params
@@ -98,6 +106,13 @@ def derive(
     _round_alike(stack.lengths)
     added = (*given.values(), *(WORKSPACE if stack.needs_workspace else ()))
 
+    stencil, products, axes = None, list[Product](), list[GridAxis]()
+    if block and grid:
+        stencil, axes = find_stencil(statements, plan, block, grid), grid_axes(memory, block, grid)
+        products = [] if stencil else find_products(statements, plan, block, grid)
+    owners = Owners(shadowing, axes, stencil)
+    stages: list[Function] = []
+
     def stage(suffix: str, write: Callable[[Emitter], None]) -> Function:
         out = Emitter(_entry(typed, added), kernel, block)
         allocator.hide_added_memory(out)
@@ -109,16 +124,21 @@ def derive(
         run_passes(function, simplify)
         return function
 
+    def start(out: Emitter) -> None:
+        allocator.allocate(out)
+        if stale and not stages:
+            owners.clear(out, {params[at]: margins for at, margins in stale.items()})
+
     def go_back(out: Emitter, accesses: Accesses) -> None:
         stack.allocate(out)
         Reversal(out, statements, plan, stack, accesses).write()
 
     def write_backward(out: Emitter, accesses: Accesses) -> None:
-        allocator.allocate(out)
+        start(out)
         go_back(out, accesses)
 
     def write_gather(out: Emitter, gathering: Gathering) -> None:
-        allocator.allocate(out)
+        start(out)
         gathering.write(out, go_back)
 
     def write_swapped(out: Emitter, product: Product) -> None:
@@ -134,17 +154,43 @@ def derive(
         out.under(())
         stack.claim(out)
 
-    stages: list[Function] = []
     accesses: Accesses = shadowing
-    if block and grid and (stencil := find_stencil(statements, plan, block, grid)):
+    if stencil:
         accesses = gathering = Gathering(shadowing, stencil)
         stages.append(stage("gather", partial(write_gather, gathering=gathering)))
-    elif block and grid and (products := find_products(statements, plan, block, grid)):
+    elif products:
         accesses = Leftovers(shadowing, products)
         stages += [stage("gather", partial(write_swapped, product=each)) for each in products]
     stages.append(stage("backward", partial(write_backward, accesses=accesses)))
     measure = stage("measure", write_measure) if stack.needs_workspace else None
-    return _described(stages, measure, shadowing, allocator)
+    placements = {} if products else owners.placements
+    gathered = _only_gathered(stencil, stages[-1], shadowing, placements) if stencil else set()
+    return replace(
+        _described(stages, measure, shadowing, allocator),
+        clearable={params.index(root): each for root, each in placements.items()},
+        footprints={params.index(root): each for root, each in owners.footprints()},
+        gathered={params.index(root): placements[root] for root in gathered},
+    )
+
+
+def _only_gathered(
+    stencil: Stencil, last: Function, shadows: Shadows, placed: Collection[Node]
+) -> set[Node]:
+    """The stencil's arrays, if the `last` stage only scatters to their elements beyond the grid."""
+    roots = {root_of(load.args[0]) for load in stencil.taps}
+    is_regular = roots.issubset(placed) and all(t.is_nominal is TRUE for t in stencil.taps.values())
+    does_more = any(node.op.reports for node in last.nodes())
+    does_more |= not roots.issuperset(_changed(find_effects(last).written, shadows))
+    return roots if is_regular and not does_more else set()
+
+
+def _changed(written: Collection[int], shadows: Shadows) -> Iterator[Node]:
+    """The arrays whose shadows are among the `written` parameters of a stage."""
+    position = len(shadows.memory.kernel.params)
+    for root, array in shadows.given.items():
+        if position in written:
+            yield root
+        position += len(array.leaves)
 
 
 def _round_alike(lengths: Slice) -> None:
@@ -177,10 +223,6 @@ def _described(
     # A test of whether two arrays overlap must see them where they lie beside one another.
     compared = {at for each in stages for at in _addresses_used(each) if at < len(params)}
     compared = {at for at in compared if memory.overlaps_any(params[at])}
-    changed, position = set(), len(params)
-    for root, array in shadows.given.items():
-        changed |= {params.index(root)} if position in written else set()
-        position += len(array.leaves)
     return Backward(
         tuple(stages),
         frozenset(read | clobbered | compared) - after,
@@ -188,7 +230,7 @@ def _described(
         clobbered,
         measure,
         allocator.factor,
-        frozenset(changed),
+        frozenset(map(params.index, _changed(written, shadows))),
         allocator.added_bytes,
         frozenset(params.index(root) for root in shadows.given if _is_summed(root, shadows)),
     )

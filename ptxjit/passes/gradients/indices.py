@@ -99,6 +99,30 @@ class Indexing:
         """False if it goes through a view with strides of its own."""
         return self._read(access) is not None
 
+    def subscripts(self, access: Node) -> list[Linear]:
+        """One for each axis of an argument. Empty unless it takes one whole element by them."""
+        root = root_of(access.args[0])
+        array, found = self._arrays.get(root), self._read(access)
+        if array is None or found is None or array.shape:
+            return []
+        if (access.type or access.args[1].type) is not array.element:
+            return []
+        words = self._kernel.params[self._kernel.params.index(root) + 1 :]
+        extents, axes = words[: array.ndim], range(array.ndim)
+        unit = 1 if array.layout == "A" else found.size
+        if array.layout == "A":
+            strides = [frozenset([words[array.ndim + at]]) for at in axes]
+        else:
+            inner = (extents[at + 1 :] if array.layout == "C" else extents[:at] for at in axes)
+            strides = list(map(frozenset, inner))
+        indices = {axis: form for axis, form in found.indices.items() if form != Linear()}
+        forms = [indices.pop(stride, Linear()) for stride in strides]
+        result = [
+            Linear({atom: n // unit for atom, n in form.terms.items()}, form.constant // unit)
+            for form in forms
+        ]
+        return result if not indices and [each * unit for each in result] == forms else []
+
     def _read(self, access: Node) -> _Access | None:
         if access not in self._accesses:
             self._accesses[access] = self._by_axis(access)

@@ -132,6 +132,10 @@ class Shadows:
         total = out.cast(out.binary(ops.ADD, held, gradient), type)
         out.op(ops.STORE, None, address, total, attr=alignment)
 
+    def clear(self, out: Emitter, access: Node, pointer: Node | None = None) -> None:
+        address, zero = self.address(out, access, pointer), const(self.type_of(access), 0)
+        out.op(ops.STORE, None, address, zero, attr=self._alignment(access))
+
     def give(self, out: Emitter, load: Node, gradient: Node) -> None:
         root, type = root_of(load.args[0]), self.type_of(load)
         if root in self._left_dirty:
@@ -176,5 +180,5 @@ class Shadows:
         if root not in self.owned_writes:
             return exchange()[0]
         held = self.peek(out, write)
-        out.op(ops.STORE, None, address, zero, attr=self._alignment(write))
+        self.clear(out, write)
         return held

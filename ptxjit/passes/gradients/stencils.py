@@ -32,6 +32,7 @@ _WRAPPERS = ops.FROM_END, ops.MOD, ops.MIN, ops.MAX, ops.SELECT
 class GridAxis:
     """One with more than one thread along it. All but `form` are formulas."""
 
+    number: int  # 0 for x.
     position: Node
     form: Linear  # Of the position.
     finest: Node  # The register that counts in ones, as an int64.
@@ -80,7 +81,7 @@ def axes_if_independent(
     nodes = [step.node for step in steps if isinstance(step, Statement)]
     if any(node.op.waits or node.op.opaque for node in nodes):
         return []
-    axes = _axes(memory, block, grid)
+    axes = grid_axes(memory, block, grid)
     operands = [*(arg for node in nodes for arg in node.args), *(c for s in steps for c in s.guard)]
     can_peek = all(_can_be_peeked(shadows, root) for root in shadows.roots)
     return axes if can_peek and _uses_only_positions(memory, axes, operands) else []
@@ -106,21 +107,22 @@ def _can_be_peeked(shadows: Shadows, root: Node) -> bool:
     return root in shadows.owned_writes and not any(map(memory.writes_seen_by, accesses))
 
 
-def _axes(memory: MemoryUse, block: Dims, grid: Dims) -> list[GridAxis]:
+def grid_axes(memory: MemoryUse, block: Dims, grid: Dims) -> list[GridAxis]:
     formulas = memory.kernel.formulas
 
     def register(name: str, interval: tuple[int, int]) -> Node:
         return formulas.cast(formulas.op(ops.REGISTER, int32, attr=name, range=interval), int64)
 
     axes = []
-    for axis, threads, blocks in zip("xyz", block, grid, strict=True):
+    for number, (axis, threads, blocks) in enumerate(zip("xyz", block, grid, strict=True)):
         own = register(f"tid.{axis}", (0, threads - 1)) if threads > 1 else index(0)
         first = register(f"ctaid.{axis}", (0, int32.max)) if blocks > 1 else index(0)
         count = register(f"nctaid.{axis}", (1, int32.max)) if blocks > 1 else index(1)
         position = formulas.add(formulas.mul(first, threads), own)
         if position.op is not CONST:
             finest, extent = own if threads > 1 else first, formulas.mul(count, threads)
-            axes.append(GridAxis(position, memory.indexing.forms(position), finest, first, extent))
+            form = memory.indexing.forms(position)
+            axes.append(GridAxis(number, position, form, finest, first, extent))
     return axes
 
 
@@ -156,7 +158,7 @@ def find_taps(memory: MemoryUse, axes: list[GridAxis], loads: list[Node]) -> dic
     if not places or any([place for place, _ in each] != places for each in readings):
         return {}
     offsets = [[offset for _, offset in reading] for reading in readings]
-    centre = [sorted(column, key=_order)[len(column) // 2] for column in zip(*offsets, strict=True)]
+    centre = [_centre(column) for column in zip(*offsets, strict=True)]
     pointer, taps = model.args[0], {}
     for load, row, own in zip(loads, rows, offsets, strict=True):
         tests = []
@@ -213,6 +215,11 @@ def _nominal(memory: MemoryUse, axes: list[GridAxis], subscript: Node) -> tuple[
         divisor = memory.indexing.forms(subscript.args[1])
         options += [(number, offset - divisor) for number, offset in options]
     return min(options, key=lambda each: (len(each[1].terms), abs(each[1].constant)), default=None)
+
+
+def _centre(offsets: Sequence[Linear]) -> Linear:
+    """Zero if that is one of them, since a grid usually covers its arrays from their start."""
+    return Linear() if Linear() in offsets else sorted(offsets, key=_order)[len(offsets) // 2]
 
 
 def _order(offset: Linear) -> tuple[int, int]:

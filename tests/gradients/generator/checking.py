@@ -2,11 +2,13 @@
 
 import linecache
 import traceback
+from contextlib import nullcontext
 
 import numpy as np
 
 import ptxjit
 from gradients.generator.programs import generate, smaller
+from gradients.tapes import as_if_large
 
 _DIRECTIONS = 6  # To try, since a step may cross a branch.
 _STEP = 1e-6
@@ -63,7 +65,8 @@ def check(program):
     """Whether every gradient was confirmed. False if differences could not tell for one."""
     runner, rng = Runner(program), np.random.default_rng(program.seed)
     weights = rng.normal(size=runner.floats[program.output].shape)
-    gradients = runner.gradients(weights)
+    with as_if_large() if "time loops" in program.features or program.seed % 2 else nullcontext():
+        gradients = runner.gradients(weights)
     return all(_confirm(runner, *each, weights, rng) for each in gradients.items())
 
 

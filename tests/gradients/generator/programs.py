@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradients.generator import time_loops
 from gradients.generator.kernels import BINS, PARAMETERS, PRELUDE, KernelWriter, Statement, lines_of
 from gradients.generator.stencils import stencil
 
@@ -66,7 +67,25 @@ class Program(NamedTuple):
 
 
 def generate(seed):
-    return (_of_stencils if seed % 7 == 5 else _of_any_kernels)(seed, random.Random(seed))
+    family = {3: _of_time_loops, 5: _of_stencils}.get(seed % 7, _of_any_kernels)
+    return family(seed, random.Random(seed))
+
+
+def _of_time_loops(seed, rng):
+    axes, side = rng.choice([["x"], ["y", "x"]]), rng.choice([7, 8, 12])
+    names = ["first", "second"][: rng.choice([1, 1, 2])]
+    kernels = tuple(
+        Statement(
+            f"@ptxjit.jit\ndef {name}({time_loops.PARAMETERS}):", time_loops.time_step(rng, axes)
+        )
+        for name in names
+    )
+    host, packing = time_loops.time_loop(rng, names, axes, side), "apart"
+    sources, output = tuple(rng.sample(_VECTORS, rng.randint(2, 4))), "y"
+    if rng.random() < 0.3:
+        packing, sources, output = rng.choice(["rows", "columns"]), ("whole",), "whole"
+    settings = side ** len(axes), packing, rng.choice([None] * 7 + [2]), sources, output
+    return Program(seed, *settings, kernels, host, frozenset(["time loops"]))
 
 
 def _of_stencils(seed, rng):
