@@ -29,3 +29,26 @@ def test_a_product_shifted_by_a_count_that_is_always_negative_is_0():
 
     x, count = np.array([6, -7], np.int16), np.array([6, 1], np.uint16)
     assert elementwise(shifted, x, count, np.array([5, 3])) == [0, 0]
+
+
+def clamp_beside_a_count(x):
+    """The comparison has a second use, so LLVM leaves it for the assembler to find."""
+    is_low = x < 1.0
+    return max(0.0, x if is_low else 1.0) + 2 * is_low
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    "clamp",
+    [
+        lambda x: max(0.0, min(1.0, x)),
+        lambda x: np.fmax(np.fmin(x, 1.0), 0.0),
+        clamp_beside_a_count,
+    ],
+)
+def test_a_clamp_to_1_and_then_to_0_makes_nan_1(clamp, dtype):
+    one = dtype(1)
+    values = np.array([np.nan, -3, 0.25, np.nextafter(one, -one), 1, np.nextafter(one, 2)], dtype)
+    assert elementwise(clamp, values) == [dtype(clamp(x)) for x in values]
+    ptx = ptxjit.compile_ptx(clamp, (ptxjit.from_dtype(dtype),), device=True, cc=(9, 0))[0]
+    assert not re.search(r"\bmin\.f|setp\.\w+\.f32 .*0f3F800000", ptx)

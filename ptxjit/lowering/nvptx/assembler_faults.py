@@ -6,12 +6,50 @@ import re
 
 _STORE = re.compile(r"^\t(st\.\S*\.[bus](\d+) \t\[[^\]]*\], )(.*);$", re.MULTILINE)
 _SIGN_CHANGE = re.compile(r"^\t(neg|abs)\.s(\d+) \t(%\w+), (%\w+);$", re.MULTILINE)
+_MINIMUM = re.compile(r"^\tmin\.(f(16|32|64)(x2)?) \t(%\w+), (\S+), (\S+);$", re.MULTILINE)
+_ONES = "0x3C00", "1006648320", "0f3F800000", "0d3FF0000000000000"  # The second is two halves.
+_ONE_IN_REGISTER = re.compile(rf"\tmov\.\w+ \t(%\w+), (?:{'|'.join(_ONES)});")
+_TEST_OF_ONE = re.compile(r"^\tsetp\.(lt|geu|le|gtu)(\.f32 \t.*, )0f3F800000;$", re.MULTILINE)
+# The same tests, against the float32 just below or above 1.
+_BESIDE_ONE = {
+    "lt": ("le", "0f3F7FFFFF"),
+    "geu": ("gtu", "0f3F7FFFFF"),
+    "le": ("lt", "0f3F800001"),
+    "gtu": ("geu", "0f3F800001"),
+}
 _REGISTER = re.compile(r"%(rd|rs|r)\d+")
 _BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def avoid_assembler_faults(ptx: str) -> str:
-    return _SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx))
+    return _without_saturation(_SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx)))
+
+
+def _without_saturation(ptx: str) -> str:
+    """The assembler makes `max(min(x, 1), 0)` one saturating step, which gives 0 for NaN, not 1.
+
+    It finds the minimum in a comparison with a select too. The forms written here cost the same,
+    since negating an operand is free, but it takes neither for a minimum.
+    """
+    if not any(one in ptx for one in _ONES):
+        return ptx
+    ones = {*_ONES, *_ONE_IN_REGISTER.findall(ptx)}
+
+    def by_maximum(found: re.Match[str]) -> str:
+        type, bits, is_pair, result, left, right = found.groups()
+        if ones.isdisjoint((left, right)):
+            return found[0]
+        return (
+            f"\t{{ .reg .b{32 if is_pair else bits} %left, %right;"
+            f" neg.{type} %left, {left}; neg.{type} %right, {right};\n"
+            f"\tmax.{type} \t%left, %left, %right; neg.{type} {result}, %left; }}"
+        )
+
+    def beside_one(found: re.Match[str]) -> str:
+        test, limit = _BESIDE_ONE[found[1]]
+        return f"\tsetp.{test}{found[2]}{limit};"
+
+    return _TEST_OF_ONE.sub(beside_one, _MINIMUM.sub(by_maximum, ptx))
 
 
 def _wrapping(found: re.Match[str]) -> str:
