@@ -24,7 +24,7 @@ from ptxjit.library.ndarray.creation import zeros
 from ptxjit.options import Options
 from ptxjit.passes.gradients.activity import flows
 from ptxjit.passes.gradients.derive import derive
-from ptxjit.passes.gradients.footprints import Margins
+from ptxjit.passes.gradients.footprints import Margins, Placement, covers
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.cache.outlines import Typed
 from ptxjit.runtime.data import copies
@@ -172,7 +172,7 @@ class Derived:
         """Those that a launch on these `arrays` takes, in order."""
         threads = threads_along(shape)
         for at, placement in self._gathered.items():
-            if not placement.covers(arrays[at].shape, threads):
+            if not covers(placement, arrays[at].shape, threads):
                 return self._kernels
         return self._kernels[:-1] if self._gathered else self._kernels
 
@@ -278,6 +278,7 @@ def threads_along(shape: LaunchShape) -> tuple[int, ...]:
     return tuple(blocks * size for blocks, size in zip(shape.grid, shape.block, strict=True))
 
 
+@functools.lru_cache(maxsize=256)
 def _kind_of(grid: tuple[int, ...]) -> Any:
     return tuple(min(extent, 2) for extent in grid)
 
@@ -420,6 +421,19 @@ def needs_of(form: Form, overlapping: Pairs, shape: LaunchShape) -> tuple[Indice
             form.plans[key] = _most_needed(form, overlapping)
     needs: tuple[Indices, Indices] = form.plans[key]
     return needs
+
+
+def placements_of(form: Form, shape: LaunchShape) -> Mapping[int, Placement]:
+    """The arrays whose elements have owners, in a launch whose arrays lie apart."""
+    key = placements_of, shape.block, _kind_of(shape.grid)
+    if key not in form.plans:
+        try:
+            plan = plan_for(form, form.real, frozenset(), shape)
+            form.plans[key] = plan.clearable if isinstance(plan, Derived) else {}
+        except GradientError:
+            form.plans[key] = {}
+    placements: Mapping[int, Placement] = form.plans[key]
+    return placements
 
 
 def _most_needed(form: Form, overlapping: Pairs) -> tuple[Indices, Indices]:

@@ -13,7 +13,7 @@ from ptxjit.library.gradients.backward import Derived
 from ptxjit.library.gradients.entries import Launch, Step
 from ptxjit.library.gradients.images import Image
 from ptxjit.library.gradients.sites import Site
-from ptxjit.passes.gradients.footprints import Margins
+from ptxjit.passes.gradients.footprints import Margins, covers
 
 # Each box takes a kernel of its own, which smaller shadows would not repay.
 LEAST_BYTES = 1 << 20
@@ -69,4 +69,4 @@ class Clearing:
             return None
         assert isinstance(entry, Launch)
         placement = plan.clearable.get(at)
-        return at if placement and placement.covers(site.shape, entry.threads, margins) else None
+        return at if placement and covers(placement, site.shape, entry.threads, margins) else None

@@ -15,16 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptxjit.errors import GradientError
-from ptxjit.library.gradients import backward
+from ptxjit.library.gradients import backward, saving
 from ptxjit.library.gradients.adding import add_into
 from ptxjit.library.gradients.backward import Indices, Pairs, Shadows
 from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.images import Saved
 from ptxjit.library.gradients.sites import Site
-from ptxjit.passes.gradients.footprints import Footprint, Margins
+from ptxjit.passes.gradients.footprints import Footprint, Margins, covers, margins_of
 from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.kernel import Kernel
+from ptxjit.runtime.launcher import Launcher
 from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.source import Span
 from ptxjit.types import Array, Number
@@ -249,13 +250,26 @@ class Launch(Entry):
     def kernels(self, plan: backward.Plan) -> list[Kernel]:
         return plan.kernels(self.sites, self._shape)
 
+    def saver(self, saved: tuple[int, ...], stream: Stream) -> Launcher | None:
+        """What launches it again and also copies these arrays to more arguments, if that can be."""
+        form, shape, sites = self._form, self._shape, self.sites
+        if self.overlapping or not saving.can_save(form):
+            return None
+        placements = backward.placements_of(form, shape)
+        for at in saved:
+            if at not in placements or not covers(placements[at], sites[at].shape, self.threads):
+                return None
+        kernel = saving.saving_kernel(form, shape, tuple((at, placements[at]) for at in saved))
+        return kernel[shape.grid, shape.block, stream, shape.shared_bytes]
+
     @property
     def threads(self) -> tuple[int, ...]:
         return backward.threads_along(self._shape)
 
     def margins(self, footprint: Footprint, at: int) -> Margins | None:
         """Those of the box that it wrote in one of its arrays."""
-        return footprint.margins(self.sites[at].shape, self.threads, self._integer_at)
+        numbers = tuple(map(self._integer_at, footprint.arguments))
+        return margins_of(footprint, self.sites[at].shape, self.threads, numbers)
 
     def _integer_at(self, position: int) -> int | None:
         """The leaf of its arguments at `position`, if that is an extent or a plain integer."""

@@ -112,10 +112,14 @@ class Saved:
 
     __slots__ = ("_copy", "_site", "nbytes")
 
-    def __init__(self, site: Site, array: DeviceArray, stream: Stream) -> None:
+    def __init__(self, site: Site, array: DeviceArray | None, stream: Stream) -> None:
+        """With no `array`, it is for the caller to fill."""
         self._site, self.nbytes = site, site.end - site.start
         self._copy: Allocation | DeviceArray
-        if site.layout == "A" and 2 * array.nbytes < self.nbytes:
+        if array is None:
+            nbytes = site.start % ALIGNMENT + self.nbytes
+            self._copy = Allocation(stream.device, nbytes, not stream.external)
+        elif site.layout == "A" and 2 * array.nbytes < self.nbytes:
             self._copy, self.nbytes = copies.snapshot(array, stream), array.nbytes
         else:
             start = site.start + array.address - site.address  # It may be in scratch memory.
@@ -144,14 +148,17 @@ class Keeper:
 
     def __init__(self) -> None:
         self.copied_bytes = 0
-        self._current: dict[Site, Saved] = {}
+        self.current: dict[Site, Saved] = {}
 
     def keep(self, site: Site, array: DeviceArray, stream: Stream) -> Saved:
-        if site.is_exposed or (saved := self._current.get(site)) is None:
-            saved = self._current[site] = Saved(site, array, stream)
-            self.copied_bytes += saved.nbytes
+        if site.is_exposed or (saved := self.current.get(site)) is None:
+            self.add(site, saved := Saved(site, array, stream))
         return saved
+
+    def add(self, site: Site, saved: Saved) -> None:
+        self.current[site] = saved
+        self.copied_bytes += saved.nbytes
 
     def note_write(self, site: Site) -> None:
         for each in site.overlapping:
-            self._current.pop(each, None)
+            self.current.pop(each, None)

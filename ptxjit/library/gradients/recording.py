@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,7 @@ from ptxjit.runtime.queueing.streams import Stream, as_stream
 from ptxjit.types import Number, from_dtype
 
 Run = Callable[[], Any]
+T = TypeVar("T")
 
 _follows = attrgetter("follows")
 
@@ -84,23 +85,33 @@ class Recording(Observer):
 
     # The events
 
-    def on_launch(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
+    def see(self, event: str, operation: Callable[..., T], *arguments: Any) -> T:
+        """A launch that repeats an earlier one is recorded at once."""
+        if event == "launch" and self._repeats and self._is_undisturbed():
+            launcher, args, kwargs = arguments
+            known = None if kwargs else self._repeats.get(key_of(launcher, args))
+            if known and known.stream is self.stream:
+                try:
+                    if entry := known.launch(launcher, args, users_line(2)):
+                        return self.entries.append(entry)  # type: ignore[return-value]
+                except BaseException as error:
+                    self._note_error(error)
+                    raise
+        return super().see(event, operation, *arguments)
+
+    def _is_undisturbed(self) -> bool:
         is_watched = self.sites.held or len(observers) > 1 or this_thread.stops_gradients
-        if is_watched or kwargs or self._segment_length or local.graph or self._graph:
+        return not (is_watched or self._segment_length or local.graph is not self._graph)
+
+    def on_launch(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
+        if kwargs or not self._is_undisturbed():
             return self.on_spawn(run, launcher, args, kwargs)
-        key = key_of(launcher, args)
-        if (known := self._repeats.get(key)) and known.stream is self.stream:
-            try:
-                if entry := known.launch(launcher, args, users_line(3), self.keeper):
-                    return self.entries.append(entry)
-            except BaseException as error:
-                self._note_error(error)
-                raise
         notes, call = launcher._kernel.dispatcher.current_notes(), Call.of(launcher, args, kwargs)
         self._any_launch(call, run)
         if call.is_plainly(args) and isinstance(latest := self.entries[-1], entries.Launch):
             if self.stream and not (latest.after or self.sites.held):
-                self._repeats[key] = Repeat(latest, notes, self.stream)
+                repeat = Repeat(latest, notes, self.stream, self.keeper)
+                self._repeats[key_of(launcher, args)] = repeat
 
     def on_spawn(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
         is_only_captured = local.graph is not self._graph

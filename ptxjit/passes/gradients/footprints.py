@@ -9,8 +9,8 @@ only to add to them. Both trips to memory are saved if that launch zeroes the bo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+import functools
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ptxjit.analysis.intervals import NEGATED
@@ -23,6 +23,7 @@ from ptxjit.passes.gradients.shadows import Shadows
 from ptxjit.passes.gradients.stencils import GridAxis, Stencil
 from ptxjit.types import Number
 
+Extents = tuple[int, ...]
 # A box in an array: for each axis, how many elements lie before it and how many after it.
 Margins = tuple[tuple[int, int], ...]
 
@@ -36,19 +37,9 @@ class Placement(NamedTuple):
     axes: tuple[int, ...]
     offsets: tuple[int, ...]
 
-    def reach(self, threads: Sequence[int]) -> list[list[int]]:
+    def reach(self, threads: Extents) -> list[list[int]]:
         """The start and the stop on each axis, for a grid with so many `threads` along its own."""
         return [[by, by + threads[axis]] for axis, by in zip(self.axes, self.offsets, strict=True)]
-
-    def covers(
-        self, shape: Sequence[int], threads: Sequence[int], margins: Margins | None = None
-    ) -> bool:
-        """Whether a thread owns each element of the box, or of the whole array."""
-        rows = zip(self.reach(threads), shape, margins or [(0, 0)] * len(shape), strict=True)
-        return all(
-            start <= before and extent - after <= stop
-            for (start, stop), extent, (before, after) in rows
-        )
 
 
 class Limit(NamedTuple):
@@ -67,27 +58,41 @@ class Footprint(NamedTuple):
     limits: tuple[Limit, ...]
     arguments: tuple[int, ...]  # The positions of those that the tests use.
 
-    def margins(
-        self, shape: Sequence[int], threads: Sequence[int], argument: Callable[[int], int | None]
-    ) -> Margins | None:
-        """None if the box is empty, or if there is any doubt of it."""
-        numbers = {at: argument(at) for at in self.arguments}
-        known = {at: n for at, n in numbers.items() if n is not None and abs(n) < _LARGEST}
-        if len(known) < len(numbers):
+
+@functools.lru_cache(maxsize=1024)
+def covers(
+    placement: Placement, shape: Extents, threads: Extents, margins: Margins | None = None
+) -> bool:
+    """Whether a thread owns each element of the box, or of the whole array."""
+    rows = zip(placement.reach(threads), shape, margins or [(0, 0)] * len(shape), strict=True)
+    return all(
+        start <= before and extent - after <= stop
+        for (start, stop), extent, (before, after) in rows
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def margins_of(
+    footprint: Footprint, shape: Extents, threads: Extents, numbers: tuple[int | None, ...]
+) -> Margins | None:
+    """Given the `numbers` of its `arguments`. None if the box is empty, or in any doubt."""
+    given = zip(footprint.arguments, numbers, strict=True)
+    known = {at: number for at, number in given if number is not None and abs(number) < _LARGEST}
+    if len(known) < len(numbers):
+        return None
+    box = footprint.placement.reach(threads)
+    for axis, sign, constant, factors in footprint.limits:
+        rest = constant + sum(factor * known[at] for at, factor in factors)
+        if sign > 0:
+            box[axis][0] = max(box[axis][0], -rest)
+        elif sign < 0:
+            box[axis][1] = min(box[axis][1], rest + 1)
+        elif rest < 0:
             return None
-        box = self.placement.reach(threads)
-        for axis, sign, constant, factors in self.limits:
-            rest = constant + sum(factor * known[at] for at, factor in factors)
-            if sign > 0:
-                box[axis][0] = max(box[axis][0], -rest)
-            elif sign < 0:
-                box[axis][1] = min(box[axis][1], rest + 1)
-            elif rest < 0:
-                return None
-        pairs = list(zip(box, shape, strict=True))
-        if not all(0 <= start < stop <= extent for (start, stop), extent in pairs):
-            return None
-        return tuple((start, extent - stop) for (start, stop), extent in pairs)
+    pairs = list(zip(box, shape, strict=True))
+    if not all(0 <= start < stop <= extent for (start, stop), extent in pairs):
+        return None
+    return tuple((start, extent - stop) for (start, stop), extent in pairs)
 
 
 class Owners:
@@ -181,7 +186,7 @@ class Owners:
                     tests.append(out.compare(position, ">=", before - offset))
                 stop = out.binary(ops.SUB, out.value(extent), after + offset)
                 tests.append(out.compare(position, "<", stop))
-            out.when(out.all(tests), partial(self._shadows.clear, out, access, element))
+            out.when(out.all(tests), functools.partial(self._shadows.clear, out, access, element))
 
 
 def _follows(subscript: Linear, position: Linear) -> bool:
