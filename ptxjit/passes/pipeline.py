@@ -6,6 +6,7 @@ from functools import partial
 
 from ptxjit.ir.facts import Facts
 from ptxjit.passes.loops.breaks import count_to_breaks
+from ptxjit.passes.loops.counters import count_together, open_single_iterations
 from ptxjit.passes.loops.invariants import hoist_invariants
 from ptxjit.passes.loops.latches import join_back_edges
 from ptxjit.passes.loops.unrolling import leave_many_loops_rolled, unroll_loops
@@ -76,8 +77,8 @@ def _learning_passes(facts: Facts) -> list[Pass]:
         partial(assume_facts, facts=facts),
         join_back_edges,
         # A quotient of constants would fold to a float, which hides what it is compared with.
-        *(divide_as_integers, simplify, hoist_invariants),
-        *(reduce_strength, simplify, count_to_breaks, reduce_strength, simplify),
+        *(divide_as_integers, simplify, open_single_iterations, hoist_invariants),
+        *(reduce_strength, simplify, count_together, count_to_breaks, reduce_strength, simplify),
         *(decide_alignment_tests, simplify),
     ]
 

@@ -10,6 +10,7 @@ from ptxjit.passes.threads.blocks import forwarding
 from ptxjit.passes.threads.blocks.folding import REWRITE as FOLD
 from ptxjit.passes.threads.blocks.forwarding import REWRITE as FORWARD
 from ptxjit.passes.threads.blocks.merging import REWRITE as MERGE
+from ptxjit.passes.threads.rows.costs import Model
 
 pytestmark = pytest.mark.usefixtures("eager")
 random = np.random.default_rng(0)
@@ -422,3 +423,26 @@ def test_a_copy_of_an_argument_that_overlaps_the_output_is_not_forwarded():
 
     x = real(BLOCKS * 64)
     assert agrees(kernel, (BLOCKS, 64), x, x) == [FOLD]
+
+
+def summed_by_one_thread(x, out):
+    s = shared.array(64, np.float32)
+    s[threadIdx.x] = np.exp(x[grid(1)]) if grid(1) < x.size else 0
+    syncthreads()
+    if threadIdx.x == 0:
+        total = 0.0
+        for k in range(64):
+            total += s[k]
+        atomic.add(out, blockIdx.x, total)
+
+
+def test_a_block_that_one_thread_sums_becomes_a_row(monkeypatch):
+    monkeypatch.setattr(Model, "plain_time", lambda model: np.inf)
+    args = real(BLOCKS * 64 - 5), zeros(BLOCKS)
+    assert FORWARD in agrees(summed_by_one_thread, (BLOCKS, 64), *args)
+
+
+def test_one_thread_is_never_left_to_make_the_loads_of_its_block(monkeypatch):
+    monkeypatch.setattr(Model, "plain_time", lambda model: 0)
+    args = real(BLOCKS * 64 - 5), zeros(BLOCKS)
+    assert FORWARD not in agrees(summed_by_one_thread, (BLOCKS, 64), *args)

@@ -397,3 +397,28 @@ def test_inline_ptx_stays_in_its_own_thread(prefer):
     tuned[1, 32](a, out)
     assert (out.T == np.arange(32)).all()
     assert ".maxntid 32" in tuned.inspect_ptx(cc=(9, 0))
+
+
+def test_rows_that_are_zipped_end_with_the_shorter(prefer):
+    def kernel(a, b, out):
+        total = 0.0
+        for x, y in zip(a[grid(1)], b[grid(1), ::-1]):  # noqa: B905
+            total += x * y
+        out[grid(1)] = total
+
+    prefer("streaming")
+    a, b = np.random.default_rng(0).random((2, 32, 300), np.float32)
+    assert is_shared(kernel, 32, a, b[:, :290].copy(), np.zeros(32, np.float32))
+
+
+def test_a_row_may_be_chosen_by_the_block_and_the_thread_apart(prefer):
+    def kernel(a, out):
+        if ptxjit.threadIdx.x < a.shape[1]:
+            total = 0.0
+            for x in a[ptxjit.blockIdx.x, ptxjit.threadIdx.x]:
+                total += x
+            out[ptxjit.threadIdx.x, ptxjit.blockIdx.x] = total
+
+    prefer("streaming")
+    a = np.random.default_rng(0).random((3, 20, 300), np.float32)
+    assert is_shared(kernel, 96, a, np.zeros((20, 3), np.float32))

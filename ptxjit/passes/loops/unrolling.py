@@ -50,7 +50,7 @@ def _unroll_short_loops(
             size = 1 + most * code_size(each.nodes())
             if size <= min(max_size, allowance):
                 allowance -= size
-                _peel(each, fewest, is_all=fewest == most)
+                peel(each, fewest, is_all=fewest == most)
         if allowance == before:
             return loops, allowance
         simplify(function)
@@ -130,7 +130,8 @@ def _allocate_before(loop: Counted) -> None:
         block.nodes = [node for node in block.nodes if node not in declared]
 
 
-def _peel(loop: Counted, iterations: int, is_all: bool) -> None:
+def peel(loop: Counted, iterations: int, is_all: bool) -> None:
+    """Puts copies of the first `iterations`, which the loop must be sure to make, before it."""
     starts = [*(Block() for _ in range(iterations)), loop.header]
     for start, following in zip(starts, starts[1:], strict=False):
         _add_iteration(loop, start, following)

@@ -42,6 +42,7 @@ from ptxjit.passes.threads.blocks.cooperation import (
 from ptxjit.passes.threads.blocks.joining import join_tile_loops
 from ptxjit.passes.threads.program import Declined, Guard, Repeat, Statement, conjuncts, effects
 from ptxjit.passes.threads.replicas import Replica, run
+from ptxjit.passes.threads.rows import share
 from ptxjit.passes.threads.thread import Entry
 from ptxjit.types import int32, int64
 
@@ -60,7 +61,9 @@ def forward_shared_memory(kernel: Function, then: Sequence[Callable[[Function], 
     if not has_barrier(kernel) or not is_candidate(kernel):
         return
     try:
-        rewritten = forwarded(Cooperation(kernel))
+        block = Cooperation(kernel)
+        is_serial = _one_thread_loops(block)
+        rewritten = forwarded(block)
     except _Stale as declined:
         kernel.remark(REWRITE, False, declined.reason, declined.span)
         return
@@ -69,8 +72,17 @@ def forward_shared_memory(kernel: Function, then: Sequence[Callable[[Function], 
     for rewrite in then:
         rewrite(rewritten)
     geometry = rewritten.geometry
+    if is_serial and not any(e.applied and e.rewrite == share.REWRITE for e in rewritten.remarks):
+        return  # That thread would wait for all the loads that its block made side by side.
     if geometry.block[0] or math.prod(geometry.merged) >= _FEWEST_REPLICAS:
         adopt(kernel, rewritten)
+
+
+def _one_thread_loops(block: Cooperation) -> bool:
+    """Whether a single thread of the block reads shared memory in a loop."""
+    loads = (each for each in block.statements if each.op is ops.LOAD and is_shared_access(each))
+    guards = (block.program.guards[each] for each in loads if block.around[each])
+    return any(block.tables.split(guard)[0].sum() == 1 for guard in guards)
 
 
 def forwarded(block: Cooperation) -> Function:
@@ -157,6 +169,7 @@ class _Points:
         if offsets is None or (offsets % self.size).any():
             raise Declined("an index of shared memory is only known at run time")
         self.offsets = offsets[self.runs]
+        self.is_repeated = len(loops) < len(block.around[access])  # In loops beside `loops`.
 
     def find(self, offsets: Table) -> Table | None:
         """The point that writes each of `offsets`, or None if none of them is written."""
@@ -245,6 +258,7 @@ class _Translation:
         self.columns = np.array(columns, float).T[reader.runs]
         self.copies: dict[Node, Node] = {}
         self.work = 0
+        self.is_repeated = len(np.unique(points)) < len(points) or reader.is_repeated
 
     def __call__(self, node: Node) -> Node:
         if node.op is not CONST and node not in self.copies:
@@ -269,7 +283,7 @@ class _Translation:
             return self._load(node)
         if node.op is not ops.SELECT and getattr(node.type, "is_float", False):
             self.work += code_size([node])
-            if self.work > _MAX_REPEATED_WORK:
+            if self.work > _MAX_REPEATED_WORK and self.is_repeated:
                 raise Declined("what is stored is costly to compute again")
         args = [self(arg) for arg in node.args]
         build.span = node.span

@@ -71,6 +71,9 @@ class Model:
         assert facts.block is not None
         self.hardware, self.users_block = facts.hardware, math.prod(facts.block)
         self.traffic, self.stages = traffic, stages
+        # As under `if threadIdx.x == 0`. The rest of the block then only takes up room.
+        is_one_to_a_block = facts.blocks is not None and 1 < traffic.rows <= facts.blocks[0]
+        self.users_rows = 1 if is_one_to_a_block else self.users_block
         self.work = [self._work(each) for each in stages]
         self.atomics = sum(each.op is ops.ATOMIC for each in effects(traffic.domain.program.body))
         self.item = min((each.size for each in traffic.main), default=4)
@@ -156,8 +159,9 @@ class Model:
 
     def plain_time(self) -> float:
         hardware, traffic = self.hardware, self.traffic
-        blocks = -(-traffic.rows // self.users_block)
-        threads = -(-blocks // hardware.multiprocessors) * min(self.users_block, traffic.rows)
+        blocks = -(-traffic.rows // (self.users_rows * hardware.multiprocessors))
+        threads = blocks * min(self.users_rows, traffic.rows)
+        warps = max(-(-threads // WARP_SIZE), blocks)
         latency = issues = 0.0
         for each in self.work:
             # Unrolling keeps several loads in flight, and a line serves several iterations.
@@ -165,10 +169,10 @@ class Model:
                 _MEMORY_LATENCY / (16 if traffic.walk is Walk.ACROSS else 32) if each.loaded else 0
             )
             latency += each.length * (wait + max(each.latency, each.parallel + each.serial))
-            issues += each.length * (each.parallel + each.serial) * -(-threads // WARP_SIZE)
+            issues += each.length * (each.parallel + each.serial) * warps
         moved = traffic.rows * sum(map(traffic.bytes_of_a_row, (Walk.ALONG, Walk.ACROSS)))
         return _overlapped(
-            -(-threads // hardware.resident_threads) * latency,
+            -(-blocks * self.users_block // hardware.resident_threads) * latency,
             moved / (_BYTES_PER_CYCLE * hardware.multiprocessors),
             issues / _ISSUES_PER_CYCLE,
             threads * self._scattered(Walk.ALONG),

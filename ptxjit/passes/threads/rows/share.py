@@ -12,7 +12,8 @@ from ptxjit.ir.flow import loop_nest
 from ptxjit.ir.geometry import Geometry
 from ptxjit.ir.nodes import PARAM, Function, Node, Scope
 from ptxjit.ir.writer import TRUE, index
-from ptxjit.passes.threads.domain import as_domain
+from ptxjit.passes.threads.axes import recover_axes
+from ptxjit.passes.threads.domain import Domain, as_domain
 from ptxjit.passes.threads.even_loops import make_even
 from ptxjit.passes.threads.program import Declined, Repeat, constant, effects
 from ptxjit.passes.threads.replicas import run
@@ -24,7 +25,7 @@ from ptxjit.passes.threads.rows.stages import Stages, find_stages
 from ptxjit.passes.threads.rows.team import Team
 from ptxjit.passes.threads.rows.tiles import Row, TiledLoop
 from ptxjit.passes.threads.rows.traffic import Traffic, Walk
-from ptxjit.passes.threads.thread import Entry
+from ptxjit.passes.threads.thread import Entry, as_thread
 from ptxjit.types import Pointer, Space, boolean, uint8
 
 REWRITE = "share out rows"
@@ -35,7 +36,7 @@ def share_out_rows(kernel: Function) -> None:
     if kernel.geometry.takes_grid or not _may_have_rows(kernel):
         return
     try:
-        domain = as_domain(kernel)
+        domain = _as_domain(kernel)
         loops = [each for each in domain.program.body if isinstance(each, Repeat)]
         if not loops or any(each.op is ops.ATOMIC for each in effects(loops)):
             return
@@ -56,6 +57,16 @@ def share_out_rows(kernel: Function) -> None:
         _Kernel(kernel, traffic, stages, plan).write()
         for each in stages:
             kernel.remark(REWRITE, True, _describe(each, plan), each.loop.span)
+
+
+def _as_domain(kernel: Function) -> Domain:
+    """Where `blockIdx` and `threadIdx` choose a row apart from each other, each is an axis."""
+    if as_thread(kernel) is not None:
+        return as_domain(kernel)
+    domain = as_domain(kernel, divide=True)
+    if recover_axes(domain):
+        raise Declined("it uses `threadIdx` or `blockIdx` alone, and its grid changes")
+    return domain
 
 
 def _may_have_rows(kernel: Function) -> bool:
