@@ -18,6 +18,7 @@ from ptxjit.library.broadcasting import Shape, loop_views, unravelled
 from ptxjit.library.sharing import shared
 from ptxjit.options import Options
 from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.devices.observers import show_operands
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.memory.layouts import Window
@@ -100,6 +101,7 @@ class Universal:
             return deferring.defer(
                 self, "__call__", takers, inputs, out=tuple(outputs), stream=stream
             )
+        show_operands(inputs)
         with operands.ordered(values, stream) as queue:
             return self._apply(inputs, outputs, queue)
 

@@ -82,10 +82,13 @@ def test_numpy_arguments():
     with Tape() as tape:
         square[1, N](x)
         multiply[1, N](x, y, out)
+        multiply[1, N](out, X, out)
+    assert_equal(tape.gradient(out, [x, y]), [2 * X * Y * X, X**3])
+    np.testing.assert_array_equal(out, X**2 * Y * X)
+    with Tape() as tape:
+        multiply[1, N](x, y, out)
         y[:] = X
         multiply[1, N](out, y, out)  # here
-    assert_equal(tape.gradient(out, x), 2 * X * Y * X)
-    np.testing.assert_array_equal(out, X**2 * Y * X)
     assert_refused("changed outside ptxjit", tape, out, y)
 
 

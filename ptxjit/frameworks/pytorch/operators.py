@@ -23,6 +23,7 @@ from ptxjit.frameworks.pytorch import replay
 from ptxjit.frameworks.pytorch.bodies import Body, Tracing
 from ptxjit.frameworks.pytorch.recording import Recording
 from ptxjit.frameworks.pytorch.tensors import map_tensors, storage_of, tensors_in
+from ptxjit.library.gradients.tensor_history import open_operators
 
 _Key = torch._C.DispatchKey
 _DEVICE_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
@@ -103,6 +104,7 @@ class Operator:
         self.definition.register_kernel(None)(self._forward)
         self.definition.register_fake(self._shapes)
         functools.update_wrapper(self.definition, function, updated=())
+        open_operators.add(name)
         self._opaque = make_autograd_impl(self.definition._opoverload, self.definition)
         for key in _DEVICE_KEYS.values():
             self._register(self._differentiably, f"Autograd{key}", with_keyset=True)

@@ -22,6 +22,7 @@ from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.elements import holds_floats, is_float
 from ptxjit.library.gradients.entries import Arrays, Entry, span_of, users_line
 from ptxjit.library.gradients.images import Keeper
+from ptxjit.library.gradients.origins import Origins
 from ptxjit.library.gradients.repeats import Repeat, key_of
 from ptxjit.library.gradients.scalars import TapeScalar
 from ptxjit.library.gradients.sites import Site, Sites
@@ -56,6 +57,7 @@ class Recording(Observer):
         super().__init__()
         self.entries: list[Entry] = []
         self.sites, self.keeper, self.mirrors = Sites(), Keeper(), Mirrors(self.entries.__len__)
+        self.origins = Origins(self.entries, self.mirrors)
         self.elsewhere = self.strays = Strays(self.entries.__len__)
         self.segment_starts = [0]
         self.stream: Stream | None = None  # That of the latest entry.
@@ -107,15 +109,22 @@ class Recording(Observer):
         if kwargs or not self._is_undisturbed():
             return self.on_spawn(run, launcher, args, kwargs)
         notes, call = launcher._kernel.dispatcher.current_notes(), Call.of(launcher, args, kwargs)
-        self._any_launch(call, run)
+        self._users_launch(call, run, launcher, args)
         if call.is_plainly(args) and isinstance(latest := self.entries[-1], entries.Launch):
             if self.stream and not (latest.after or self.sites.held):
                 repeat = Repeat(latest, notes, self.stream, self.keeper)
                 self._repeats[key_of(launcher, args)] = repeat
 
     def on_spawn(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
-        is_only_captured = local.graph is not self._graph
-        return run() if is_only_captured else self._any_launch(Call.of(launcher, args, kwargs), run)
+        if local.graph is not self._graph:  # It is only captured.
+            return run()
+        call = Call.of(launcher, args, kwargs)
+        return self._users_launch(call, run, launcher, (*args, *kwargs.values()))
+
+    def _users_launch(self, call: Call, run: Run, launcher: Launcher, args: Any) -> Any:
+        if not this_thread.stops_gradients:
+            self.origins.note_constants(launcher._kernel.dispatcher, call.form, args)
+        return self._any_launch(call, run)
 
     def _any_launch(self, call: Call, run: Run) -> Any:
         self._launches += 1
@@ -177,6 +186,10 @@ class Recording(Observer):
             sites = {at: self.site_of(each) for at, each in found.items()}
             entry = entries.Opaque(sites, written, "code from another compiler has no derivative")
             return self._record(entry, found, stream, run)
+
+    def on_operands(self, run: Run, values: Any) -> None:
+        if not this_thread.stops_gradients:
+            self.origins.note_numbers(values)
 
     def on_graph(self, run: Run, *arguments: Any) -> None:
         raise GradientError(
@@ -309,8 +322,11 @@ class Recording(Observer):
         if len(observers) > 1:
             note_strays([arrays[at] for at in entry.written], bool(entry.read), but=self.strays)
         entry.is_initial = entry.overwrites and all(map(self._is_new, written))
+        if self.origins.constants and isinstance(entry, entries.Launch | entries.Fill):
+            self.origins.give_constants_to(entry)
         if exposed := _exposed(sites.values(), written) if self.sites.held else []:
             self.mirrors.check(exposed, entry.line, stream)
+            self.origins.note_arrays(entry, stream)
         before, after = entry.before, entry.after
         if self._segment_length:
             before, after = self._for_checkpoints(entry)

@@ -20,8 +20,11 @@ from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node
 from ptxjit.library.gradients.elements import is_float
 from ptxjit.library.gradients.scalars import TapeScalar
-from ptxjit.library.gradients.tape import no_gradient
-from ptxjit.runtime.data.wrapping import adopt
+from ptxjit.library.gradients.tape import no_gradient, open_recording
+from ptxjit.library.gradients.tensor_history import is_tensor
+from ptxjit.runtime.data.host_arrays import await_access
+from ptxjit.runtime.data.wrapping import adopt, host_array
+from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.types import Array, Number, Tuple, void
@@ -33,12 +36,27 @@ def stop_gradient(x: Any) -> Any:
     In a kernel it is a number, a group of numbers or an array. An array gives a copy,
     and a total that was taken under a tape gives a NumPy scalar.
     """
+    with no_gradient():
+        constant = _copy_of(x)
+    if (recording := open_recording()) is not None:
+        with unobserved():
+            recording.origins.baselines.add(constant)
+    return constant
+
+
+def _copy_of(x: Any) -> Any:
     if isinstance(x, TapeScalar):
         return x.value
-    if (array := adopt(x)) is None:
-        return x.copy() if isinstance(x, np.ndarray) else x
-    with no_gradient():
+    if isinstance(x, list | tuple):
+        raise ArgumentError("`stop_gradient` takes an array or a number; use it on each member")
+    if is_tensor(x):
+        return x.detach().clone()
+    if (array := adopt(x)) is not None:
         return array.copy()
+    if isinstance(x, np.generic) or (host := host_array(x)) is None:
+        return x
+    await_access(host)
+    return (x if isinstance(x, np.ndarray) else host).copy()
 
 
 @overload(stop_gradient)

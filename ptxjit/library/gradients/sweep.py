@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ptxjit.errors import GradientError
@@ -17,6 +17,7 @@ from ptxjit.library.gradients.clearing import Clearing
 from ptxjit.library.gradients.elements import holds_floats
 from ptxjit.library.gradients.entries import NONE, Download, Entry, Escape, Step
 from ptxjit.library.gradients.images import Image, Keeper, Saved
+from ptxjit.library.gradients.origins import Paths
 from ptxjit.library.gradients.recording import Recording
 from ptxjit.library.gradients.sites import Region, Site
 from ptxjit.runtime.data import copies
@@ -24,9 +25,16 @@ from ptxjit.runtime.queueing.streams import Stream
 
 
 def find_steps(
-    recording: Recording, sources: Sequence[Site], output: Site, stream: Stream
+    recording: Recording,
+    sources: Sequence[Site],
+    output: Site,
+    stream: Stream,
+    first_needed: Callable[[list[Site]], Site | None] | None,
 ) -> list[Step]:
-    """The entries to run backward, the last first. Raises if a gradient would be wrong."""
+    """The entries to run backward, the last first. Raises if a gradient would be wrong.
+
+    `first_needed` is for `Origins.refuse`. Without it, other libraries' work is not considered.
+    """
     variation = _Variation(recording.entries, sources)
     if not output.aliens.isdisjoint(variation.ever):
         raise GradientError("the output is a view, as another type, of floats that have gradients")
@@ -64,8 +72,11 @@ def find_steps(
         times = (variation.ever[each] for each in site.kin if each in variation.ever)
         return None if useful.isdisjoint(site.kin) else min(times, default=None)
 
-    recording.mirrors.refuse_changes(varied_since, stream)
-    _refuse_lost_paths(sources, useful, variation)
+    if first_needed is not None:
+        recording.mirrors.refuse_changes(varied_since, stream)
+        _refuse_lost_paths(sources, useful, variation)
+        last = next((step.number for step in steps if not isinstance(step.entry, Download)), -1)
+        recording.origins.refuse(Paths(sources, variation.ever, useful, last, stream), first_needed)
     return steps
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from ptxjit.errors import ArgumentError, GradientError, InvalidValueError
 from ptxjit.library import operands
 from ptxjit.library.gradients import sweep
 from ptxjit.library.gradients.adding import add_into
+from ptxjit.library.gradients.baselines import is_zero
 from ptxjit.library.gradients.elements import holds_floats, is_float, shadow_element
 from ptxjit.library.gradients.entries import Step, span_of
 from ptxjit.library.gradients.images import Image
@@ -51,9 +54,11 @@ class Tape:
     def __enter__(self) -> Tape:
         if self._recording is not None:
             raise GradientError("a tape records only once; make a new one")
-        if is_recording():
+        if open_recording():
             raise GradientError("this thread has a tape open already, and tapes do not nest")
         self._recording = recording = Recording(self._checkpoint_every)
+        with unobserved():
+            recording.origins.open(sys._getframe(1))
         self._stopped_gradients, this_thread.stops_gradients = this_thread.stops_gradients, False
         self._is_open = True
         recording.open()
@@ -63,6 +68,7 @@ class Tape:
         recording = self._recording
         assert recording is not None
         recording.close()
+        recording.origins.close()
         self._is_open, this_thread.stops_gradients = False, self._stopped_gradients
         if kind is not None:
             return recording.spoil(f"the tape's block ended with {kind.__name__}")
@@ -104,19 +110,15 @@ class Tape:
             wanted = [_source(recording, each, at) for at, each in enumerate(arrays)]
             end = _output(recording, _existing("the output", output), wanted)
             recording.strays.refuse(recording.sites)
-            steps = sweep.find_steps(recording, wanted, end, stream)
-            shadows, kept = Image(stream, is_shadow=True), {site.region for site in wanted}
-            with operands.ordered([seed], stream):
-                is_only_read = end.region not in kept and not sweep.changes(steps, end.region)
-                _plant(seed, end, shadows, is_only_read, stream)
-                self._steps = sweep.run_backward(recording, steps, shadows, kept, stream)
-            results = [_result(site, shadows, wanted, stream) for site in wanted]
+            probe = functools.partial(_first_needed, recording, end, seed, stream)
+            steps = sweep.find_steps(recording, wanted, end, stream, probe)
+            self._steps, results = _run(recording, steps, wanted, end, seed, stream)
         return results[0] if is_single else results
 
     def _finished(self) -> Recording:
         if self._recording is None or self._is_open:
             raise GradientError("call `gradient` after the tape's `with` block has ended")
-        if is_recording() and not this_thread.stops_gradients:
+        if open_recording() and not this_thread.stops_gradients:
             raise GradientError(
                 "a tape cannot record `gradient`, which has no derivative of its own",
                 hint="if the result is a constant, call it inside `with ptxjit.no_gradient():`",
@@ -126,11 +128,11 @@ class Tape:
         return self._recording
 
 
-def is_recording() -> bool:
+def open_recording() -> Recording | None:
     observer = local.observer
     while observer is not None and not isinstance(observer, Recording):
         observer = observer.outer
-    return observer is not None
+    return observer
 
 
 @contextmanager
@@ -191,6 +193,33 @@ def _output(recording: Recording, array: Any, sources: list[Site]) -> Site:
             hint="compute it inside the `with` block, with kernels or operators of device arrays",
         )
     return site
+
+
+def _run(
+    recording: Recording,
+    steps: list[Step],
+    sources: list[Site],
+    output: Site,
+    seed: Any,
+    stream: Stream,
+) -> tuple[list[Step], list[DeviceArray]]:
+    """The steps as they ran, and the gradient of each source."""
+    shadows, kept = Image(stream, is_shadow=True), {site.region for site in sources}
+    with operands.ordered([seed], stream):
+        is_only_read = output.region not in kept and not sweep.changes(steps, output.region)
+        _plant(seed, output, shadows, is_only_read, stream)
+        done = sweep.run_backward(recording, steps, shadows, kept, stream)
+    return done, [_result(site, shadows, sources, stream) for site in sources]
+
+
+def _first_needed(
+    recording: Recording, output: Site, seed: Any, stream: Stream, sites: list[Site]
+) -> Site | None:
+    """One whose first contents have a gradient, as they do not if kernels overwrite them all."""
+    steps = sweep.find_steps(recording, sites, output, stream, None)
+    gradients = _run(recording, steps, sites, output, seed, stream)[1]
+    pairs = zip(sites, gradients, strict=True)
+    return next((site for site, each in pairs if not is_zero(each)), None)
 
 
 def _plant(seed: Any, output: Site, shadows: Image, is_only_read: bool, stream: Stream) -> None:

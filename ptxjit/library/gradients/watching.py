@@ -47,7 +47,7 @@ def _compare(mirror: Any, words: Any, verdict: Any, number: int) -> None:
             atomic.max(verdict, 0, number)
 
 
-def _as_words(array: DeviceArray) -> DeviceArray:
+def as_words(array: DeviceArray) -> DeviceArray:
     size = math.gcd(8, array.itemsize, array.address, *array.strides)
     window = Window((*array.shape, array.itemsize // size), (*array.strides, size))
     return array._viewed(window, integer_type(8 * size, signed=False))
@@ -69,19 +69,19 @@ class Mirrors:
         for site in self._copies.keys() & sites:
             array, mirror = site.array(), self._copies[site]
             if isinstance(array, np.ndarray):
-                if (now := _bytes_of(array)) != mirror:
+                if (now := bytes_of(array)) != mirror:
                     self._verdicts[site], self._copies[site] = number, now
                 continue
             if site not in self._verdicts:
                 self._verdicts[site] = zeros(1, np.int64, stream=stream)
-            words = _as_words(array)
-            views = loop_views([_as_words(mirror), words], (0, 0), words.shape)
+            words = as_words(array)
+            views = loop_views([as_words(mirror), words], (0, 0), words.shape)
             _compare[-(-words.size // BLOCK), BLOCK, stream](*views, self._verdicts[site], number)
 
     def refresh(self, sites: Iterable[Site], stream: Stream) -> None:
         for site in sites:
             if isinstance(array := site.array(), np.ndarray):
-                self._copies[site] = _bytes_of(array)
+                self._copies[site] = bytes_of(array)
             else:
                 self._copies[site] = copies.snapshot(array, stream)
                 settle(array, stream)
@@ -104,7 +104,9 @@ class Mirrors:
                     stream.wait_for(queue)
         self._copies.clear()
 
-    def refuse_changes(self, since: Callable[[Site], int | None], stream: Stream) -> None:
+    def find_change(
+        self, since: Callable[[Site], float | None], stream: Stream
+    ) -> tuple[Site, Line] | None:
         """`since` gives the time from which a change to a site matters, if one ever does."""
         for site, verdict in self._verdicts.items():
             if (start := since(site)) is None:
@@ -113,12 +115,18 @@ class Mirrors:
                 stream.refuse_capture("the gradient of an array that another library can write")
                 verdict = verdict.getitem(0, stream)
             if verdict and self._checks[verdict - 1][0] >= start:
-                raise GradientError(
-                    f"an array of shape {site.shape} that depends on a source was changed "
-                    "outside ptxjit while the tape recorded, before this line",
-                    span_of(self._checks[verdict - 1][1]),
-                    "change it with a kernel, or with the operators of a device array",
-                )
+                return site, self._checks[verdict - 1][1]
+        return None
+
+    def refuse_changes(self, since: Callable[[Site], int | None], stream: Stream) -> None:
+        if (change := self.find_change(since, stream)) is not None:
+            site, line = change
+            raise GradientError(
+                f"an array of shape {site.shape} that depends on a source was changed "
+                "outside ptxjit while the tape recorded, before this line",
+                span_of(line),
+                "change it with a kernel, or with the operators of a device array",
+            )
 
 
 def settle(array: DeviceArray, stream: Stream) -> None:
@@ -127,7 +135,7 @@ def settle(array: DeviceArray, stream: Stream) -> None:
         stream.synchronize()
 
 
-def _bytes_of(array: Any) -> bytes:
+def bytes_of(array: Any) -> bytes:
     host_arrays.await_access(array)
     result: bytes = array.tobytes()
     return result

@@ -20,6 +20,7 @@ from ptxjit.library.universal import BLOCK, Mapped, Universal, is_array, shape_o
 from ptxjit.library.words import converted
 from ptxjit.runtime.data.arrays import DeviceArray, device_array
 from ptxjit.runtime.devices.interface import Device, local
+from ptxjit.runtime.devices.observers import show_operands
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.launcher import Launcher
 from ptxjit.runtime.memory.layouts import Window
@@ -143,6 +144,7 @@ def _prepared(values: list[Any], known: _Repeat) -> list[Any]:
 
 
 def _apply(ufunc: np.ufunc, given: Sequence[Any], key: tuple[Any, ...]) -> Any:
+    show_operands(given)
     inputs = list(map(_operand, given))
     if any(each is None for each in inputs):
         return NotImplemented
@@ -157,6 +159,7 @@ def _apply(ufunc: np.ufunc, given: Sequence[Any], key: tuple[Any, ...]) -> Any:
 def _update(
     ufunc: np.ufunc, array: DeviceArray, given: Sequence[Any], key: tuple[Any, ...]
 ) -> DeviceArray:
+    show_operands(given)
     # To decline an operand would let Python rebind the name, and leave the array as it was.
     others = [x if (x := _operand(each)) is not None else _any_array(each) for each in given]
     array._check_writable()

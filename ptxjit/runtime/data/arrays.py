@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ptxjit.errors import ArgumentError, InvalidValueError, PtxjitError
 from ptxjit.runtime.data import copies, exporting, host_arrays, importing, small_copies, versions
 from ptxjit.runtime.data.operators import Operators, library
-from ptxjit.runtime.devices.observers import current_observer, observers
+from ptxjit.runtime.devices.observers import current_observer, observers, show_operands
 from ptxjit.runtime.memory import layouts
 from ptxjit.runtime.memory.layouts import Shape, Window
 from ptxjit.runtime.memory.pools import Allocation, Borrowed, Lent
@@ -301,6 +301,7 @@ class DeviceArray(Operators):
         return self._viewed(layouts.indexed(self.shape, self.strides, items))
 
     def _converted(self, value: Any, stream: Any) -> NDArray[Any]:
+        show_operands([value])
         is_array = isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
         if is_array and (host := importing.host_array(value)) is not None:
             value = host

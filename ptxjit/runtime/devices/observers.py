@@ -12,7 +12,7 @@ An observed thread has no `local.stream`, so every native or cached shortcut dec
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -71,6 +71,12 @@ def current_observer() -> Observer | None:
     if own is None:
         return next((each.elsewhere for each in observers.copy() if each.elsewhere), None)
     return None if own is _NOBODY else own
+
+
+def show_operands(values: Iterable[Any]) -> None:
+    """Let the observer see the user's own numbers, before they are converted for a launch."""
+    if observers and (observer := current_observer()):
+        observer.see("operands", len, tuple(values))
 
 
 @contextmanager

@@ -102,6 +102,10 @@ class Dispatcher:
             if other.function is self.function and other.options == self.options:
                 self.specialisations = other.specialisations.copy()
 
+    def globals_read(self) -> list[Any]:
+        """The values that typing has taken from globals, closures and attributes."""
+        return [each.value for each in self._snapshot.readings]
+
     def forget_plans(self) -> None:
         """The fast path checks only the globals that had been read when it made a plan."""
         with self._lock:

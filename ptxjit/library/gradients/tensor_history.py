@@ -1,0 +1,227 @@
+"""Follows PyTorch's own operations under a tape, to tell what each tensor was computed from.
+
+PyTorch is never imported here. If the program has not imported it, there is nothing to follow.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ptxjit.library.gradients.entries import Line
+from ptxjit.runtime.memory import layouts
+
+# Those of `torch_op`, whose launches the tape records itself.
+open_operators: set[str] = set()
+
+
+class Read(NamedTuple):
+    """If `storage` has gone, then its bytes now belong to some other array."""
+
+    start: int
+    end: int
+    storage: Callable[[], object] | None = None
+
+
+class Making:
+    """Some floats that were computed from `reads`, and from the results of `parents`.
+
+    It `is_imported` if they may also have come from NumPy or another library.
+    """
+
+    def __init__(
+        self,
+        clock: int,
+        line: Line,
+        reads: list[Read],
+        parents: Iterable[Making] = (),
+        is_imported: bool = False,
+    ) -> None:
+        self.clock, self.line = clock, line
+        self.reads, self.parents, self.is_imported = reads, list(parents), is_imported
+
+
+class TensorHistory:
+    """`makings` has every one in order.
+
+    Those in `escapes` became Python's numbers, and those in `exports` may have gone to NumPy.
+    """
+
+    def __init__(self, clock: Callable[[], int], is_stopped: Callable[[], bool]) -> None:
+        self._clock, self._is_stopped = clock, is_stopped
+        self.makings: list[Making] = []
+        self.escapes: list[Making] = []
+        self.exports: set[Making] = set()
+        # For each storage that PyTorch has written. A constant has None.
+        self._latest: weakref.WeakKeyDictionary[Any, Making | None] = weakref.WeakKeyDictionary()
+        self.is_complete = "torch.utils._python_dispatch" in sys.modules
+
+    def open(self) -> None:
+        if self.is_complete:
+            _eagerness.add(self)
+            _push(_mode_class()(self))
+
+    def close(self) -> None:
+        if self.is_complete:
+            _pop()
+            _eagerness.remove(self)
+
+    def making_of(self, tensor: Any) -> Making | None:
+        return self._latest.get(tensor.untyped_storage())
+
+    def has_written(self, tensor: Any) -> bool:
+        return tensor.untyped_storage() in self._latest
+
+    def note_detached(self, tensor: Any) -> None:
+        """This is all that can be seen of `numpy()`."""
+        if is_dense(tensor) and tensor.is_cpu and not self._is_stopped():
+            self.exports.update(filter(None, [self._making([tensor], False)]))
+
+    def note(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
+        name, schema = op.overloadpacket.__name__, op._schema
+        is_literal = name == "lift_fresh"  # It follows `torch.tensor` and `from_numpy`.
+        if op.is_view and not is_literal:
+            return
+        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
+        changed = [given.get(each.name) for each in schema.arguments if each.is_write]
+        written = [each for each in _tensors_in([results, changed]) if _has_floats(each)]
+        if is_literal and not all(map(owns_its_memory, written)):
+            return
+        making = None
+        is_escape = isinstance(results, float | complex)
+        if (written or is_escape) and not self._is_stopped():
+            takes_only_a_shape = name.endswith("_like") or name.startswith("new_")
+            used = [] if takes_only_a_shape or is_literal else list(_tensors_in(given.values()))
+            making = self._making(used, is_literal and results.ndim > 0)
+        if making and is_escape:
+            self.escapes.append(making)
+        for storage in (each.untyped_storage() for each in written):
+            self._latest[storage] = making or self._latest.get(storage)
+
+    def _making(self, used: list[Any], is_imported: bool) -> Making | None:
+        if not (used or is_imported):
+            return None
+        is_imported |= any(_has_floats(each) and not owns_its_memory(each) for each in used)
+        parents = filter(None, map(self.making_of, used))
+        making = Making(self._clock(), _line(), list(map(_read_of, used)), parents, is_imported)
+        self.makings.append(making)
+        return making
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether it is an ordinary tensor with memory."""
+    torch = sys.modules["torch"]
+    is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return is_plain and torch._C._has_storage(tensor) and not (tensor.is_nested or tensor.is_meta)
+
+
+def owns_its_memory(tensor: Any) -> bool:
+    """It does not if it came from NumPy or DLPack, or once NumPy has a view of it."""
+    return bool(tensor.untyped_storage().resizable())
+
+
+def _has_floats(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _tensors_in(value)
+        elif is_tensor(value) and is_dense(value):
+            yield value
+
+
+def _read_of(tensor: Any) -> Read:
+    strides = tuple(step * tensor.itemsize for step in tensor.stride())
+    span = layouts.byte_span(tensor.data_ptr(), tuple(tensor.shape), strides, tensor.itemsize)
+    return Read(*span, weakref.ref(tensor.untyped_storage()) if owns_its_memory(tensor) else None)
+
+
+def _line() -> Line:
+    frame = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith(("ptxjit.", "torch.")) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code, frame.f_lasti
+
+
+class _Eagerness:
+    """Has compiled functions run eagerly while a tape is open, as no mode can see into them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._histories: set[TensorHistory] = set()
+        self._stance: Any = None
+
+    def add(self, history: TensorHistory) -> None:
+        with self._lock:
+            self._histories.add(history)
+            if self._stance is None and "torch._dynamo" in sys.modules:
+                with suppress(AttributeError, RuntimeError):  # It may be compiling this very call.
+                    self._stance = sys.modules["torch"].compiler.set_stance("force_eager")
+
+    def remove(self, history: TensorHistory) -> None:
+        with self._lock:
+            self._histories.discard(history)
+            if self._stance is not None and not self._histories:
+                stance, self._stance = self._stance, None
+                stance.__exit__(None, None, None)
+
+
+_eagerness = _Eagerness()
+
+
+def _push(mode: Any) -> None:
+    """A mode's own `with` also sets flags of the whole process, which threads would leave wrong."""
+    sys.modules["torch"]._C._push_on_torch_dispatch_stack(mode)
+
+
+def _pop() -> None:
+    sys.modules["torch"]._C._pop_torch_dispatch_stack(None)
+
+
+@functools.cache
+def _mode_class() -> Any:
+    keys = sys.modules["torch"]._C.DispatchKey
+    base: Any = sys.modules["torch.utils._python_dispatch"].TorchDispatchMode
+
+    class Following(base):  # type: ignore[misc]
+        def __init__(self, history: TensorHistory) -> None:
+            super().__init__()
+            self._history = history
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # Or the first operation would import it, which takes seconds.
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True  # Or a function that is first called here would never be compiled.
+
+        def __torch_dispatch__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            kwargs = kwargs or {}
+            if op.name() in open_operators:
+                _push(self)
+                try:
+                    return op._op_dk(keys.CompositeExplicitAutograd, *args, **kwargs)
+                finally:
+                    _pop()
+            results = op(*args, **kwargs)
+            if op.name() != "aten::detach":
+                self._history.note(op, args, kwargs, results)
+            elif not sys._getframe(1).f_globals.get("__name__", "").startswith("ptxjit."):
+                self._history.note_detached(args[0])
+            return results
+
+    return Following
