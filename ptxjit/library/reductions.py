@@ -34,6 +34,7 @@ _MOST_REPEATS = 64
 _SCAN_BLOCKS = 4  # On a multiprocessor, so that some load while others look back.
 
 
+_Key = tuple[Any, ...]
 _Repeat = tuple[Kernel, DeviceArray]  # A kernel, and the array for its result.
 
 
@@ -48,15 +49,14 @@ class _Fold:
             )
         functools.update_wrapper(cast(Any, self), functor, updated=())
         self._op = functor
-        self._repeats: dict[tuple[Any, ...], _Repeat] = {}
 
-        def start() -> tuple[Kernel, dict[tuple[Any, ...], tuple[Kernel, Plan]]]:
+        def start() -> tuple[Kernel, dict[_Key, tuple[Kernel, Plan]], dict[_Key, _Repeat]]:
             def combine(left: Any, right: Any) -> Any:
                 return functor(left, right)
 
-            return jit(combine, device=True), {}
+            return jit(combine, device=True), {}, {}
 
-        self._typed_op, self._kernels = shared(functor, Options.from_keywords({}), _Fold, start)
+        self._typed_op, self._kernels, self._repeats = shared(functor, Options(), _Fold, start)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A lambda or a decorated function cannot be found by name, but a kernel pickles whole."""

@@ -210,10 +210,8 @@ class Pool:
         self._batch_bytes = _BYTES_WORTH_A_FENCE
 
     def _gather(self) -> list[_Block]:
-        while self.dropped:
-            # Ctrl-C lands only after a call, so it cannot leave a block in both or in neither.
-            self._unfenced += [self.dropped[0]]
-            del self.dropped[0]
+        # No Python code runs in this, so Ctrl-C cannot leave a block in both or in neither.
+        self._unfenced += itertools.starmap(self.dropped.popleft, [()] * len(self.dropped))
         return self._unfenced
 
     def _reuse(self, size: int) -> _Block | None:
