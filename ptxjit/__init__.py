@@ -6,6 +6,7 @@ Every public name is here, named as in `numba.cuda`.
 import typing as _typing
 
 from ptxjit import (
+    bootstrap as _bootstrap,  # noqa: F401  (Must be the first.)
     compat as compat,
     libdevice as libdevice,
     records as _records,  # noqa: F401  (Teaches `from_dtype` structured dtypes.)

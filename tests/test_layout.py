@@ -15,7 +15,7 @@ ORDERS = {
         types pointers type_names scalars signatures records
         ir analysis passes frontend lowering intrinsics libdevice compiler
         runtime inspection library random extending frameworks
-        compat lazy __init__ cli __main__
+        compat bootstrap lazy __init__ cli __main__
     """.split(),
     "ptxjit.frontend": "bytecode values typing __init__".split(),
     "ptxjit.lowering": "common nvptx cpu __init__".split(),
@@ -180,3 +180,15 @@ assert ".entry" in ptxjit.compile_ptx(fill, (ptxjit.int32[:],), cc=(9, 0))[0]
 print(sorted(name for name in sys.modules if name.startswith("cuda.bindings")))
 """
     assert run_python("-c", program).stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_it_was(before):
+    program = f"""
+import gc
+{before}
+state = gc.isenabled(), gc.get_freeze_count() > 1000
+import ptxjit
+assert state == (gc.isenabled(), gc.get_freeze_count() > 1000)
+"""
+    run_python("-c", program)

@@ -133,8 +133,6 @@ def _first_supported(devices: list[Device]) -> Device:
 def _open() -> list[Device]:
     with _lock:
         if not _devices:
-            for notify in before_opening:
-                notify()
             found = _find_devices()
             forking.watch(in_child=lambda: vars(local).clear())
             _devices.extend(found)
@@ -152,6 +150,7 @@ def _find_devices() -> list[Device]:
         try:
             from ptxjit.runtime.cuda.device import find_gpus
 
+            _announce_opening()  # Not sooner, or its work would delay the driver's start.
             return find_gpus()
         except SetupError as error:
             if wanted == "cuda" or isinstance(error, forking.ForkedError):
@@ -159,7 +158,13 @@ def _find_devices() -> list[Device]:
             _why_no_gpu = str(error)
     from ptxjit.runtime.cpu.device import cpu_devices
 
+    _announce_opening()
     return cpu_devices()
+
+
+def _announce_opening() -> None:
+    for notify in before_opening:
+        notify()
 
 
 def depth_of_user() -> int:
