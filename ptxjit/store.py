@@ -32,6 +32,7 @@ _OUR_FILE = re.compile(r"[0-9a-f]{64}\.(entry|[0-9a-f]{16}\.partial)")
 # without listing it. Appending needs no lock.
 _TALLY = "ptxjit.tally"
 _OPEN_FLAGS = 0 if sys.platform == "win32" else os.O_NOFOLLOW | os.O_NONBLOCK
+_TO_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _IMPORTED_AT = time.time_ns()
 
 
@@ -56,10 +57,13 @@ def read(key: str) -> bytes | None:
         return None
     try:
         path = _path(key)
-        with open(path, "rb", 0, opener=_open) as file:
-            if not _is_private(status := os.fstat(file.fileno())):
+        descriptor = _open(path, _TO_READ)  # A file object would make two more system calls.
+        try:
+            if not _is_private(status := os.fstat(descriptor)):
                 return None
-            contents = file.read(status.st_size)
+            contents = os.read(descriptor, status.st_size)
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
     checksum, data = contents[:_CHECKSUM_BYTES], contents[_CHECKSUM_BYTES:]

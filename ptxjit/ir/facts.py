@@ -31,12 +31,12 @@ class LaunchValues(NamedTuple):
 
     def is_disjoint(self) -> bool:
         """Whether no written array's span meets the span of another."""
-        return not any(
-            max(start, self.spans[position][0]) < min(end, self.spans[position][1])
-            for position in self.written
-            for other, (start, end) in self.spans.items()
-            if other != position
-        )
+        for position in self.written:
+            low, high = self.spans[position]
+            for other, (start, end) in self.spans.items():
+                if start < high and low < end and start < end and low < high and other != position:
+                    return False
+        return True
 
 
 class Bound(NamedTuple):
@@ -81,20 +81,18 @@ class Facts:
     typical: Typical = field(default=Typical(), compare=False)
 
     def hold(self, launch: LaunchValues) -> bool:
-        return (
-            all(
-                low <= launch.signed(position) <= high and launch.words[position] % multiple == 0
-                for position, low, high, multiple in self.words
-            )
-            and all(
-                launch.spans[position][1] - launch.spans[position][0] <= limit
-                for position, limit in self.span_limits
-            )
-            and (not self.disjoint or launch.is_disjoint())
-            and self.block in (None, launch.block)
-            and all(map(int.__le__, launch.grid, self.max_grid or ()))
-            and (self.blocks is None or self.blocks[0] <= math.prod(launch.grid) <= self.blocks[1])
-        )
+        if self.block not in (None, launch.block):
+            return False
+        if self.blocks and not self.blocks[0] <= math.prod(launch.grid) <= self.blocks[1]:
+            return False
+        for position, low, high, multiple in self.words:
+            if not low <= launch.signed(position) <= high or launch.words[position] % multiple:
+                return False
+        for position, limit in self.span_limits:
+            if launch.spans[position][1] - launch.spans[position][0] > limit:
+                return False
+        fits_grid = all(map(int.__le__, launch.grid, self.max_grid or ()))
+        return fits_grid and (not self.disjoint or launch.is_disjoint())
 
     def describe(self, names: Sequence[str]) -> list[str]:
         """One phrase for each fact. `names` says what each word is."""

@@ -94,6 +94,8 @@ def _as_declared(type: Type) -> Type:
 
 def parameter_names(function: FunctionType, count: int) -> list[str]:
     """A name for each of `count` arguments: the positional ones, then the keyword-only ones."""
+    if count <= function.__code__.co_argcount:
+        return list(function.__code__.co_varnames[:count])
     declared = parameters_of(function).parameters.values()
     parameters = [each for each in declared if each.kind is not each.VAR_KEYWORD]
     names = []

@@ -33,7 +33,7 @@ from ptxjit.options import Options, environment_flag
 from ptxjit.runtime.cache.encoding import decode, encode
 from ptxjit.runtime.cache.fingerprint import Fingerprint
 from ptxjit.runtime.cache.reads import Reader, nearest_reads
-from ptxjit.runtime.cache.serialisation import NoStableText
+from ptxjit.runtime.cache.serialisation import NoStableText, settings_text
 from ptxjit.source import Span
 from ptxjit.types import Signature, Struct, Type, float32, pyfloat
 
@@ -123,8 +123,8 @@ def type_cached(
 
 def _keyed(function: FunctionType, signature: Signature, options: Options) -> tuple[str, Reader]:
     reader = Reader()
-    given = reader.text((function, signature, options))
-    return f"outline {given} {nearest_reads(function)}", reader
+    given = reader.text((function, signature))
+    return f"outline {given} {settings_text(options)} {nearest_reads(function)}", reader
 
 
 def _entry(typed: Typed, reader: Reader, signature: Signature, snapshot: Snapshot) -> bytes:

@@ -114,8 +114,8 @@ class Serialiser:
 
 
 @functools.lru_cache(maxsize=32)
-def settings_text(target: Target, options: Options) -> str:
-    return Serialiser().text((target, options))
+def settings_text(*settings: Target | Options) -> str:
+    return Serialiser().text(settings)
 
 
 def is_ours(module: str | None) -> bool:

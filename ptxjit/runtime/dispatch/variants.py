@@ -6,6 +6,7 @@ large, even its sizes. Each later one keeps only the numbers that have not chang
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -41,6 +42,7 @@ def plain_facts(typed: Outline, hardware: Hardware, block: Dims) -> Facts:
     return Facts(block=block, hardware=hardware) if typed.has_tiles else NO_FACTS
 
 
+@functools.lru_cache(maxsize=256)
 def precedence(facts: Facts) -> tuple[int, ...]:
     """Of two variants that take a launch, the one with the greater is likely to be the faster."""
     fixed = sum(bound.low == bound.high for bound in facts.words)
@@ -185,7 +187,10 @@ def _shape_repeats(launch: LaunchValues, relevance: Relevance, peers: Sequence[F
 
 
 def _bound_of(position: int, facts: Facts) -> Bound:
-    return next((bound for bound in facts.words if bound.position == position), Bound(position))
+    for bound in facts.words:
+        if bound.position == position:
+            return bound
+    return Bound(position)
 
 
 def _pointer_bound(position: int, launch: LaunchValues, peers: Sequence[Facts]) -> Bound:
