@@ -13,7 +13,9 @@ def milliseconds(launch, repeats):
     start, end = cupy.cuda.Event(), cupy.cuda.Event()
     if repeats > 1:
         launch()  # Keeps the GPU busy while the first timed launch is prepared.
-    direction = ptxjit.get_current_device().direction
+    device = ptxjit.get_current_device()
+    direction = device.direction
+    device.overlap[1] = False  # These are times of kernels, and a rival's launches do not overlap.
     start.record()
     for _ in range(repeats):
         direction[0] = -1  # Or a launch would start on what its repeat has left in the cache.

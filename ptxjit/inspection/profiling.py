@@ -68,7 +68,7 @@ class Profile:
             (staging, "upload", COPIES, "to the device"),
             (streams, "synchronize_device", WAITS, ""),
             (contexts, "synchronize_device", WAITS, ""),
-            (streams.Stream, "synchronize", WAITS, ""),
+            (streams.Stream, "synchronize_by", WAITS, ""),
             (Event, "synchronize", WAITS, ""),
         ]
         for owner, attribute, heading, name in wrapped:

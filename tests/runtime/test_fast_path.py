@@ -22,7 +22,7 @@ import ptxjit
 from ptxjit.ir.facts import NO_FACTS, Bound, Facts
 from ptxjit.ir.geometry import AS_LAUNCHED, Geometry
 from ptxjit.runtime.data import importing
-from ptxjit.runtime.devices.launch_shape import LaunchShape
+from ptxjit.runtime.devices.launch_shape import CONFIGURATION, LaunchShape
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.fast.plans import Repeated
 
@@ -604,9 +604,10 @@ def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python()
     state = types.SimpleNamespace(context=0x1234_5678_9A, status=0, capturing=0)
     parameters = ctypes.POINTER(ctypes.POINTER(ctypes.c_int64))
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, *[ctypes.c_uint] * 7, pointer, parameters, pointer)
-    def launch(*args):
-        calls.append((*args[:9], args[9][0][0], args[9][1][0], args[10]))
+    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer, parameters, pointer)
+    def launch(configuration, function, words, extra):
+        fields = CONFIGURATION.unpack(ctypes.string_at(configuration, CONFIGURATION.size))
+        calls.append((function, *fields, words[0][0], words[1][0], extra))
         return state.status
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(pointer))
@@ -622,11 +623,12 @@ def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python()
     program = Recorder(log, 0)
     program.max_threads = 256
     addresses = [ctypes.cast(each, pointer).value for each in (launch, get_context, is_capturing)]
-    program.native = lambda: (addresses[0], 2**40, addresses[1], 0x1234_5678_9A, addresses[2])
+    program.native = lambda: (addresses[0], 2**40, 64, addresses[1], 0x1234_5678_9A, addresses[2])
     kernel, stream = warmed(lambda a, b: None, 0, 0), ptxjit.stream()
     with_variants(kernel, (0, 0), (NO_FACTS, AS_LAUNCHED, program))
     kernel[(2, 3, 4), (5, 6, 7), stream, 8](-9, 10)
-    assert calls == [(2**40, 2, 3, 4, 5, 6, 7, 8, stream.handle, -9, 10, None)] and len(log) == 1
+    assert calls == [(2**40, 2, 3, 4, 5, 6, 7, 8, stream.handle, 64, 1, -9, 10, None)]
+    assert len(log) == 1
     kernel[1, 257](0, 0)
     state.status = 1
     kernel[2, 1](0, 0)

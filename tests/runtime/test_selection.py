@@ -12,7 +12,7 @@ from ptxjit import float16, float32
 from ptxjit.analysis.workload import seconds_of
 from ptxjit.ir.facts import NO_FACTS, Hardware, LaunchValues
 from ptxjit.lowering.nvptx.target import GpuTarget
-from ptxjit.runtime.dispatch import background, loading, selection
+from ptxjit.runtime.dispatch import background, selection
 from ptxjit.runtime.dispatch.programs import Variant
 
 
@@ -62,8 +62,11 @@ class Stage:
             True,
             False,
         )
-        monkeypatch.setattr(loading, "becomes_idle", lambda stream, patience: self.is_idle)
+        self.handle = 0
         self.selection = selection.Selection(self, self)
+
+    def becomes_idle(self, stream, patience):
+        return self.is_idle
 
     def load(self, device, facts):
         program = SimpleNamespace(max_threads=self.max_threads)

@@ -17,7 +17,7 @@ from ptxjit.lowering.common.code import Code, Module, Operand, join
 from ptxjit.lowering.common.lineinfo import LineTable
 from ptxjit.lowering.common.target import Target
 from ptxjit.lowering.common.wrapping_indices import guard_wrapping_indices
-from ptxjit.lowering.nvptx import grid_barrier, libdevice
+from ptxjit.lowering.nvptx import grid_barrier, libdevice, overlap
 from ptxjit.lowering.nvptx.approximations import hide_constants_from_approximations
 from ptxjit.lowering.nvptx.assembler_faults import avoid_assembler_faults
 from ptxjit.lowering.nvptx.hopper import tensor_map_parameter
@@ -134,6 +134,8 @@ class GpuTarget(Target):
         attributes = (each for function in optimised.functions for each in function.attributes)
         is_fastmath = any(_FASTMATH.encode() in each for each in attributes)
         ptx = avoid_assembler_faults(str(machine.emit_assembly(optimised)))
+        if self.architecture >= overlap.FIRST_ARCHITECTURE:
+            ptx = overlap.wait_at_entry(ptx)
         return (ptx if is_fastmath else hide_constants_from_approximations(ptx)).encode()
 
 

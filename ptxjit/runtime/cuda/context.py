@@ -39,7 +39,7 @@ class PrimaryContext:
         self._retired: deque[tuple[Any, Any, int]] = deque()
 
     def call(self, function: Any, *args: Any) -> Any:
-        if self._is_current():
+        if self.is_current():
             return driver.call(function, *args)
         current = int(driver.call(api.cuCtxGetCurrent))
         if not current and not self._ordinal:
@@ -52,7 +52,7 @@ class PrimaryContext:
         finally:
             api.cuCtxSetCurrent(current)
 
-    def _is_current(self) -> bool:
+    def is_current(self) -> bool:
         if forking.forked:
             raise forking.ForkedError
         status, current = api.cuCtxGetCurrent()
@@ -67,7 +67,7 @@ class PrimaryContext:
 
     def call_relaxed(self, function: Any, *args: Any) -> Any:
         """For calls that CUDA would otherwise let spoil a capture, though on another stream."""
-        call = driver.call if self._is_current() else self.call
+        call = driver.call if self.is_current() else self.call
         mode = call(api.cuThreadExchangeStreamCaptureMode, _RELAXED)
         try:
             return call(function, *args)

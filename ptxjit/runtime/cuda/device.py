@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 import uuid
 import weakref
+from array import array
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ptxjit.compiler import Compiled
 from ptxjit.errors import (
@@ -25,7 +27,18 @@ from ptxjit.runtime.cuda.driver import api, explicit
 from ptxjit.runtime.cuda.libraries import Library
 from ptxjit.runtime.cuda.managed import Attachments
 from ptxjit.runtime.cuda.program import CudaModule
-from ptxjit.runtime.devices.interface import LEGACY_STREAM, Device, Fence, Function, MemoryInfo
+from ptxjit.runtime.devices.interface import (
+    BRIEFLY,
+    LEGACY_STREAM,
+    Device,
+    Fence,
+    Function,
+    MemoryInfo,
+)
+from ptxjit.runtime.devices.launch_shape import MAX_THREADS_PER_BLOCK
+
+if TYPE_CHECKING:
+    from ptxjit.runtime.cuda.polling import Poller
 
 _NOT_READY = int(api.CUresult.CUDA_ERROR_NOT_READY)
 _ALREADY_REGISTERED = int(api.CUresult.CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED)
@@ -33,6 +46,8 @@ _MEMSETS = {1: api.cuMemsetD8Async, 2: api.cuMemsetD16Async, 4: api.cuMemsetD32A
 _MOST_BYTES = 2**48  # The driver calls much larger sizes invalid, or overflows on them.
 _CONTEXT_EVENTS = 12050  # The first version with cuCtxRecordEvent.
 _NEW_ELAPSED_TIME = 12080  # The first with the cuEventElapsedTime that bindings for CUDA 13 call.
+_OVERLAP = int(api.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+_READS_BEFORE_POLLING = 16
 
 
 def find_gpus() -> list[Device]:
@@ -46,6 +61,10 @@ def find_gpus() -> list[Device]:
 
 class CudaDevice(Device):
     _attachments: Attachments | None = None  # Until there is unified memory that needs them.
+    _poller: Poller | None = None  # Until the program has made enough small reads.
+    _reads = 0
+    _may_poll = True
+    target: GpuTarget
 
     def __init__(self, ordinal: int) -> None:
         self.id = ordinal
@@ -81,6 +100,11 @@ class CudaDevice(Device):
     @property
     def in_use(self) -> bool:
         return "primary" in vars(self)
+
+    @cached_property
+    def overlap(self) -> array[int]:
+        # The CUlaunchAttribute of kernels that may start early. Its value is the second word.
+        return array("Q", [_OVERLAP, 1, *[0] * 7])
 
     def attribute(self, name: str) -> int:
         if name not in self._attributes:
@@ -212,6 +236,26 @@ class CudaDevice(Device):
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
         self.primary.call(api.cuMemcpyAsync, destination, source, nbytes, explicit(stream))
 
+    def fetch(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        if (poller := self._poller) and poller.fetch(destination, source, nbytes, stream):
+            return
+        super().fetch(destination, source, nbytes, stream)
+        if self._poller is None and self._may_poll and nbytes <= 4 * MAX_THREADS_PER_BLOCK:
+            self._reads = reads = self._reads + 1
+            if reads >= _READS_BEFORE_POLLING and reads.bit_count() == 1:
+                self._start_polling(stream)
+
+    def stop_polling(self) -> None:
+        """For code that calls C's `printf`, whose lines come out only when the driver waits."""
+        self._may_poll, self._poller = False, None
+
+    def _start_polling(self, stream: int) -> None:
+        from ptxjit.runtime.cuda import polling
+
+        with suppress(PtxjitError):  # Reads work without it.
+            if polling.is_possible(self) and self.becomes_idle(stream, 0):
+                self._poller = polling.Poller(self)
+
     def copy_from_peer(
         self, destination: int, peer: Device, source: int, nbytes: int, stream: int
     ) -> None:
@@ -226,6 +270,10 @@ class CudaDevice(Device):
         )
 
     def memset(self, address: int, value: int, itemsize: int, count: int, stream: int) -> None:
+        # The default stream is never captured, and a graph would need the kernel's module.
+        is_small = itemsize == 4 and 0 < count <= MAX_THREADS_PER_BLOCK
+        if is_small and not stream and (poller := self._poller):
+            return poller.fill(address, value, count, stream)
         self.primary.call(_MEMSETS[itemsize], address, value, count, explicit(stream))
 
     # Streams and events
@@ -261,7 +309,13 @@ class CudaDevice(Device):
         return fence
 
     def stream_done(self, stream: int) -> bool:
-        return self._is_ready(api.cuStreamQuery, explicit(stream))
+        # The kernel of a polled read ends just after its stamp is seen, and is not the user's work.
+        seen = poller.last_seen.get(stream, 0.0) if (poller := self._poller) else 0.0
+        deadline = seen + BRIEFLY
+        while not self._is_ready(api.cuStreamQuery, explicit(stream)):
+            if time.perf_counter() > deadline:
+                return False
+        return True
 
     def _is_ready(self, query: Any, handle: int) -> bool:
         try:

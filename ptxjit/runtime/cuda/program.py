@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ptxjit.errors import DriverError, LaunchError, SetupError
+from ptxjit.lowering.nvptx.overlap import waits_at_entry
 from ptxjit.runtime.cuda.driver import JitLog, api, entry_point, explicit, version
 from ptxjit.runtime.devices.interface import Function
 from ptxjit.runtime.devices.launch_shape import LaunchShape
@@ -27,6 +28,8 @@ class CudaModule:
 
     def __init__(self, device: CudaDevice, image: bytes) -> None:
         self.device = device
+        if b"vprintf" in image:
+            device.stop_polling()
         log = JitLog()
         device.primary.bound_retired()
         try:
@@ -43,6 +46,7 @@ class CudaModule:
 
     def kernel(self, compiled: Compiled, cooperative: bool) -> CudaFunction:
         function = CudaFunction(self, compiled.symbol, compiled.effects.reports, cooperative)
+        function.overlaps = waits_at_entry(compiled.code.decode())
         if compiled.geometry.tensor_maps:
             from ptxjit.runtime.cuda.tensor_maps import TensorMaps
 
@@ -76,6 +80,7 @@ class CudaModule:
 
 class CudaFunction(Function):
     maps: TensorMaps | None = None
+    overlaps = False  # It waits for the kernel before it, and so may be launched early.
 
     def __init__(
         self, module: CudaModule, symbol: str, reports: bool = False, cooperative: bool = False
@@ -114,12 +119,13 @@ class CudaFunction(Function):
         return blocks, threads
 
     def native(self) -> tuple[int, ...] | None:
-        names = "cuLaunchKernel", "cuCtxGetCurrent", "cuStreamIsCapturing"
+        names = "cuLaunchKernelEx", "cuCtxGetCurrent", "cuStreamIsCapturing"
         launch, get_context, is_capturing = map(entry_point, names)
         if self.cooperative or not (launch and get_context and is_capturing):
             return None
         call = (launch, self.handle) if self.maps is None else self.maps.native()
-        return *call, get_context, self._primary.handle, is_capturing
+        attribute = self.module.device.overlap.buffer_info()[0] if self.overlaps else 0
+        return *call, attribute, get_context, self._primary.handle, is_capturing
 
     def launch(
         self, shape: LaunchShape, words: Sequence[int], stream: int, mailbox: int, token: int

@@ -47,7 +47,7 @@ class TensorMaps:
         encode = entry_point("cuTensorMapEncodeTiled")
         self._encode = _Encode(encode)
         self._rows = [self._row(each) for each in maps]
-        head = [entry_point("cuLaunchKernel"), function, encode, parameter_count, len(maps)]
+        head = [entry_point("cuLaunchKernelEx"), function, encode, parameter_count, len(maps)]
         self._table = self._keep("q", [*head, *(word for row in self._rows for word in row)])
 
     def make_tensor_maps(self, words: Sequence[int]) -> tuple[int, object, Sequence[int]]:
@@ -63,7 +63,7 @@ class TensorMaps:
         return 0, memory, addresses
 
     def native(self) -> tuple[int, int]:
-        """What stands for `cuLaunchKernel` and what for the `CUfunction`, to native code."""
+        """What stands for `cuLaunchKernelEx` and what for the `CUfunction`, to native code."""
         return native_address(launch_with_maps, optimise=False), self._table
 
     def _row(self, map: TensorMap) -> list[int]:
@@ -90,20 +90,8 @@ def _encoding(address: int, row: Any, pointer: int, sizes: int) -> tuple[int, ..
     return address, row[_DATA_TYPE], _RANK, pointer, *shape, *modes
 
 
-def launch_with_maps(
-    table: int,
-    x: int,
-    y: int,
-    z: int,
-    width: int,
-    height: int,
-    depth: int,
-    shared_bytes: int,
-    stream: int,
-    parameters: int,
-    extra: int,
-) -> Any:
-    """`cuLaunchKernel`, with the maps added to its parameters. This is compiled for the host."""
+def launch_with_maps(configuration: int, table: int, parameters: int, extra: int) -> Any:
+    """`cuLaunchKernelEx`, with the maps added to its parameters. This is compiled for the host."""
     head, given = _words(table), _words(parameters)
     count, maps = head[_PARAMETER_COUNT], head[_MAP_COUNT]
     pointers, sizes = stack_words(count + maps), stack_words(2 * _RANK - 1)
@@ -120,8 +108,7 @@ def launch_with_maps(
         _words(pointers)[count + index] = address = first + MAP_BYTES * index
         if status := int32(call_address(head[_ENCODE], *_encoding(address, row, pointer, sizes))):
             return int64(status)
-    shape = x, y, z, width, height, depth, shared_bytes
-    return call_address(head[_LAUNCH], head[_FUNCTION], *shape, stream, pointers, extra)
+    return call_address(head[_LAUNCH], configuration, head[_FUNCTION], pointers, extra)
 
 
 def _size(address: int, parameters: Any) -> Any:

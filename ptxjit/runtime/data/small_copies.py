@@ -48,8 +48,7 @@ def suits_upload(array: View, host: Any) -> bool:
 def download(source: View, stream: Stream) -> NDArray[Any]:
     buffer = _take(device := stream.device)
     staged: NDArray[Any] = np.ndarray(source.shape, source.element.dtype, buffer.bytes)
-    device.copy(buffer.address, source.address, staged.nbytes, stream.handle)
-    stream.synchronize()
+    stream.synchronize_by(device.fetch, buffer.address, source.address, staged.nbytes)
     result = staged.copy()
     _idle[device].append(buffer)
     return result

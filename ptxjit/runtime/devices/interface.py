@@ -10,6 +10,7 @@ Any thread may call any method. Those that give something back (`free*`, `destro
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from array import array
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from ptxjit.runtime.queueing.streams import Stream
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # CUDA's own handles for its default streams.
+BRIEFLY = 1e-4  # Seconds, within which an idle device passes a fence or retires a kernel.
 
 
 class MemoryInfo(NamedTuple):
@@ -80,6 +82,15 @@ def forget_default_streams() -> None:
             choices.attributes["stream"] = None
 
 
+def poll(is_done: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.perf_counter() + seconds
+    while not is_done():
+        if time.perf_counter() >= deadline:
+            return is_done()  # Another thread may have had the GIL for all that time.
+        time.sleep(0)
+    return True
+
+
 def wait_in_capture() -> CaptureError:
     return CaptureError(
         "the device cannot be waited for while a graph is being captured on it; "
@@ -112,11 +123,11 @@ class Function(ABC):
         """
 
     def native(self) -> tuple[int, ...] | None:
-        """What native code needs to launch this itself, if a plain `cuLaunchKernel` will do.
+        """What native code needs to launch this itself, if `cuLaunchKernelEx` will do.
 
-        That is the address of `cuLaunchKernel`, the `CUfunction`, the address of
-        `cuCtxGetCurrent`, the `CUcontext` that must be current, and the address of
-        `cuStreamIsCapturing`.
+        That is the address of `cuLaunchKernelEx`, the `CUfunction`, the address of a
+        `CUlaunchAttribute` or 0, that of `cuCtxGetCurrent`, the `CUcontext` that must be current,
+        and the address of `cuStreamIsCapturing`.
         """
         return None
 
@@ -331,6 +342,11 @@ class Device(ABC):
     def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
         """Queue a copy in any direction."""
 
+    def fetch(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        """Copy to the start of an allocation of pinned memory, and wait for the stream."""
+        self.copy(destination, source, nbytes, stream)
+        self.wait(stream)
+
     @abstractmethod
     def copy_from_peer(
         self, destination: int, peer: Device, source: int, nbytes: int, stream: int
@@ -363,6 +379,13 @@ class Device(ABC):
 
     @abstractmethod
     def stream_done(self, stream: int) -> bool: ...
+
+    def becomes_idle(self, stream: int, patience: float) -> bool:
+        """Whether it is idle once `stream` is, for which this waits so many seconds at most."""
+        if self.may_be_capturing() or not poll(lambda: self.stream_done(stream), patience):
+            return False
+        fence = self.fence()
+        return fence is not None and poll(fence.done, BRIEFLY)
 
     @abstractmethod
     def create_event(self, timing: bool = False, sleeping: bool = False) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.geometry import Geometry
 
+# A CUlaunchConfig: the grid, the block, shared bytes, the stream, attributes and their count.
+CONFIGURATION = struct.Struct("7I3Q")
 MAX_THREADS_PER_BLOCK = 1024
 
 

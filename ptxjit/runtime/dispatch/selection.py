@@ -151,9 +151,9 @@ class Selection:
     def _waits_until_idle(self, stream: Stream) -> bool:
         """A launch may wait for its own stream, each time that the loss by not loading doubles."""
         if self._lost < 2 * self._lost_at_last_wait:
-            return loading.becomes_idle(stream, 0)
+            return self._device.becomes_idle(stream.handle, 0)
         self._lost_at_last_wait = self._lost
-        return loading.becomes_idle(stream, min(_PATIENCE * self._lost, _LONGEST_WAIT))
+        return self._device.becomes_idle(stream.handle, min(_PATIENCE * self._lost, _LONGEST_WAIT))
 
     def _after_miss(self, launch: LaunchValues, is_first: bool) -> Facts:
         """What to compile for a launch that no variant takes."""

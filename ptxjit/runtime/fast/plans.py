@@ -6,13 +6,13 @@ import ctypes
 import dataclasses
 import functools
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ptxjit.frontend.typing.snapshot import MISSING, Snapshot
 from ptxjit.ir.facts import NO_FACTS, Bound, Facts
 from ptxjit.runtime.devices.interface import Function
-from ptxjit.runtime.devices.launch_shape import LaunchShape
+from ptxjit.runtime.devices.launch_shape import CONFIGURATION, LaunchShape
 from ptxjit.runtime.dispatch.extents import extent_bounds
 from ptxjit.runtime.dispatch.programs import Variant
 from ptxjit.runtime.dispatch.specialisation import LaunchRecord
@@ -29,6 +29,7 @@ from ptxjit.runtime.fast.tables import (
     Watch,
     packed,
     row,
+    with_count,
 )
 from ptxjit.types import int64
 
@@ -103,7 +104,7 @@ def with_plan(
             _choice(model, variant, each, width, tables)
             for variant, each in zip(variants, calls, strict=True)
         ]
-        if len({each._replace(launch=0, function=0) for each in calls}) > 1:
+        if len({each._replace(launch=0, function=0, attribute=0) for each in calls}) > 1:
             raise NoPlan
     except NoPlan:
         return plans
@@ -152,14 +153,14 @@ def _choice(
     model: LaunchRecord, variant: Variant, calls: _NativeCalls, width: int, tables: Tables
 ) -> list[int]:
     kernel, owner = model.specialisation, Repeated(model, variant, width)
-    extents = extent_bounds(kernel.outline, model.launch)
+    extents = tuple(extent_bounds(kernel.outline, model.launch))
     geometry = variant.compiled.geometry
     max_threads = kernel.max_threads
     if not geometry.block[0]:  # Otherwise the user's block is not the one that runs.
         max_threads = min(max_threads, variant.program.max_threads)
     return row(
         Choice,
-        GUARDS=tables.rows(_guards(variant.facts, extents, width)),
+        GUARDS=tables.address(_guards(variant.facts, extents, width)),
         METER=tables.address(variant.meter.words),
         OWNER=tables.id(owner),
         COPY=tables.address(owner.scratch),
@@ -171,10 +172,12 @@ def _choice(
         TOKEN=variant.token,
         LAUNCH=calls.launch,
         FUNCTION=calls.function,
+        ATTRIBUTE=calls.attribute,
     )
 
 
-def _guards(facts: Facts, extents: Iterable[Bound], width: int) -> list[list[int]]:
+@functools.lru_cache(maxsize=64)  # Each new variant has those of the others planned again.
+def _guards(facts: Facts, extents: tuple[Bound, ...], width: int) -> array[int]:
     """Rows of `Guard`, which all pass exactly when `extents` and `facts` hold.
 
     They are written out, since `row` would take a good part of a variant's time to load.
@@ -190,7 +193,8 @@ def _guards(facts: Facts, extents: Iterable[Bound], width: int) -> list[list[int
         rows.append([shape + Shape.DISJOINT, 1, 1, 0])
     if facts.blocks is not None:
         rows.append([shape + Shape.BLOCKS, *facts.blocks, 0])
-    return [[at, max(low, int64.min), min(high, int64.max), mask] for at, low, high, mask in rows]
+    rows = [[at, max(low, int64.min), min(high, int64.max), mask] for at, low, high, mask in rows]
+    return with_count(rows)
 
 
 class _NativeCalls(NamedTuple):
@@ -198,6 +202,7 @@ class _NativeCalls(NamedTuple):
 
     launch: int
     function: int
+    attribute: int = 0
     get_context: int = 0
     context: int = 0
     is_capturing: int = 0
@@ -217,8 +222,9 @@ def _native_calls(
 
 
 def _launch_program(program: Function, count: int, reports: bool, given: bytes) -> None:
-    """`given` is what cuLaunchKernel would have been, from the grid to the parameters."""
-    *sizes, stream, parameters = memoryview(given).cast("Q")
+    """`given` is the addresses of what cuLaunchKernelEx would have read."""
+    address, parameters = memoryview(given).cast("Q")
+    *sizes, stream, _, _ = CONFIGURATION.unpack(ctypes.string_at(address, CONFIGURATION.size))
     pointers = (ctypes.c_uint64 * (count + 2 if reports else count)).from_address(parameters)
     words = [ctypes.c_uint64.from_address(pointer).value for pointer in pointers]
     mailbox, token = words[count:] or (0, 0)

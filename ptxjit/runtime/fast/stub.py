@@ -9,7 +9,7 @@ is its address. A helper that gives up returns False or 0, with or without an ex
 from ptxjit.intrinsics.grid import MAX_BLOCK, MAX_GRID
 from ptxjit.intrinsics.native import call_address, memory_at, stack_words
 from ptxjit.ir.geometry import resized
-from ptxjit.runtime.devices.launch_shape import MAX_THREADS_PER_BLOCK
+from ptxjit.runtime.devices.launch_shape import CONFIGURATION, MAX_THREADS_PER_BLOCK
 from ptxjit.runtime.dispatch.meters import BYTES_PER_THREAD, LEAST_WEIGHT, MOST_BLOCKS, MOST_BYTES
 from ptxjit.runtime.fast.tables import (
     Action,
@@ -37,7 +37,7 @@ _VECTORCALL_COUNT = 2**63 - 1  # The top bit is a flag.
 _STEP, _WATCH, _PAIR, _CHOICE, _GUARD = map(len, (Step, Watch, Pair, Choice, Guard))
 _RESIZE, _SCRATCH_LINES, _SHAPE_WORDS = map(len, (Resize, Scratch, Shape))
 _ANY_LENGTH = 2**31
-_LAUNCH_ARGUMENTS = 9
+_CONFIGURATION_WORDS = CONFIGURATION.size // 8
 
 
 def subscript(owner, args, count, keywords):
@@ -83,8 +83,8 @@ def call(owner, args, count, keywords):
     return result
 
 
-def launch_in_python(target, x, y, z, width, height, depth, shared_bytes, stream, pointers, extra):
-    """Stands where cuLaunchKernel does, for a back end whose launch is a Python function.
+def launch_in_python(configuration, target, pointers, extra):
+    """Stands where cuLaunchKernelEx does, for a back end whose launch is a Python function.
 
     `target` leads to the stub's table and that function. Unlike a ctypes callback, this leaves an
     exception set for the caller, so that Ctrl-C is never lost.
@@ -92,11 +92,9 @@ def launch_in_python(target, x, y, z, width, height, depth, shared_bytes, stream
     env = _words(_words(target)[0])
     state = call_address(env[Env.PyGILState_Ensure])
     result = 0
-    given = call_address(env[Env.PyBytes_FromStringAndSize], 0, 8 * _LAUNCH_ARGUMENTS)
+    given = call_address(env[Env.PyBytes_FromStringAndSize], 0, 16)
     if given:
-        words = _contents(given)
-        words[0], words[1], words[2], words[3], words[4], words[5] = x, y, z, width, height, depth
-        words[6], words[7], words[8] = shared_bytes, stream, pointers
+        _contents(given)[0], _contents(given)[1] = configuration, pointers
         result = call_address(env[Env.PyObject_CallOneArg], _words(target)[1], given)
         _drop(env, given)
         _drop(env, result)
@@ -393,21 +391,15 @@ def _launch(env, plan, choice, stream, scratch, memory):
         if int32(call_address(plan[Plan.IS_CAPTURING], handle, spare)) or shape[Shape.SPARE]:
             return False
     pointers = _address(memory, scratch, Scratch.POINTERS, 0) if count else 0
+    configuration = stack_words(_CONFIGURATION_WORDS)
+    for which in range(Shape.SHARED_BYTES + 1):
+        memory_at(configuration, _ANY_LENGTH, int32)[which] = size(which)
+    rest = _words(configuration + 8 * (_CONFIGURATION_WORDS - 3))
+    rest[0], rest[1], rest[2] = handle, choice[Choice.ATTRIBUTE], choice[Choice.ATTRIBUTE] != 0
     # A launch waits when the queue is full, perhaps for work that needs another Python thread.
     thread = call_address(env[Env.PyEval_SaveThread])
     status = call_address(
-        choice[Choice.LAUNCH],
-        choice[Choice.FUNCTION],
-        size(Shape.GRID_X),
-        size(Shape.GRID_Y),
-        size(Shape.GRID_Z),
-        size(Shape.BLOCK_X),
-        size(Shape.BLOCK_Y),
-        size(Shape.BLOCK_Z),
-        size(Shape.SHARED_BYTES),
-        handle,
-        pointers,
-        0,
+        choice[Choice.LAUNCH], configuration, choice[Choice.FUNCTION], pointers, 0
     )
     call_address(env[Env.PyEval_RestoreThread], thread)
     # A launch that the driver refuses does nothing, so the plain path can repeat and explain it.

@@ -168,8 +168,9 @@ class Choice(Row):
     IS_REVERSIBLE = enum.auto()
     REPORTS = enum.auto()
     TOKEN = enum.auto()
-    LAUNCH = enum.auto()  # cuLaunchKernel, or what stands for it.
+    LAUNCH = enum.auto()  # cuLaunchKernelEx, or what stands for it.
     FUNCTION = enum.auto()
+    ATTRIBUTE = enum.auto()  # The address of a CUlaunchAttribute, or 0.
 
 
 class Resize(Row):
@@ -230,7 +231,12 @@ class Tables:
         return words.buffer_info()[0]
 
     def rows(self, rows: Sequence[Sequence[int]]) -> int:
-        return self.address(_unsigned(itertools.chain([len(rows)], *rows)))
+        return self.address(with_count(rows))
+
+
+def with_count(rows: Sequence[Sequence[int]]) -> array[int]:
+    """Their number, and then their words."""
+    return _unsigned(itertools.chain([len(rows)], *rows))
 
 
 def row(layout: type[Row], **fields: int) -> list[int]:
@@ -249,4 +255,8 @@ def packed(words: Iterable[int]) -> bytes:
 
 
 def _unsigned(words: Iterable[int]) -> array[int]:
-    return array("Q", [word & (2**64 - 1) for word in words])
+    listed = list(words)
+    try:
+        return array("Q", listed)
+    except OverflowError:
+        return array("Q", [word & (2**64 - 1) for word in listed])

@@ -68,12 +68,7 @@ class Stream:
     def synchronize(self) -> None:
         """Wait for all that is queued, callbacks included, and raise the first failure."""
         self.refuse_capture("waiting for a stream")
-        tasks = self.host_tasks.pending()
-        _wait(self.device, self.handle)
-        if tasks:
-            host_tasks.wait(tasks)
-        if failures.kept and (error := failures.take_any(self.heard(forget=True))) is not None:
-            raise error
+        self.synchronize_by(self.device.wait)
 
     def query(self) -> bool:
         """Whether all that is queued is done."""
@@ -124,6 +119,19 @@ class Stream:
         return self.when_done(lambda: self)
 
     # The rest is for the runtime.
+
+    def synchronize_by(self, wait: Callable[..., None], *args: int) -> None:
+        """`synchronize`, where `wait(*args, handle)` is what waits for the device."""
+        tasks = self.host_tasks.pending()
+        try:
+            wait(*args, self.handle)
+        except DriverError:
+            failures.faulted.add(self.device)
+            raise
+        if tasks:
+            host_tasks.wait(tasks)
+        if failures.kept and (error := failures.take_any(self.heard(forget=True))) is not None:
+            raise error
 
     def stand_in(self) -> None:
         """Queue one byte's copy, for a copy that the host makes after waiting for the stream.
@@ -352,17 +360,13 @@ def synchronize() -> None:
 def synchronize_device(device: Device) -> None:
     tasks = host_tasks.pending_on(device)
     with pools.pool_of(device).settling():
-        _wait(device, None)
+        try:
+            device.wait(None)
+        except DriverError:
+            failures.faulted.add(device)
+            raise
     for notify in after_synchronising:
         notify(device)
     host_tasks.wait(tasks)
     if errors := failures.take_all(device):
         raise errors[0]  # The rest are dropped, as those of a kernel's other threads are.
-
-
-def _wait(device: Device, handle: int | None) -> None:
-    try:
-        device.wait(handle)
-    except DriverError:
-        failures.faulted.add(device)
-        raise
