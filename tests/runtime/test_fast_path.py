@@ -629,6 +629,7 @@ def test_a_native_launcher_gets_c_arguments_and_what_it_refuses_goes_to_python()
     kernel[(2, 3, 4), (5, 6, 7), stream, 8](-9, 10)
     assert calls == [(2**40, 2, 3, 4, 5, 6, 7, 8, stream.handle, 64, 1, -9, 10, None)]
     assert len(log) == 1
+    assert stream.device.last_stream[0] == stream.handle
     kernel[1, 257](0, 0)
     state.status = 1
     kernel[2, 1](0, 0)

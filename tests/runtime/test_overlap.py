@@ -77,7 +77,7 @@ def test_a_kernel_reads_what_was_written_before_it(writer):
     for value in range(2000):
         if value == 40:
             ptxjit.wait_for_compiles()
-        if value < 40:
+        if value < 70:
             assert wrong[0] == 0  # After enough reads, a fill is a kernel.
         if writer == "fill":
             cells.fill(value)

@@ -27,15 +27,25 @@ def store_late(cells, value, nanoseconds):
         cells[i] = value + i
 
 
+@ptxjit.jit
+def nothing():
+    pass
+
+
+def polled(array):
+    nothing[1, 1]()
+    return array.copy_to_host()
+
+
 @pytest.fixture
 def poller():
-    device, cell = ptxjit.get_current_device(), ptxjit.zeros(1, np.int32)
+    device, cell = ptxjit.get_current_device(), ptxjit.zeros(1, np.int64)
     from ptxjit.runtime.cuda import polling
 
     if not polling.is_possible(device):
         pytest.skip("this platform does not poll")
     while device._poller is None:
-        cell[0]
+        polled(cell)
     return device._poller
 
 
@@ -69,7 +79,7 @@ def test_every_size_and_alignment(poller):
     for start in range(5):
         for size in (*range(1, 10), 1023, 1024, 1025, 4092, 4096, 4097, 4100):
             part = slice(start, start + size)
-            assert np.array_equal(data[part].copy_to_host(), host[part])
+            assert np.array_equal(polled(data[part]), host[part])
 
 
 @pytest.mark.gpu
@@ -77,6 +87,7 @@ def test_a_small_fill_sets_its_elements_and_no_others(poller):
     host = np.zeros(1100, np.int32)
     data = ptxjit.to_device(host)
     for value, size in enumerate([1025, 1024, 33, 2, 1], -9):
+        nothing[1, 1]()
         data[3 : 3 + size] = host[3 : 3 + size] = value
         assert np.array_equal(data.copy_to_host(), host)
 
@@ -102,7 +113,34 @@ def test_a_read_ends_all_that_came_before_it(poller):
         assert event.query()
 
         store_late[1, 1, other](cell, value, 50_000)
-        assert cell[0] == value
+        assert polled(cell) == value
+
+
+@pytest.mark.gpu
+def test_the_progress_of_a_kernel_that_fills_the_device_can_be_read(poller):
+    @ptxjit.jit
+    def run_until(stop, progress):
+        ptxjit.atomic.max(progress, 0, 1)
+        for _ in range(3000):
+            if ptxjit.atomic.add(stop, 0, 0):
+                return
+            ptxjit.nanosleep(1_000_000)
+        progress[0] = 2
+
+    busy, side = ptxjit.stream(), ptxjit.stream()
+    stop, progress = ptxjit.ones(1, np.int32), ptxjit.zeros(1, np.int32)
+    blocks = 2 * ptxjit.get_current_device().MULTIPROCESSOR_COUNT
+    for _ in range(3):
+        run_until[blocks, 1024, busy](stop, progress)
+        nothing[1, 1, side]()
+        ptxjit.wait_for_compiles()
+    stop[0] = progress[0] = 0
+    run_until[blocks, 1024, busy](stop, progress)
+    while not (seen := progress.getitem(0, side)):
+        pass
+    ptxjit.to_device(np.ones(1, np.int32), to=stop, stream=side)
+    ptxjit.synchronize()
+    assert seen == 1
 
 
 @pytest.mark.gpu
@@ -145,6 +183,7 @@ def test_failures_and_printed_lines_come_with_the_read(poller, capsys):
 @pytest.mark.gpu
 def test_a_capture_refuses_a_read_and_keeps_a_fill(poller):
     cell = ptxjit.zeros(1, np.int32)
+    nothing[1, 1]()
     with ptxjit.capture() as graph:
         cell.fill(5)
         with pytest.raises(ptxjit.CaptureError):
@@ -157,7 +196,9 @@ def test_a_capture_refuses_a_read_and_keeps_a_fill(poller):
 POLLING = """
 import numpy as np, ptxjit
 cell = ptxjit.zeros(1, np.int64)
+nothing = ptxjit.jit(lambda: None)
 while ptxjit.get_current_device()._poller is None:
+    nothing[1, 1]()
     cell[0]
 """
 
@@ -205,6 +246,7 @@ for value in range(0, 400, 2):
         signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + value))
         while True:
             assert cell[0] == value
+            nothing[1, 1]()
     except KeyboardInterrupt:
         interrupted += 1
     store_late[1, 1](cell, value + 1)
@@ -297,17 +339,22 @@ def test_a_refused_launch_is_raised(stand_in):
         stand_in.read(1)
 
 
-def test_polling_starts_on_an_idle_device_and_stops_for_printf(monkeypatch):
+def test_polling_starts_on_an_idle_device_and_follows_only_a_launch(monkeypatch):
     from ptxjit.runtime.cuda import device, polling, program
 
     gpu = device.CudaDevice.__new__(device.CudaDevice)
     gpu.primary, gpu.becomes_idle = mock.MagicMock(), mock.Mock(side_effect=[False, True])
     monkeypatch.setattr(polling, "is_possible", lambda device: True)
     monkeypatch.setattr(polling, "Poller", made := mock.Mock())
-    for _ in range(40):
-        gpu.fetch(8, 8, 8, 0)
+
+    def read(times, launched_on):
+        for _ in range(times):
+            gpu.last_stream[0] = launched_on
+            gpu.fetch(8, 8, 8, 0)
+
+    read(40, launched_on=0)
+    read(40, launched_on=16)
     assert made.call_count == 1 and made.return_value.fetch.call_count == 40 - 32
     program.CudaModule(gpu, b"call.uni vprintf")
-    for _ in range(100):
-        gpu.fetch(8, 8, 8, 0)
+    read(100, launched_on=0)
     assert made.call_count == 1 and made.return_value.fetch.call_count == 40 - 32

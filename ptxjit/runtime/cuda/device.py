@@ -30,6 +30,7 @@ from ptxjit.runtime.cuda.program import CudaModule
 from ptxjit.runtime.devices.interface import (
     BRIEFLY,
     LEGACY_STREAM,
+    NO_STREAM,
     Device,
     Fence,
     Function,
@@ -237,17 +238,21 @@ class CudaDevice(Device):
         self.primary.call(api.cuMemcpyAsync, destination, source, nbytes, explicit(stream))
 
     def fetch(self, destination: int, source: int, nbytes: int, stream: int) -> None:
-        if (poller := self._poller) and poller.fetch(destination, source, nbytes, stream):
+        # Only behind a launch on this stream is polling any faster. Elsewhere its kernel could be
+        # held up by one that fills the device, such as the one whose progress is being read.
+        suits = self.last_stream[0] == stream and self._may_poll
+        self.last_stream[0] = NO_STREAM
+        if suits and self._poller and self._poller.fetch(destination, source, nbytes, stream):
             return
         super().fetch(destination, source, nbytes, stream)
-        if self._poller is None and self._may_poll and nbytes <= 4 * MAX_THREADS_PER_BLOCK:
+        if suits and self._poller is None and nbytes <= 4 * MAX_THREADS_PER_BLOCK:
             self._reads = reads = self._reads + 1
             if reads >= _READS_BEFORE_POLLING and reads.bit_count() == 1:
                 self._start_polling(stream)
 
     def stop_polling(self) -> None:
         """For code that calls C's `printf`, whose lines come out only when the driver waits."""
-        self._may_poll, self._poller = False, None
+        self._may_poll = False
 
     def _start_polling(self, stream: int) -> None:
         from ptxjit.runtime.cuda import polling
@@ -272,8 +277,8 @@ class CudaDevice(Device):
     def memset(self, address: int, value: int, itemsize: int, count: int, stream: int) -> None:
         # The default stream is never captured, and a graph would need the kernel's module.
         is_small = itemsize == 4 and 0 < count <= MAX_THREADS_PER_BLOCK
-        if is_small and not stream and (poller := self._poller):
-            return poller.fill(address, value, count, stream)
+        if is_small and self._poller and stream == self.last_stream[0] == 0:
+            return self._poller.fill(address, value, count, stream)
         self.primary.call(_MEMSETS[itemsize], address, value, count, explicit(stream))
 
     # Streams and events
@@ -288,6 +293,7 @@ class CudaDevice(Device):
         self.primary.call_quietly(api.cuStreamDestroy, stream)
 
     def wait(self, stream: int | None) -> None:
+        self.last_stream[0] = NO_STREAM
         if stream is None:
             self.primary.synchronize()
         else:
@@ -310,7 +316,7 @@ class CudaDevice(Device):
 
     def stream_done(self, stream: int) -> bool:
         # The kernel of a polled read ends just after its stamp is seen, and is not the user's work.
-        seen = poller.last_seen.get(stream, 0.0) if (poller := self._poller) else 0.0
+        seen = self._poller.last_seen.get(stream, 0.0) if self._poller else 0.0
         deadline = seen + BRIEFLY
         while not self._is_ready(api.cuStreamQuery, explicit(stream)):
             if time.perf_counter() > deadline:
@@ -378,6 +384,7 @@ class CudaDevice(Device):
             self.primary.call_quietly(api.cuGraphDestroy, recorded)
 
     def launch_graph(self, graph: int, stream: int) -> None:
+        self.last_stream[0] = stream
         self.primary.call(api.cuGraphLaunch, graph, explicit(stream))
 
     def destroy_graph(self, graph: int) -> None:

@@ -106,10 +106,8 @@ class _Slot:
         self.words = array("Q", bytes(_PARAMETERS.size))
         first = self.words.buffer_info()[0]
         self.pointers = (ctypes.c_uint64 * 5)(*range(first, first + _PARAMETERS.size, 8))
-        self.comparison = (
-            *map(ctypes.c_void_p, (self.place, first + 8 * _STAMP)),
-            ctypes.c_size_t(8),
-        )
+        seen, awaited = ctypes.c_void_p(self.place), ctypes.c_void_p(first + 8 * _STAMP)
+        self.comparison = seen, awaited, ctypes.c_size_t(8)
 
 
 class Poller:
@@ -120,11 +118,8 @@ class Poller:
         architecture = device.target.architecture
         self._module = module = CudaModule(device, ptx_for(architecture).encode())
         self._fetch, self._fill = (module.function(f"ptxjit_{n}").handle for n in ("fetch", "fill"))
-        self._attributes = (
-            (device.overlap.buffer_info()[0], 1)
-            if architecture >= overlap.FIRST_ARCHITECTURE
-            else (0, 0)
-        )
+        overlaps = architecture >= overlap.FIRST_ARCHITECTURE
+        self._attributes = (device.overlap.buffer_info()[0], 1) if overlaps else (0, 0)
         self._launch = _Launch(entry_point("cuLaunchKernelEx"))
         self._differs = c_library().memcmp  # Unlike a read in Python, it lets go of the GIL.
         self._idle = [_Slot(device)]
@@ -139,10 +134,9 @@ class Poller:
         slot.stamp += 1
         _PARAMETERS.pack_into(slot.words, 0, destination, source, unit, slot.place, slot.stamp)
         self._queue(self._fetch, nbytes // unit, stream, slot)
-        differs, (place, stamp, size) = self._differs, slot.comparison
         now = perf_counter()
         deadline = now + SECONDS_OF_POLLING
-        while differs(place, stamp, size):
+        while self._differs(*slot.comparison):
             if (now := perf_counter()) > deadline:
                 self._device.wait(stream)
                 break

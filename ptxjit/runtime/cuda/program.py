@@ -162,6 +162,7 @@ class CudaFunction(Function):
         parameters = pointers.buffer_info()[0] if pointers else 0
         sizes = *shape.grid, *shape.block, shape.shared_bytes
         launch = self._function, *sizes, explicit(stream), parameters
+        self.device.last_stream[0] = stream
         if self.cooperative:
             self.check_cooperative(shape)
             self._primary.call(api.cuLaunchCooperativeKernel, *launch)

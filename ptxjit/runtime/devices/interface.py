@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ptxjit.runtime.queueing.streams import Stream
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # CUDA's own handles for its default streams.
+NO_STREAM = -1
 BRIEFLY = 1e-4  # Seconds, within which an idle device passes a fence or retires a kernel.
 
 
@@ -190,6 +191,11 @@ class Device(ABC):
     def direction(self) -> array[int]:
         # One word: -1 if the latest launch took its blocks in reverse, or 1. See `Geometry`.
         return array("q", [1])
+
+    @cached_property
+    def last_stream(self) -> array[int]:
+        # One word: the stream of the latest launch, or NO_STREAM once something has been awaited.
+        return array("q", [NO_STREAM])
 
     @property
     def name(self) -> str:

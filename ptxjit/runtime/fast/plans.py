@@ -129,6 +129,7 @@ def with_plan(
         CHOICES=tables.rows(choices),
         DEVICE=tables.id(device),
         DIRECTION=tables.address(device.direction),
+        LAST_STREAM=tables.address(device.last_stream),
         LIBRARY_STREAM=0 if library_stream is None else tables.id(library_stream),
         GET_CONTEXT=calls[0].get_context,
         CONTEXT=calls[0].context,

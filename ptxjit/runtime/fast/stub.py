@@ -396,6 +396,7 @@ def _launch(env, plan, choice, stream, scratch, memory):
         memory_at(configuration, _ANY_LENGTH, int32)[which] = size(which)
     rest = _words(configuration + 8 * (_CONFIGURATION_WORDS - 3))
     rest[0], rest[1], rest[2] = handle, choice[Choice.ATTRIBUTE], choice[Choice.ATTRIBUTE] != 0
+    _words(plan[Plan.LAST_STREAM])[0] = handle
     # A launch waits when the queue is full, perhaps for work that needs another Python thread.
     thread = call_address(env[Env.PyEval_SaveThread])
     status = call_address(

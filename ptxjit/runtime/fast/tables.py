@@ -99,6 +99,7 @@ class Plan(Row):
     CHOICES = enum.auto()
     DEVICE = enum.auto()
     DIRECTION = enum.auto()  # The address of the device's.
+    LAST_STREAM = enum.auto()  # Likewise.
     LIBRARY_STREAM = enum.auto()  # Called with the device, if another library has a say; or 0.
     GET_CONTEXT = enum.auto()  # cuCtxGetCurrent, or 0
     CONTEXT = enum.auto()
