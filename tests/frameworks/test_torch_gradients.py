@@ -406,3 +406,108 @@ def test_what_would_differ_the_second_time_is_recorded_but_not_replayed():
         torch.testing.assert_close(torch.autograd.grad(result.sum(), x)[0], result / x)
         with pytest.raises(ptxjit.GradientError, match=words):
             replayed(operator)(x, x).sum().backward()
+
+
+class Settings:
+    def __init__(self):
+        self.number, self.in_kernel = 2.0, 2.0
+        self.tensor = torch.full((4,), 2.0, dtype=torch.float64, device=BACKEND)
+        self.on_device, self.on_host = ptxjit.full(4, 2.0), np.full(4, 2.0)
+
+
+@ptxjit.jit
+def times(out, x, factor):
+    out[ptxjit.grid(1)] = x[ptxjit.grid(1)] * factor
+
+
+def operator_that_reads(settings, way):
+    in_kernel = lambda: settings.in_kernel  # noqa: E731
+    table = settings.on_device
+
+    @ptxjit.jit
+    def from_globals(out, x):
+        out[ptxjit.grid(1)] = x[ptxjit.grid(1)] * in_kernel() * table[ptxjit.grid(1)] / 2
+
+    @ptxjit.torch_op
+    def inner(x: Tensor) -> Tensor:
+        times[1, 4](out := torch.empty_like(x), x, settings.number)
+        return out
+
+    @ptxjit.torch_op
+    def scaled(x: Tensor) -> Tensor:
+        out = torch.empty_like(x)
+        match way:
+            case "kernel":
+                from_globals[1, 4](out, x)
+            case "argument":
+                times[1, 4](out, x, settings.number)
+            case "operation":
+                out = x * settings.number
+            case "constant":
+                out = x * torch.ones(4, device=x.device).mul_(settings.number)
+            case "tensor":
+                out = x * settings.tensor
+            case "numpy":
+                out = x * torch.from_numpy(settings.on_host).to(x.device)
+            case "operator":
+                out = inner(x)
+        return out
+
+    return scaled
+
+
+def add_one(holder, name):
+    value = getattr(holder, name)
+    value += 1
+    setattr(holder, name, value)
+
+
+@pytest.mark.parametrize(
+    "way, name",
+    [
+        *((way, "number") for way in ("argument", "operation", "constant", "operator")),
+        *[("kernel", "in_kernel"), ("kernel", "on_device"), ("tensor", "tensor")],
+        ("numpy", "on_host"),
+    ],
+)
+def test_a_global_that_changes_before_a_replay_is_refused(way, name):
+    settings, x = Settings(), random(4)
+    operator = replayed(operator_that_reads(settings, way))
+    old = operator(x).sum()
+    assert torch.autograd.grad(old, x, retain_graph=True)[0].tolist() == [2] * 4
+    add_one(settings, name)
+    for _ in range(2):  # A later forward pass does not hide the change.
+        with pytest.raises(ptxjit.GradientError, match="has changed since"):
+            torch.autograd.grad(old, x, retain_graph=True)
+        assert torch.autograd.grad(operator(x).sum(), x)[0].tolist() == [3] * 4
+
+
+def test_a_compiled_backward_pass_notices_a_global():
+    settings, x = Settings(), random(4)
+    model = torch.compile(
+        operator_that_reads(settings, "kernel"), fullgraph=True, backend="aot_eager"
+    )
+    old = model(x).sum()
+    settings.in_kernel = 3.0
+    assert torch.autograd.grad(model(x).sum(), x)[0].tolist() == [3] * 4
+    with pytest.raises(ptxjit.GradientError, match="has changed since"):
+        old.backward()
+
+
+def test_caches_and_counters_are_no_change():
+    tables, calls = {}, []
+
+    @ptxjit.torch_op
+    def weighted(x: Tensor) -> Tensor:
+        calls.append(size := x.shape[0])
+        if size not in tables:
+            steps = torch.arange(size, dtype=x.dtype, device=x.device)
+            times[1, size](tables.setdefault(size, torch.empty(size, device=x.device)), steps, 2.0)
+        return x * tables[size][:size]
+
+    x, y = random(3), random(4)
+    total = replayed(weighted)(x).sum() + replayed(weighted)(y).sum()
+    assert [each.tolist() for each in torch.autograd.grad(total, [x, y])] == [
+        [0, 2, 4],
+        [0, 2, 4, 6],
+    ]

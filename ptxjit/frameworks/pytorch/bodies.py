@@ -12,6 +12,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from ptxjit.errors import ArgumentError, GradientError, InvalidValueError
 from ptxjit.frameworks import nesting
+from ptxjit.frameworks.pytorch import transcripts
 from ptxjit.frameworks.pytorch.tensors import storage_of, tensors_in, unshared
 from ptxjit.runtime.backend import backend_name, get_current_device, gpus
 from ptxjit.runtime.devices.observers import Observer, current_observer, unobserved
@@ -30,12 +31,23 @@ class Body(Observer):
         self.inputs = tensors_in(args)
         self.skipped_a_launch = False
         self._function, self._args, self._kwargs = function, args, kwargs
+        self._transcript = transcripts.this_thread.transcript
+
+    def see(self, event: str, operation: Callable[..., Any], *arguments: Any) -> Any:
+        if self._transcript is None or event != "launch":
+            return super().see(event, operation, *arguments)
+        # What the launch itself does with its tensors is no part of the function.
+        with torch._C.DisableTorchFunction():
+            with unobserved(), torch._C._DisableTorchDispatch():
+                self._transcript.note_launch(*arguments)
+            return super().see(event, operation, *arguments)
 
     def call(self) -> Any:
         # An operator that another calls sees to its own launches.
         apart = unobserved() if isinstance(current_observer(), Body) else nullcontext()
+        noted = nullcontext() if self._transcript is None else self._transcript.operations()
         # Compiled code runs with autocast off, and must find the dtypes that tracing did.
-        with apart, self._device(), torch._C._DisableAutocast():
+        with apart, self._device(), torch._C._DisableAutocast(), noted:
             self.open()
             try:
                 results = self._function(*self._args, **self._kwargs)

@@ -23,6 +23,7 @@ from ptxjit.frameworks.pytorch import replay
 from ptxjit.frameworks.pytorch.bodies import Body, Tracing
 from ptxjit.frameworks.pytorch.recording import Recording
 from ptxjit.frameworks.pytorch.tensors import map_tensors, storage_of, tensors_in
+from ptxjit.frameworks.pytorch.transcripts import Runs, Summary, Transcript
 from ptxjit.library.gradients.tensor_history import open_operators
 
 _Key = torch._C.DispatchKey
@@ -160,15 +161,19 @@ class Operator:
                 raise GradientError(
                     f"`torch.func` cannot differentiate `{name}`", hint="use `torch.autograd.grad`"
                 )
+            if sources and self._is_derived() and not torch.compiler.is_exporting():
+                *results, _ = self._stamped(*args, **kwargs)
+                return results[0] if len(results) == 1 else tuple(results)
         return self._opaque(keys, *args, **kwargs)
+
+    def _is_derived(self) -> bool:
+        return self.definition._backward_fn == self._backward and self._own_backward is None
 
     def _can_record(self, keys: Any) -> bool:
         """Whether the tensors are real, nothing is tracing, and the user has replaced nothing."""
-        definition = self.definition
-        is_derived = definition._backward_fn == self._backward and self._own_backward is None
         return (
-            is_derived
-            and len(definition._backend_fns) == 1
+            self._is_derived()
+            and len(self.definition._backend_fns) == 1
             and not (keys.has(_Key.Python) or keys.has(_Key.Functionalize))
             and not torch._C._are_functorch_transforms_active()
         )
@@ -177,7 +182,8 @@ class Operator:
 
     def _define_backward(self, name: str, schema: str) -> None:
         parameters = schema.rpartition(" -> ")[0][1:-1]
-        extended = ", ".join(filter(None, ["Tensor?[] _upstream", "bool[] _needed", parameters]))
+        added = "Tensor?[] _upstream, bool[] _needed, Tensor? _stamp"
+        extended = ", ".join(filter(None, [added, parameters]))
         self._backward_operator: Any = torch.library.custom_op(
             f"{name}__backward",
             self._gradients,
@@ -187,12 +193,41 @@ class Operator:
         self._backward_operator.register_fake(_blank_gradients)
         self._backward_operator.register_autograd(self._refuse_second_derivative)
         self.definition.register_autograd(self._backward, setup_context=_save_arguments)
+        if self._own_backward is None:
+            self._define_stamped(f"{name}__stamped", schema)
+
+    def _define_stamped(self, name: str, schema: str) -> None:
+        """It stands in where a derived gradient will be needed, and gives a stamp as well."""
+        parameters, _, returns = schema.rpartition(" -> ")
+        self._runs = Runs(self._function.__name__)
+        schema = f"{parameters} -> ({returns.removeprefix('(').removesuffix(')')}, Tensor)"
+        self._stamped: Any = torch.library.custom_op(
+            name, self._forward_and_stamp, mutates_args=(), schema=schema
+        )
+        self._stamped.register_fake(self._shapes_and_stamp)
+        self._stamped.register_autograd(self._backward, setup_context=_save_with_stamp)
+        open_operators.add(name)
+
+    def _forward_and_stamp(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        with (transcript := Transcript(inputs := tensors_in(args))).recording():
+            results = self._results(args, kwargs)
+        return *results, self._runs.stamp(args, transcript.summary, inputs[0].device)
+
+    def _shapes_and_stamp(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return *self._results(args, kwargs), tensors_in(args)[0].new_empty((), dtype=torch.int64)
+
+    def _results(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+        """Through the dispatcher, which knows of any kernel or shapes that the user has given."""
+        overload = self.definition._opoverload
+        with torch._C._AutoDispatchBelowAutograd():
+            results = overload(*args, **kwargs)
+        return [results] if len(overload._schema.returns) == 1 else list(results)
 
     def _backward(self, context: Any, *upstream: Any) -> tuple[Any, ...]:
         saved = iter(context.saved_tensors)
         args = [_restored(each, saved) for each in context.arguments]
-        seeds = _seeds(upstream, context.results)
-        found = iter(self._backward_operator(seeds, context.needed, *args, **context.keywords))
+        added = _seeds(upstream, context.results), context.needed, next(saved, None)
+        found = iter(self._backward_operator(*added, *args, **context.keywords))
         needed = iter(context.needed)
         gradients = [
             _gradients_of(each, lambda: next(found) if next(needed) else None) for each in args
@@ -203,10 +238,21 @@ class Operator:
         raise GradientError(f"`{self._function.__name__}` has no second derivative")
 
     def _gradients(
-        self, upstream: list[Tensor | None], needed: list[bool], /, *args: Any, **kwargs: Any
+        self,
+        upstream: list[Tensor | None],
+        needed: list[bool],
+        stamp: Tensor | None,
+        /,
+        *args: Any,
+        **kwargs: Any,
     ) -> list[Tensor]:
+        def check(summary: Summary) -> None:
+            # A kernel of the user's own runs in the function's place, and leaves no transcript.
+            if stamp is not None and len(self.definition._backend_fns) == 1:
+                self._runs.check(args, summary, stamp)
+
         if self._own_backward is None:
-            found = replay.gradients(self._function, upstream, needed, args, kwargs)
+            found = replay.gradients(self._function, upstream, needed, args, kwargs, check)
         else:
             found = list(itertools.compress(self._own_gradients(upstream, args, kwargs), needed))
         sources = itertools.compress(tensors_in(args), needed)
@@ -267,6 +313,14 @@ def _save_arguments(
     ctx.results = map_tensors(lambda tensor: _Saved, results)
 
 
+def _save_with_stamp(
+    ctx: Any, inputs: Sequence[Any], output: Any, keyword_only_inputs: Any = None
+) -> None:
+    *results, stamp = output
+    _save_arguments(ctx, inputs, (*results, None), keyword_only_inputs)
+    ctx.save_for_backward(*tensors_in(inputs), stamp)
+
+
 def _restored(value: Any, saved: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_restored(each, saved) for each in value]
@@ -288,7 +342,7 @@ def _gradients_of(argument: Any, take: Callable[[], Tensor | None]) -> Any:
 
 
 def _blank_gradients(
-    upstream: list[Tensor | None], needed: list[bool], /, *args: Any, **kwargs: Any
+    upstream: list[Tensor | None], needed: list[bool], stamp: Any, /, *args: Any, **kwargs: Any
 ) -> list[Tensor]:
     return [torch.empty_like(each) for each in itertools.compress(tensors_in(args), needed)]
 

@@ -25,6 +25,7 @@ from ptxjit.frameworks.pytorch.nodes import Step, overlapping_in, overlaps_itsel
 from ptxjit.frameworks.pytorch.tensors import (
     array_of,
     is_inexact,
+    is_passable,
     map_tensors,
     root_of,
     storage_of,
@@ -139,7 +140,7 @@ class Recording(Body):
         values = launcher._kernel.dispatcher.parameters.bind(args, kwargs)
         template, given = nesting.split(values, Tensor)
         matters = self._sources or any(each.requires_grad for each in given)
-        if self._refusal or not matters or not all(map(_is_passable, given)):
+        if self._refusal or not matters or not all(map(is_passable, given)):
             return run()
         arrays = list(map(array_of, given))
         call = Call.of(launcher, *_unbound(launcher, nesting.filled(template, arrays)))
@@ -266,12 +267,6 @@ class _Numbers(TorchFunctionMode):
                 )
             )
         return op(*args, **(kwargs or {}))
-
-
-def _is_passable(tensor: Tensor) -> bool:
-    """If not, the launch says why."""
-    is_here = tensor.is_cpu or (tensor.is_cuda and tensor.get_device() == get_current_device().id)
-    return is_here and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def _needs_a_copy(call: Call, at: int, tensor: Tensor, owner: Tensor | None) -> bool:

@@ -19,6 +19,7 @@ from ptxjit.errors import GradientError
 from ptxjit.frameworks.pytorch.bodies import CAPTURED
 from ptxjit.frameworks.pytorch.recording import Recording
 from ptxjit.frameworks.pytorch.tensors import map_tensors, storage_of, tensors_in
+from ptxjit.frameworks.pytorch.transcripts import Summary, Transcript
 from ptxjit.library.gradients.calls import Call
 from ptxjit.runtime.devices.observers import unobserved
 
@@ -33,14 +34,20 @@ def gradients(
     needed: Sequence[bool],
     args: Sequence[Any],
     kwargs: dict[str, Any],
+    check: Callable[[Summary], None],
 ) -> list[Tensor | None]:
-    """One for each tensor in `args` that is `needed`. `upstream` has one for each result."""
+    """One for each tensor in `args` that is `needed`. `upstream` has one for each result.
+
+    `check` is told what the function did this time.
+    """
     with _with_autograd():
         flags = iter(needed)
         args = map_tensors(lambda tensor: _leaf(tensor, next(flags)), args)
-        replay = Replay(function, args, kwargs)
-        with _Operations(replay), _Looks(replay):
-            results = tensors_in([replay.call()])
+        with (transcript := Transcript(tensors_in(args))).recording():
+            replay = Replay(function, args, kwargs)
+            with _Operations(replay), _Looks(replay):
+                results = tensors_in([replay.call()])
+        check(transcript.summary)
         sources = [each for each in replay.inputs if each.requires_grad]
         seeds = {
             result: seed

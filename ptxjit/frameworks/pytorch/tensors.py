@@ -54,6 +54,12 @@ def is_inexact(tensor: Tensor) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
+def is_passable(tensor: Tensor) -> bool:
+    """Whether a kernel can take it. If not, the launch says why."""
+    is_here = tensor.is_cpu or (tensor.is_cuda and tensor.get_device() == get_current_device().id)
+    return is_here and tensor.layout is torch.strided and not tensor.is_nested
+
+
 def unshared(results: Any, others: Iterable[Tensor]) -> Any:
     """An operator's results may share memory neither with its arguments nor with one another."""
     taken = set(map(storage_of, others))

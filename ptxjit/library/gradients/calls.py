@@ -66,7 +66,7 @@ class Form:
         self._scalars = [index for index, _ in scalars]
         for_rule = [] if rule is None else rule.residents
         self._residents = list(dict.fromkeys([*residents_of(kernel), *for_rule]))
-        self.captured: list[DeviceArray] = [each.owner for each in self._residents]
+        self.captured: list[Any] = [each.owner for each in self._residents]
         self.parameters = [
             *given,
             *(Parameter("captured", type_of(each), each.element) for each in self.captured),

@@ -12,7 +12,7 @@ import numpy as np
 
 from ptxjit.errors import GradientError
 from ptxjit.intrinsics import atomic
-from ptxjit.intrinsics.grid import grid
+from ptxjit.intrinsics.grid import grid, gridsize
 from ptxjit.library.broadcasting import loop_views, unravelled
 from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.entries import Line, span_of, users_line
@@ -27,7 +27,10 @@ from ptxjit.runtime.jit import jit
 from ptxjit.runtime.launcher import Launcher
 from ptxjit.runtime.memory.layouts import Window
 from ptxjit.runtime.queueing.streams import Stream
-from ptxjit.types import integer_type
+from ptxjit.types import integer_type, uint64
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_MOST_BLOCKS = 256
 
 
 class _Thread(threading.local):
@@ -45,6 +48,25 @@ def _compare(mirror: Any, words: Any, verdict: Any, number: int) -> None:
         if words[index] != mirror[index]:
             mirror[index] = words[index]
             atomic.max(verdict, 0, number)
+
+
+@jit
+def _add_mixed(words: Any, total: Any) -> None:
+    flat, mixed = grid(1), uint64(0)
+    for at in range(flat, words.size, gridsize(1)):
+        word = uint64(words[unravelled(at, words.shape, words.ndim)])
+        word = (word ^ (word >> uint64(29)) ^ (uint64(at) * _ODD)) * _ODD
+        mixed += word ^ (word >> uint64(32))
+    atomic.add(total, 0, mixed)
+
+
+def checksum(array: DeviceArray) -> int:
+    """Of its elements and their places. It waits for the device."""
+    with queue_for(array) as stream:
+        total = zeros(1, np.uint64, stream=stream)
+        blocks = min(array.size // BLOCK + 1, _MOST_BLOCKS)
+        _add_mixed[blocks, BLOCK, stream](as_words(array), total)
+        return int(total.getitem(0, stream))
 
 
 def as_words(array: DeviceArray) -> DeviceArray:

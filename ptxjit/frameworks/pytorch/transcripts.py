@@ -1,0 +1,249 @@
+"""What one run of an operator's function did to its arguments, so that a second can be compared.
+
+A traced operator's backward pass runs the function again, and a global may have changed by then.
+Work on tensors that depend on the arguments is listed. Any other tensor has a label for how it was
+made, which lasts, so a table that the first run made and cached is the same to the second.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ptxjit.errors import GradientError
+from ptxjit.frameworks import nesting
+from ptxjit.frameworks.pytorch.tensors import array_of, is_passable, tensors_in
+from ptxjit.frontend.typing.snapshot import constant_key
+from ptxjit.library.gradients.calls import Call
+from ptxjit.library.gradients.watching import checksum
+from ptxjit.runtime.backend import get_current_device
+from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.runtime.launcher import Launcher
+from ptxjit.types import Static
+
+_MOST_RUNS = 4096
+_NUMBERS = int, float, complex, np.generic
+_IN_PLACE = frozenset(
+    f"__{name}__" for name in "setitem iadd isub imul idiv itruediv ifloordiv imod ipow".split()
+)
+
+_serials = itertools.count(1)
+_labels: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # By storage.
+_kernels: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+class _Thread(threading.local):
+    transcript: Transcript | None = None
+
+
+this_thread = _Thread()
+
+
+class Summary(NamedTuple):
+    """`contents` has a checksum for each array that is read and is not a tensor, or else None."""
+
+    work: int
+    contents: tuple[int | None, ...]
+
+    def agrees_with(self, other: Summary) -> bool:
+        pairs = zip(self.contents, other.contents, strict=False)
+        return self.work == other.work and all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
+class Transcript:
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        self._steps: list[int] = []
+        self._contents: list[int | None] = []
+        self._live = weakref.WeakSet(filter(_exists, map(_storage, inputs)))
+        self._scratch: weakref.WeakSet[Any] = weakref.WeakSet()  # Memory that launches wrote.
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(hash(tuple(self._steps)), tuple(self._contents))
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """An operator that another calls adds to that one's transcript too."""
+        outer, this_thread.transcript = this_thread.transcript, self
+        try:
+            yield
+        finally:
+            this_thread.transcript = outer
+        if outer is not None:
+            outer._steps += self._steps
+            outer._contents += self._contents
+
+    @contextmanager
+    def operations(self) -> Iterator[None]:
+        """Notes PyTorch's. Unless views are tracked, they would have versions of their own."""
+        key = torch._C.DispatchKey.ADInplaceOrView
+        with torch._C._SetExcludeDispatchKeyGuard(key, False), _Operations(self):
+            yield
+
+    def note_launch(self, launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        parameters = launcher._kernel.dispatcher.parameters
+        template, given = nesting.split(parameters.bind(args, kwargs), Tensor)
+        if not all(map(is_passable, given)):
+            return
+        arrays = list(map(array_of, given))
+        call = Call.of(launcher, *parameters.unbind(nesting.filled(template, arrays)))
+        form, by_array = call.form, dict(zip(map(id, arrays), given, strict=True))
+        tensors: dict[int, Any] = {}
+        others: dict[int, Any] = {}
+        for at, array in call.arrays.items():
+            owner = by_array.get(id(array), getattr(getattr(array, "memory", None), "owner", None))
+            if isinstance(owner, Tensor):
+                tensors[at] = owner
+            else:
+                others[at] = array
+        numbers = [
+            _key(value)
+            for value, parameter in zip(call.values, form.parameters, strict=True)
+            if parameter.element is None and isinstance(value, _NUMBERS)
+            if not isinstance(parameter.type, Static)
+        ]
+        # A kernel is typed anew when a global of its own derivative changes, with the same digest.
+        digest = None if form.derivative else form.kernel.programs.typed.digest
+        kernel = digest or _kernels.setdefault(form.kernel, next(_serials))
+        written = [tensors[at] for at in form.written & tensors.keys()]
+        if self._note((kernel, call.shape, *numbers), list(tensors.values()), written):
+            self._contents += (self._checksum(others[at]) for at in form.read & others.keys())
+        memories = (getattr(others[at], "memory", None) for at in form.written & others.keys())
+        self._scratch.update(filter(_exists, memories))
+
+    def _checksum(self, array: Any) -> int | None:
+        if not isinstance(array, DeviceArray):
+            return zlib.crc32(array.array.tobytes())
+        return None if array.memory in self._scratch or _is_capturing() else checksum(array)
+
+    def note_operation(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
+        name = getattr(op, "__name__", "")
+        is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+        changed = tensors_in([args[:1] if is_in_place else (), kwargs.get("out")])
+        made = tensors_in([results])
+        if not (made or changed):
+            return
+        values = [*args, *kwargs.values()]
+        used = tensors_in(values)
+        old = [_storage(each) for each in used]
+        new = [each for each in made if not any(_storage(each) is one for one in old)]
+        self._note((name, _key(values)), used, [*new, *changed])
+
+    def _note(self, what: Hashable, used: list[Tensor], written: list[Tensor]) -> bool:
+        """Whether it is a step, as it is if it depends on the arguments."""
+        labels = [None if _storage(each) in self._live else _label_of(each) for each in used]
+        step = hash((what, *labels))
+        is_step = None in labels
+        if is_step:
+            self._steps.append(step)
+        for tensor in written:
+            if (storage := _storage(tensor)) is not None:
+                if is_step:
+                    self._live.add(storage)
+                else:
+                    _labels[storage] = step
+        return is_step
+
+
+def _exists(value: object) -> bool:
+    return value is not None
+
+
+def _storage(tensor: Tensor) -> Any:
+    return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+
+
+def _label_of(tensor: Tensor) -> Hashable:
+    """For one that does not depend on the arguments."""
+    if (storage := _storage(tensor)) is None:
+        return ()
+    view = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+    if storage not in _labels:
+        if not storage.resizable():  # Another library owns it, and counts no writes.
+            whole = torch.empty(0, dtype=torch.uint8).set_(storage) if tensor.is_cpu else None
+            return view, whole is not None and zlib.crc32(whole.numpy())
+        _labels[storage] = next(_serials)
+    return view, _labels[storage], 0 if tensor.is_inference() else tensor._version
+
+
+def _key(value: Any) -> Hashable:
+    """What is plain in the arguments of one of PyTorch's functions."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    if isinstance(value, slice):
+        return _key((value.start, value.stop, value.step))
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(value.tobytes())
+    if isinstance(value, int):
+        return str(value)  # -1 and -2 have the same hash.
+    return constant_key(value) if isinstance(value, (*_NUMBERS, str, torch.dtype)) else None
+
+
+def _is_capturing() -> bool:
+    return get_current_device().library_is_capturing()
+
+
+class _Operations(TorchFunctionMode):
+    def __init__(self, transcript: Transcript) -> None:
+        super().__init__()
+        self._transcript = transcript
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        results = op(*args, **(kwargs or {}))
+        self._transcript.note_operation(op, args, kwargs or {}, results)
+        return results
+
+
+class Runs:
+    """The latest forward runs of one operator. Each gives its backward pass a *stamp* to find it.
+
+    That is a tensor, which takes a wait to read. So it is read only if runs on arguments like these
+    have differed.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = threading.Lock()
+        self._summaries: dict[int, Summary] = {}  # By their stamps, the most recent last.
+        self._by_arguments: dict[Hashable, tuple[Summary, bool]] = {}  # With whether all were so.
+        self._has_forgotten = False
+
+    def stamp(self, arguments: Any, summary: Summary, device: torch.device) -> Tensor:
+        key, stamp = _outline(arguments), hash(summary)
+        with self._lock:
+            self._summaries[stamp] = self._summaries.pop(stamp, summary)
+            if len(self._summaries) > _MOST_RUNS:
+                del self._summaries[next(iter(self._summaries))]
+            if len(self._by_arguments) > _MOST_RUNS:
+                self._by_arguments, self._has_forgotten = {}, True
+            latest, were_alike = self._by_arguments.get(key, (summary, not self._has_forgotten))
+            self._by_arguments[key] = summary, were_alike and latest == summary
+        return torch.full((), stamp, dtype=torch.int64, device=device)
+
+    def check(self, arguments: Any, summary: Summary, stamp: Tensor) -> None:
+        """Raise unless the run that gave `stamp` did what `summary` says."""
+        forward, were_alike = self._by_arguments.get(_outline(arguments), (None, False))
+        if not (were_alike or _is_capturing()):
+            forward = self._summaries.get(int(stamp))
+        if forward is None or not forward.agrees_with(summary):
+            raise GradientError(
+                f"`{self._name}` is run again for its gradient, and did not do as it had in the "
+                "forward pass: a global, or an array that is not an argument, has changed since",
+                hint="pass what changes as an argument, or change it after the backward pass",
+            )
+
+
+def _outline(value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(map(_outline, value))
+    return (value.dtype, value.shape) if isinstance(value, Tensor) else _key(value)
