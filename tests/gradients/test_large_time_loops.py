@@ -57,7 +57,7 @@ def calls_of(monkeypatch, owner, name):
 
 def test_a_step_takes_one_launch_each_way(monkeypatch):
     check(diffusion)
-    copies = calls_of(monkeypatch, images, "_copy_of_span")
+    copies = calls_of(monkeypatch, images, "duplicate")
     fills = calls_of(monkeypatch, images.Block, "clear")
     with as_if_large():
         tape = differentiated(diffusion)[0]

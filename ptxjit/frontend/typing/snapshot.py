@@ -81,8 +81,8 @@ class Snapshot:
 
     def rebound(self) -> str | None:
         """A name that no longer has the value that was read, if there is one."""
-        for holder, name, is_item, value in self.readings:
-            now = _look_up(holder, name, is_item)
+        for holder, name, is_item, value in list(self._readings.values()):
+            now = holder.get(name, MISSING) if is_item else _look_up(holder, name, is_item)
             if now is not value and constant_key(now) != constant_key(value):
                 return "a closure variable" if isinstance(holder, CellType) else name
         return None

@@ -425,15 +425,11 @@ def needs_of(form: Form, overlapping: Pairs, shape: LaunchShape) -> tuple[Indice
 
 def placements_of(form: Form, shape: LaunchShape) -> Mapping[int, Placement]:
     """The arrays whose elements have owners, in a launch whose arrays lie apart."""
-    key = placements_of, shape.block, _kind_of(shape.grid)
-    if key not in form.plans:
-        try:
-            plan = plan_for(form, form.real, frozenset(), shape)
-            form.plans[key] = plan.clearable if isinstance(plan, Derived) else {}
-        except GradientError:
-            form.plans[key] = {}
-    placements: Mapping[int, Placement] = form.plans[key]
-    return placements
+    try:
+        plan = plan_for(form, form.real, frozenset(), shape)
+    except GradientError:
+        return {}
+    return plan.clearable if isinstance(plan, Derived) else {}
 
 
 def _most_needed(form: Form, overlapping: Pairs) -> tuple[Indices, Indices]:

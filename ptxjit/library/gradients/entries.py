@@ -19,9 +19,8 @@ from ptxjit.library.gradients import backward, saving
 from ptxjit.library.gradients.adding import add_into
 from ptxjit.library.gradients.backward import Indices, Pairs, Shadows
 from ptxjit.library.gradients.calls import Call
-from ptxjit.library.gradients.images import Saved
 from ptxjit.library.gradients.sites import Site
-from ptxjit.passes.gradients.footprints import Footprint, Margins, covers, margins_of
+from ptxjit.passes.gradients.footprints import Footprint, Margins, margins_of
 from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.kernel import Kernel
@@ -75,7 +74,7 @@ class Entry:
     def __init__(self, sites: dict[int, Site]) -> None:
         self.sites = sites
         self.line = users_line()
-        self.saved: dict[int, Saved] = {}
+        self.saved: dict[int, DeviceArray] = {}
 
     def refusal(self, message: str, hint: str | None = None) -> GradientError:
         return GradientError(message, span_of(self.line), hint)
@@ -253,14 +252,9 @@ class Launch(Entry):
     def saver(self, saved: tuple[int, ...], stream: Stream) -> Launcher | None:
         """What launches it again and also copies these arrays to more arguments, if that can be."""
         form, shape, sites = self._form, self._shape, self.sites
-        if self.overlapping or not saving.can_save(form):
-            return None
-        placements = backward.placements_of(form, shape)
-        for at in saved:
-            if at not in placements or not covers(placements[at], sites[at].shape, self.threads):
-                return None
-        kernel = saving.saving_kernel(form, shape, tuple((at, placements[at]) for at in saved))
-        return kernel[shape.grid, shape.block, stream, shape.shared_bytes]
+        arrays = tuple([(at, sites[at].shape) for at in saved])
+        kernel = None if self.overlapping else saving.saving_kernel(form, shape, arrays)
+        return kernel and kernel[shape.grid, shape.block, stream, shape.shared_bytes]
 
     @property
     def threads(self) -> tuple[int, ...]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from typing import NamedTuple
+
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.library.gradients.elements import Placed, shadow_element
 from ptxjit.library.gradients.sites import ALIGNMENT, Region, Site
@@ -9,9 +12,10 @@ from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.fast import records
-from ptxjit.runtime.memory.layouts import Window
+from ptxjit.runtime.memory.layouts import Shape, Window
 from ptxjit.runtime.memory.pools import Allocation
 from ptxjit.runtime.queueing.streams import Stream
+from ptxjit.types import Element, Layout
 
 
 class Block:
@@ -31,32 +35,54 @@ class Block:
         scale, element, strides = self._scale, like.element, like.strides
         if scale > 1:
             element, strides = shadow_element(element), tuple(scale * step for step in strides)
-        address = self._memory.address + (like.address - self._origin) * scale
-        return DeviceArray(self._memory, address, element, like.shape, strides)
+        memory = self._memory
+        address = memory.address + (like.address - self._origin) * scale
+        return _outline(memory.device, element, like.shape, strides).array(memory, address)
+
+
+class _Outline(NamedTuple):
+    """All of an array but its place. Working this out would take longer than a launch."""
+
+    element: Element
+    shape: Shape
+    strides: Shape
+    layout: Layout
+    before_address: bytes  # In its record for the fast path.
+    after_address: bytes
+
+    def array(self, memory: Allocation, address: int) -> DeviceArray:
+        element, shape, strides, layout, before, after = self
+        array = DeviceArray(memory, address, element, shape, strides, True, layout)
+        array.launch_record = before + records.pack_address(address) + after
+        return array
+
+
+@functools.lru_cache(maxsize=1024)
+def _outline(device: Device, element: Element, shape: Shape, strides: Shape) -> _Outline:
+    model = DeviceArray(Allocation(device, 0), 0, element, shape, strides)
+    return _Outline(element, shape, strides, model.layout, *records.around_address(model))
 
 
 def scale_of(like: Placed) -> int:
     return shadow_element(like.element).itemsize // like.element.itemsize
 
 
-def _copy_of_span(array: DeviceArray, start: int, end: int, stream: Stream) -> Allocation:
-    device, shift = stream.device, start % ALIGNMENT
-    memory = Allocation(device, shift + end - start, is_private=not stream.external)
-    if start < end:
-        stream.keep(memory, array)
-        device.copy(memory.address + shift, start, end - start, stream.handle)
-    return memory
-
-
-def _view_of_copy(memory: Allocation, like: DeviceArray | Site, start: int) -> DeviceArray:
-    address = memory.address + start % ALIGNMENT + like.address - start
-    return DeviceArray(memory, address, like.element, like.shape, like.strides, True, like.layout)
+def blank_like(like: Placed, start: int, end: int, stream: Stream) -> DeviceArray:
+    """New memory with the strides and the alignment of `like`, which has this span."""
+    device, origin = stream.device, start - start % ALIGNMENT
+    memory = Allocation(device, end - origin, not stream.external)
+    outline = _outline(device, like.element, like.shape, like.strides)
+    return outline.array(memory, memory.address + like.address - origin)
 
 
 def duplicate(array: DeviceArray, stream: Stream) -> DeviceArray:
     """A copy with the same strides, gaps included."""
     start, end = array.span
-    return _view_of_copy(_copy_of_span(array, start, end, stream), array, start)
+    copy = blank_like(array, start, end, stream)
+    if start < end:
+        stream.keep(copy, array)
+        stream.device.copy(copy.address + start - array.address, start, end - start, stream.handle)
+    return copy
 
 
 class Image:
@@ -107,40 +133,13 @@ class Image:
             self._views.pop(site, None)
 
 
-class Saved:
-    """A copy of what a site holds. It becomes an array only when it is used, to record quickly."""
-
-    __slots__ = ("_copy", "_site", "nbytes")
-
-    def __init__(self, site: Site, array: DeviceArray | None, stream: Stream) -> None:
-        """With no `array`, it is for the caller to fill."""
-        self._site, self.nbytes = site, site.end - site.start
-        self._copy: Allocation | DeviceArray
-        if array is None:
-            nbytes = site.start % ALIGNMENT + self.nbytes
-            self._copy = Allocation(stream.device, nbytes, not stream.external)
-        elif site.layout == "A" and 2 * array.nbytes < self.nbytes:
-            self._copy, self.nbytes = copies.snapshot(array, stream), array.nbytes
-        else:
-            start = site.start + array.address - site.address  # It may be in scratch memory.
-            self._copy = _copy_of_span(array, start, start + self.nbytes, stream)
-
-    def array(self) -> DeviceArray:
-        if not isinstance(self._copy, DeviceArray):
-            site = self._site
-            self._copy = view = _view_of_copy(self._copy, site, site.start)
-            before, after = site.record = site.record or records.around_address(view)
-            view.launch_record = before + records.pack_address(view.address) + after
-        return self._copy
-
-    def laid_out(self, stream: Stream) -> DeviceArray:
-        """With the strides of its site, which the copy of a sparse view lacks."""
-        array, site = self.array(), self._site
-        if array.strides == site.strides:
-            return array
-        spread = Block(stream.device, site.start, site.end).view(site)
-        copies.copy(spread, array, stream)
-        return spread
+def laid_out(saved: DeviceArray, site: Site, stream: Stream) -> DeviceArray:
+    """`saved` with the strides of its site, which the copy of a sparse view lacks."""
+    if saved.strides == site.strides:
+        return saved
+    spread = Block(stream.device, site.start, site.end).view(site)
+    copies.copy(spread, saved, stream)
+    return spread
 
 
 class Keeper:
@@ -148,17 +147,19 @@ class Keeper:
 
     def __init__(self) -> None:
         self.copied_bytes = 0
-        self.current: dict[Site, Saved] = {}
+        self.current: dict[Site, DeviceArray] = {}
 
-    def keep(self, site: Site, array: DeviceArray, stream: Stream) -> Saved:
+    def keep(self, site: Site, array: DeviceArray, stream: Stream) -> DeviceArray:
         if site.is_exposed or (saved := self.current.get(site)) is None:
-            self.add(site, saved := Saved(site, array, stream))
+            nbytes = site.end - site.start
+            if site.layout == "A" and 2 * array.nbytes < nbytes:
+                saved, nbytes = copies.snapshot(array, stream), array.nbytes
+            else:
+                saved = duplicate(array, stream)
+            self.current[site] = saved
+            self.copied_bytes += nbytes
         return saved
 
-    def add(self, site: Site, saved: Saved) -> None:
-        self.current[site] = saved
-        self.copied_bytes += saved.nbytes
-
     def note_write(self, site: Site) -> None:
-        for each in site.overlapping:
+        for each in site.overlapping if site.is_tangled else (site,):
             self.current.pop(each, None)

@@ -62,6 +62,7 @@ class Recording(Observer):
         self.segment_starts = [0]
         self.stream: Stream | None = None  # That of the latest entry.
         self.flaw: GradientError | None = None  # Why it can give no gradient at all.
+        self.has_checkpoints = segment_length is not None
         self._segment_length, self._launches = segment_length, 0
         self._recomputed: set[Site] = set()  # What a repeat of this segment would have by now.
         self._graph, self._failures = local.graph, mailbox.failures_taken()
@@ -108,7 +109,8 @@ class Recording(Observer):
     def on_launch(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
         if kwargs or not self._is_undisturbed():
             return self.on_spawn(run, launcher, args, kwargs)
-        notes, call = launcher._kernel.dispatcher.current_notes(), Call.of(launcher, args, kwargs)
+        # Should `Call.of` find that the globals have changed, no launch repeats this one.
+        notes, call = launcher._kernel.dispatcher.notes, Call.of(launcher, args, kwargs)
         self._users_launch(call, run, launcher, args)
         if call.is_plainly(args) and isinstance(latest := self.entries[-1], entries.Launch):
             if self.stream and not (latest.after or self.sites.held):

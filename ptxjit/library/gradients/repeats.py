@@ -12,12 +12,14 @@ from weakref import ref
 
 from ptxjit.library.gradients import clearing
 from ptxjit.library.gradients.entries import Launch, Line
-from ptxjit.library.gradients.images import Keeper, Saved
+from ptxjit.library.gradients.images import Keeper, blank_like
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import local
 from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.launcher import Launcher, attempt_fast
 from ptxjit.runtime.queueing.streams import Stream, default_stream
+
+_NOTHING: tuple[int, ...] = ()
 
 
 def key_of(launcher: Launcher, args: Sequence[Any]) -> tuple[Any, ...]:
@@ -36,55 +38,52 @@ class Repeat:
         self._default = None if local.graph else default_stream()  # No fast path in a capture.
         self._needed = [(at, entry.sites[at]) for at in entry.before]
         self._written = [entry.sites[at] for at in entry.written]
-        self._savers: dict[tuple[int, ...], Launcher | None] = {}  # By the arrays to be saved.
+        # By the arrays to be saved: what launches it and also saves those.
+        self._savers: dict[tuple[int, ...], Launcher | None] = {_NOTHING: None}
 
     def launch(self, launcher: Launcher, args: Sequence[Any], line: Line) -> Launch | None:
         """Gives the entry, or None if the launch is not like the first, and then it has not run."""
         dispatcher, keeper = launcher._kernel.dispatcher, self._keeper
         if dispatcher.notes is not self._notes:
             return None
-        entry = self._entry.again(args, line)
-        saved, current, lacking = entry.saved, keeper.current, tuple[int, ...]()
+        entry, current, lacking = self._entry.again(args, line), keeper.current, _NOTHING
+        saved, sites, stream = entry.saved, entry.sites, self.stream
         for at, site in self._needed:
             if site in current:
                 saved[at] = current[site]
             else:
                 lacking += (at,)
-        if lacking and (saver := self._saver(lacking)):
-            if dispatcher.current_notes() is not self._notes:
-                return None
-            self._launch_saving(saver, entry, args, lacking)
-        else:
+        if lacking not in self._savers:
+            self._savers[lacking] = self._saver(lacking)
+        if (saver := self._savers[lacking]) is None:
             for at in lacking:
                 with unobserved():
-                    saved[at] = keeper.keep(entry.sites[at], args[at], self.stream)
+                    saved[at] = keeper.keep(sites[at], args[at], stream)
             if not self._attempt(launcher, args):  # The fast path checks the globals.
                 return None
+        elif dispatcher.current_notes() is not self._notes:
+            return None
+        else:
+            values = [*args]
+            for at in lacking:
+                site = sites[at]
+                saved[at] = copy = blank_like(site, site.start, site.end, stream)
+                values.append(copy)
+                keeper.copied_bytes += site.end - site.start
+            if not self._attempt(saver, values):
+                with unobserved():
+                    saver(*values)
+            for at in lacking:  # Only now that they are filled.
+                current[sites[at]] = saved[at]
         for site in self._written:
             keeper.note_write(site)
         return entry
 
     def _saver(self, lacking: tuple[int, ...]) -> Launcher | None:
-        if lacking not in self._savers:
-            sites = [self._entry.sites[at] for at in lacking]
-            are_large = all(site.end - site.start >= clearing.LEAST_BYTES for site in sites)
-            with unobserved():
-                saver = self._entry.saver(lacking, self.stream) if are_large else None
-            self._savers[lacking] = saver
-        return self._savers[lacking]
-
-    def _launch_saving(
-        self, saver: Launcher, entry: Launch, args: Sequence[Any], lacking: tuple[int, ...]
-    ) -> None:
-        values = [*args]
-        for at in lacking:
-            saved = entry.saved[at] = Saved(entry.sites[at], None, self.stream)
-            values.append(saved.array())
-        if not self._attempt(saver, values):
-            with unobserved():
-                saver(*values)
-        for at in lacking:
-            self._keeper.add(entry.sites[at], entry.saved[at])
+        for site in map(self._entry.sites.__getitem__, lacking):
+            if site.layout == "A" or site.end - site.start < clearing.LEAST_BYTES:
+                return None
+        return self._entry.saver(lacking, self.stream)
 
     def _attempt(self, launcher: Launcher, args: Sequence[Any]) -> bool:
         try:

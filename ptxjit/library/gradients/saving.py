@@ -12,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from ptxjit.frontend.values import arrays
 from ptxjit.frontend.values.value import Value
@@ -22,33 +23,49 @@ from ptxjit.ir.nodes import Block, Function, Node
 from ptxjit.ir.writer import Writer
 from ptxjit.library.gradients import backward
 from ptxjit.library.gradients.calls import Form, Parameter
-from ptxjit.passes.gradients.footprints import Placement
+from ptxjit.passes.gradients.footprints import Extents, Placement, covers
 from ptxjit.passes.scalar.simplify import substitute
 from ptxjit.runtime.devices.launch_shape import LaunchShape
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.types import int32, int64
 
-Placements = tuple[tuple[int, Placement], ...]  # With the index of each one's array.
+_MOST_REMEMBERED = 256
 
 
-def can_save(form: Form) -> bool:
-    """Only in a plain kernel: a copy would keep the optimiser from its rewrites of the others."""
-    if can_save not in form.plans:
-        is_plain = not any(
-            node.op.waits or node.op.opaque or node.op is ops.ATOMIC for node in form.typed.nodes()
-        )
-        is_plain &= not any(loop_nest(form.typed.blocks()).nested())
-        form.plans[can_save] = is_plain and not (form.options.debug or form.options.sanitize)
-    return bool(form.plans[can_save])
+def saving_kernel(
+    form: Form, shape: LaunchShape, saved: tuple[tuple[int, Extents], ...]
+) -> Kernel | None:
+    """It takes a call's values, and then an array for a copy of each that is `saved`.
+
+    Those are given by index and shape. No array that the launch writes may overlap another.
+    """
+    known: dict[Any, Kernel | None] = form.plans.setdefault(saving_kernel, {})
+    if (shape, saved) not in known:
+        if len(known) == _MOST_REMEMBERED:
+            known.clear()
+        placements = backward.placements_of(form, shape) if _is_plain(form) else {}
+        threads, kernel = backward.threads_along(shape), None
+        if all(at in placements and covers(placements[at], each, threads) for at, each in saved):
+            kernel = _kernel_for(form, shape, {at: placements[at] for at, _ in saved})
+        known[shape, saved] = kernel
+        return kernel
+    return known.get((shape, saved))
 
 
-def saving_kernel(form: Form, shape: LaunchShape, saved: Placements) -> Kernel:
-    """It takes a call's values, and then an array for a copy of each that is `saved`."""
-    key = saving_kernel, shape.block, saved
+def _is_plain(form: Form) -> bool:
+    """In other kernels, a copy would keep the optimiser from its rewrites."""
+    nodes, options = form.typed.nodes(), form.options
+    cooperates = any(node.op.waits or node.op.opaque or node.op is ops.ATOMIC for node in nodes)
+    has_loops = any(loop_nest(form.typed.blocks()).nested())
+    return not (cooperates or has_loops or options.debug or options.sanitize)
+
+
+def _kernel_for(form: Form, shape: LaunchShape, saved: Mapping[int, Placement]) -> Kernel:
+    key = _kernel_for, shape.block, *saved.items()
     if key not in form.plans:
-        originals = (form.parameters[at] for at, _ in saved)
+        originals = (form.parameters[at] for at in saved)
         added = [each._replace(name=f"saved_{each.name}") for each in originals]
-        placements = {form.positions[at]: placement for at, placement in saved}
+        placements = {form.positions[at]: placement for at, placement in saved.items()}
         function = _with_copies(form.typed, shape.block, placements, added)
         options = dataclasses.replace(form.options, launch_bounds=(shape.threads,))
         form.plans[key] = backward.kernel_of(function, [*form.parameters, *added], options)

@@ -54,12 +54,14 @@ class Site:
         self.shape: layouts.Shape = array.shape
         self.strides: layouts.Shape = array.strides
         geometry = self.shape, self.strides, element.itemsize
-        self.start, self.end = layouts.byte_span(address, *geometry)
-        self.layout = layouts.layout_of(*geometry)
+        if isinstance(array, DeviceArray):
+            (self.start, self.end), self.layout = array.span, array.layout
+        else:
+            self.start, self.end = layouts.byte_span(address, *geometry)
+            self.layout = layouts.layout_of(*geometry)
         self.overlaps_itself = self.layout == "A" and layouts.may_overlap_itself(*geometry)
         self.is_real = holds_floats(element) and self.start < self.end
         self.first_seen = clock
-        self.record: tuple[bytes, bytes] | None = None  # Its saved copies share this for launches.
         self.kin, self.aliens = {self}, set[Site]()
         self.is_tangled = self.overlaps_itself  # Or any other site.
         self.region = Region(self)

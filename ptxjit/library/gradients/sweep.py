@@ -16,11 +16,12 @@ from ptxjit.library.gradients.backward import Indices, linked, reached
 from ptxjit.library.gradients.clearing import Clearing
 from ptxjit.library.gradients.elements import holds_floats
 from ptxjit.library.gradients.entries import NONE, Download, Entry, Escape, Step
-from ptxjit.library.gradients.images import Image, Keeper, Saved
+from ptxjit.library.gradients.images import Image, Keeper, laid_out
 from ptxjit.library.gradients.origins import Paths
 from ptxjit.library.gradients.recording import Recording
 from ptxjit.library.gradients.sites import Region, Site
 from ptxjit.runtime.data import copies
+from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.queueing.streams import Stream
 
 
@@ -167,48 +168,61 @@ def changes(steps: list[Step], region: Region) -> bool:
 
 def run_backward(
     recording: Recording, steps: list[Step], shadows: Image, kept: set[Region], stream: Stream
-) -> list[Step]:
-    """Queue `steps`, and give them with the plans that really ran.
+) -> list[tuple[Entry, Any]]:
+    """Queue `steps`, and give the entry of each with the plan that really ran.
 
     A shadow is dropped after its last use, unless its region is in `kept`.
     """
-    last_uses = {step.entry.sites[at].region: step.number for step in steps for at in step.active}
-    endings: dict[int, list[Region]] = {}
-    for region in last_uses.keys() - kept:
-        endings.setdefault(last_uses[region], []).append(region)
     starts, device = recording.segment_starts, stream.device
     # The stand-ins and the shadows, which are the same for each repeat of a launch.
     of_repeats: dict[tuple[Entry | None, Indices], tuple[dict[int, Any], dict[int, Any]]] = {}
-    clearing, done = Clearing(steps, shadows), list[Step]()
-    for segment, group in itertools.groupby(steps, lambda s: bisect.bisect(starts, s.number) - 1):
-        within = list(group)
-        recomputed = _repeat(recording.entries, starts[segment], within, stream)
-        for number, entry, active, _ in within:
-            plan = clearing.plan_of(len(done))
-            done.append(Step(number, entry, active, plan))
-            saved, sites = recomputed.pop(number, entry.saved), entry.sites
-            if (known := of_repeats.get((entry.model, active))) is None:
-                unsaved = sites.keys() - saved.keys() if entry.takes_every_array else ()
-                stand_ins = {at: sites[at].stand_in(device) for at in unsaved}
-                known = stand_ins, {at: shadows[sites[at]] for at in active}
-                if entry.model is not None:
-                    of_repeats[entry.model, active] = known
-            arrays = known[0].copy()
-            for at, each in saved.items():
-                arrays[at] = each.laid_out(stream)
-            entry.backward(plan, arrays, known[1], stream)
-            for region in endings.get(number, ()):
-                of_repeats.clear()
-                shadows.release(region)
-    return done
+    clearing, plans = Clearing(steps, shadows), []
+    start = len(recording.entries) if recording.has_checkpoints else 0  # Of the latest segment.
+    recomputed: dict[int, dict[int, DeviceArray]] = {}
+    for index, (number, entry, active, _) in enumerate(steps):
+        if number < start:
+            start = starts[bisect.bisect(starts, number) - 1]
+            recomputed = _repeat(recording.entries, start, steps, index, stream)
+        plans.append(plan := clearing.plan_of(index))
+        saved, sites = recomputed.pop(number, entry.saved), entry.sites
+        if (known := of_repeats.get((entry.model, active))) is None:
+            unsaved = sites.keys() - saved.keys() if entry.takes_every_array else ()
+            stand_ins = {at: sites[at].stand_in(device) for at in unsaved}
+            known = stand_ins, {at: shadows[sites[at]] for at in active}
+            if entry.model is not None:
+                of_repeats[entry.model, active] = known
+        arrays = known[0].copy()
+        for at, each in saved.items():
+            arrays[at] = laid_out(each, sites[at], stream)
+        entry.backward(plan, arrays, known[1], stream)
+        if not index:  # Once the device has work.
+            endings = _endings(steps, kept)
+        for region in endings.get(number, ()):
+            of_repeats.clear()
+            shadows.release(region)
+    return [(step.entry, plan) for step, plan in zip(steps, plans, strict=True)]
+
+
+def _endings(steps: list[Step], kept: set[Region]) -> dict[int, list[Region]]:
+    """By the number of an entry, the regions whose shadows it is the last to use."""
+    last_uses = {entry.sites[at].region: n for n, entry, active, _ in steps for at in active}
+    endings: dict[int, list[Region]] = {}
+    for region in last_uses.keys() - kept:
+        endings.setdefault(last_uses[region], []).append(region)
+    return endings
 
 
 def _repeat(
-    entries: Sequence[Entry], first: int, steps: list[Step], stream: Stream
-) -> dict[int, dict[int, Saved]]:
-    """Run a segment again in scratch memory, and give what its `steps` need, by their numbers."""
-    needy = (s for s in steps if s.entry.is_repeated and s.entry.before)
-    found: dict[int, dict[int, Saved]] = {step.number: {} for step in needy}
+    entries: Sequence[Entry], first: int, steps: list[Step], index: int, stream: Stream
+) -> dict[int, dict[int, DeviceArray]]:
+    """Run a segment again in scratch memory, and give what its steps need, by their numbers.
+
+    It starts with the entry numbered `first`, and its steps start at `index`.
+    """
+    later = map(steps.__getitem__, range(index, len(steps)))
+    within = itertools.takewhile(lambda step: step.number >= first, later)
+    needy = (step for step in within if step.entry.is_repeated and step.entry.before)
+    found: dict[int, dict[int, DeviceArray]] = {step.number: {} for step in needy}
     scratch, keeper = Image(stream, is_shadow=False), Keeper()
     for number in range(first, max(found, default=-1) + 1):
         if not (entry := entries[number]).is_repeated:
@@ -217,7 +231,7 @@ def _repeat(
         arrays = {at: scratch[site] for at, site in sites.items()}
         for at, saved in entry.saved.items():
             keeper.note_write(sites[at])
-            copies.copy(arrays[at], saved.array(), stream)
+            copies.copy(arrays[at], saved, stream)
         if number in found:
             found[number] = {at: keeper.keep(sites[at], arrays[at], stream) for at in entry.before}
         for at in entry.written:

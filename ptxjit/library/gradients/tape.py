@@ -17,7 +17,7 @@ from ptxjit.library.gradients import sweep
 from ptxjit.library.gradients.adding import add_into
 from ptxjit.library.gradients.baselines import is_zero
 from ptxjit.library.gradients.elements import holds_floats, is_float, shadow_element
-from ptxjit.library.gradients.entries import Step, span_of
+from ptxjit.library.gradients.entries import Entry, Step, span_of
 from ptxjit.library.gradients.images import Image
 from ptxjit.library.gradients.recording import Recording
 from ptxjit.library.gradients.sites import Site
@@ -49,7 +49,7 @@ class Tape:
         self._recording: Recording | None = None
         self._is_open = self._stopped_gradients = False
         self._lock = threading.Lock()  # `gradient` adds the sites of its sources.
-        self._steps: list[Step] = []
+        self._steps: list[tuple[Entry, Any]] = []  # Each with its plan.
 
     def __enter__(self) -> Tape:
         if self._recording is not None:
@@ -90,7 +90,7 @@ class Tape:
     @property
     def backward_kernels(self) -> list[Kernel]:
         """Those that the latest `gradient` launched, in order, each once. Inspect them as usual."""
-        return list({k: None for step in self._steps for k in step.entry.kernels(step.plan)})
+        return list({k: None for entry, plan in self._steps for k in entry.kernels(plan)})
 
     def gradient(self, output: Any, sources: Any, seed: Any = None) -> Any:
         """The gradient of the sum of `output`, or of `output * seed`, for each of `sources`.
@@ -202,8 +202,8 @@ def _run(
     output: Site,
     seed: Any,
     stream: Stream,
-) -> tuple[list[Step], list[DeviceArray]]:
-    """The steps as they ran, and the gradient of each source."""
+) -> tuple[list[tuple[Entry, Any]], list[DeviceArray]]:
+    """The entries with their plans, and the gradient of each source."""
     shadows, kept = Image(stream, is_shadow=True), {site.region for site in sources}
     with operands.ordered([seed], stream):
         is_only_read = output.region not in kept and not sweep.changes(steps, output.region)
