@@ -446,3 +446,19 @@ def test_one_thread_is_never_left_to_make_the_loads_of_its_block(monkeypatch):
     monkeypatch.setattr(Model, "plain_time", lambda model: 0)
     args = real(BLOCKS * 64 - 5), zeros(BLOCKS)
     assert FORWARD not in agrees(summed_by_one_thread, (BLOCKS, 64), *args)
+
+
+def test_a_sum_into_the_first_element_of_shared_memory_becomes_a_row(monkeypatch):
+    def kernel(x, out, first):
+        s = shared.array(64, np.float32)
+        s[threadIdx.x] = x[grid(1)]
+        syncthreads()
+        if threadIdx.x == 0:
+            for k in range(first, 64):
+                s[0] += s[k]
+            out[blockIdx.x] = s[0]
+
+    monkeypatch.setattr(Model, "plain_time", lambda model: np.inf)
+    args = real(BLOCKS * 64), zeros(BLOCKS)
+    assert FORWARD in agrees(kernel, (BLOCKS, 64), *args, 1)
+    assert FORWARD not in agrees(kernel, (BLOCKS, 64), *args, 0)  # It then reads its own sum.

@@ -422,3 +422,23 @@ def test_a_row_may_be_chosen_by_the_block_and_the_thread_apart(prefer):
     prefer("streaming")
     a = np.random.default_rng(0).random((3, 20, 300), np.float32)
     assert is_shared(kernel, 96, a, np.zeros((20, 3), np.float32))
+
+
+def normalise_each_element(a, out):
+    i, j = divmod(grid(1), a.shape[1])
+    if i < a.shape[0]:
+        out[i, j] = a[i, j] / sum(a[i])
+
+
+def test_a_row_that_each_of_its_elements_sums_is_summed_once(prefer):
+    prefer("resident")
+    a = np.random.default_rng(0).random((20, 96), np.float32)
+    *_, last = remarks(normalise_each_element, a.size, a, np.zeros_like(a))
+    assert last.applied and "once for each row" in last.text
+
+
+def test_a_row_whose_last_elements_have_no_threads_keeps_them(prefer):
+    prefer("resident")
+    a = np.random.default_rng(0).random((20, 96), np.float32)
+    found = remarks(normalise_each_element, a.size - 40, a, np.zeros_like(a))
+    assert not any(each.applied for each in found)

@@ -37,8 +37,7 @@ from ptxjit.types import int64
 
 
 def keep_in_registers(program: Program, aliasing: Aliasing) -> None:
-    if not any(each.op.communicates or each.op.opaque for each in effects(program.body)):
-        _Promoter(program, aliasing).improve(program.body, [])
+    _Promoter(program, aliasing).improve(program.body, [])
 
 
 class _Promoter:
@@ -55,7 +54,7 @@ class _Promoter:
         while at < len(body):
             each = body[at]
             if isinstance(each, Repeat):
-                writes = [node for node in effects(each.body) if node.op.writes]
+                writes = [node for node in effects(each.body) if node.op.writes or _is_wall(node)]
                 lasting = [k for k in known if not any(self._shares(k, w) for w in writes)]
                 self.improve(each.body, lasting)
                 if (
@@ -72,7 +71,7 @@ class _Promoter:
             elif each.op in (ops.LOAD, ops.STORE):
                 known = [k for k in known if each.op is ops.LOAD or not self._meets(k, each)]
                 known.append(each)
-            elif each.op.writes:
+            elif each.op.writes or _is_wall(each):
                 known = []
             at += 1
         body[:] = [each for at, each in enumerate(body) if not self._is_overwritten(body, at)]
@@ -131,13 +130,15 @@ class _Promoter:
                     return False
             elif later.op is ops.STORE and self.dependence.is_same_place(store, later):
                 return self._runs_whenever(later, store)
-            elif later.op.reads and self._meets(store, later):
+            elif (later.op.reads or _is_wall(later)) and self._meets(store, later):
                 return False
         return False
 
     def _carry_a_place(self, body: list[Statement], loop: Repeat, known: list[Node]) -> bool:
         """An element that the loop stores to, the same in every iteration, becomes a variable."""
         for store, peers in self._stores_with_peers(loop):
+            # As `s[0] += s[k]` does from 1 on, the others may keep clear of the element.
+            peers = [each for each in peers if self._meets(store, each)]
             if not all(self.dependence.is_same_place(store, each) for each in peers):
                 continue
             # The store after the loop repeats one that the thread is sure to make. Another's
@@ -273,10 +274,15 @@ class _Promoter:
         return set(self.guards[statement]).issubset(self.guards[other])
 
     def _shares(self, first: Node, second: Node) -> bool:
-        return self.dependence.may_share_array(first, second)
+        return _is_wall(second) or self.dependence.may_share_array(first, second)
 
     def _meets(self, first: Node, second: Node) -> bool:
-        return bool(second.args) and self.dependence.may_meet(first, second)
+        return _is_wall(second) or (bool(second.args) and self.dependence.may_meet(first, second))
+
+
+def _is_wall(node: Node) -> bool:
+    """Whether other threads may see, or change, any memory there."""
+    return node.op.communicates or node.op.waits or node.op.opaque
 
 
 def _are_opposite(one: Node, other: Node) -> bool:

@@ -8,7 +8,7 @@ from optimiser.generator.atomics import Atomics, Marginals
 from optimiser.generator.blocks import Barriers, Warps
 from optimiser.generator.dense import Convolutions, Products
 from optimiser.generator.grids import Grids
-from optimiser.generator.rows import Rows
+from optimiser.generator.rows import Elements, Rows
 from optimiser.generator.spellings import Breaks, Locals, NarrowRows, Uniforms
 from optimiser.generator.tiles import Tiles
 
@@ -19,6 +19,7 @@ FAMILIES = {
         Atomics,
         Marginals,
         Rows,
+        Elements,
         Barriers,
         Warps,
         Tiles,

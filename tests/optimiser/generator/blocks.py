@@ -16,6 +16,7 @@ class Barriers(Program):
     def steps(self):
         common = [self.tree] * 4 + [self.scan, self.scan, self.neighbours, self.neighbours]
         rare = [self.broadcast, self.serial, self.count, self.bins, self.through_global]
+        rare += [self.in_place, self.in_place, self.filtered]
         others = [self.exchange, self.running, self.permuted, self.halo, self.leave]
         return common + rare + others * 2 + [self.idle_barrier, self.warp_tree]
 
@@ -190,6 +191,22 @@ class Barriers(Program):
         s = self.published()
         with self.suite(self.pick("if t == 0:", "if t < 3:", "if v > 0:")):
             self.write(f"for k in range({self.pick(self.size, 't', '5')}): v += {s}[k]")
+
+    def in_place(self):
+        """One thread folds some elements into another, which may be among them."""
+        s, into = self.published(), self.pick("0", "0", "0", "3", "r")
+        join = f"{s}[{into}] = {self.combined(f'{s}[{into}]', f'{s}[k]')}"
+        with self.suite(f"if t == {self.pick(0, 0, 5)}:"):
+            self.write(f"for k in range({self.pick(1, 1, 4, 'r')}, {self.size}): {join}")
+            self.write(f"v = {s}[{self.pick(into, into, '1')}]")
+        if self.chance(0.3):
+            self.write(f"syncthreads()\nv += {s}[0]")
+
+    def filtered(self):
+        """Weights that all threads share, under a test that may keep them out of bounds."""
+        s, test = self.published(), self.pick("i < n", "i + 7 < n", "v > 0 and n > 7")
+        with self.suite(f"if {test}:"):
+            self.write(f"for k in range(5): v += {s}[(t + k) % {self.size}] * a[k]")
 
     def count(self):
         self.write(f"if syncthreads_{self.pick('count', 'or', 'and')}(v > r) % 2: v += v")

@@ -143,3 +143,57 @@ class Rows(Program):
             picks = Array((n,), np.int32, below=300)
             args = [a, w, picks, out, result, self.pick(0, 1, 3)]
             yield Launch(self.blocks(m, block), block, args)
+
+
+class Elements(Rows):
+    """A thread for each element, which goes over its whole row first."""
+
+    tested_seeds = range(3)
+
+    def generate(self):
+        self.by_columns, self.is_awkward = self.chance(0.3), self.chance(0.2)
+        self.dtype = self.pick(*[np.float32] * 4, np.float64, np.int32, ml_dtypes.bfloat16)
+        self.reads_neighbours, self.has_view, self.known = True, False, []
+        self.layout = self.pick("ij", "ji", "flat", "flat", "block")
+        self.enter("def kernel(a, w, picks, out, result, r):")
+        self.write(f"{'n, m' if self.by_columns else 'm, n'} = a.shape")
+        indices = {
+            "ij": "i, c = grid(2)",
+            "ji": "c, i = grid(2)",
+            "flat": self.pick("i, c = divmod(grid(1), n)", "i = grid(1) // n\nc = grid(1) - i * n"),
+            "block": "i, c = blockIdx.x, threadIdx.x",
+        }
+        self.write(indices[self.layout])
+        self.guard(self.pick(*["i < m and c < n"] * 5, "i < m and c < min(n, r * 9)"))
+        self.write(f"own = {self.element('c')}")
+        for _ in range(self.pick(1, 1, 2)):
+            self.pick(self.total, self.total, self.extreme, self.position, self.zipped)()
+        if self.is_awkward and self.chance(0.3):
+            self.write(f"if c == 0: result[i] = {self.known[0]}")
+        test = self.pick("", "", "if own > 0: ", "if c != r: ")
+        self.write(f"{test}{self.at('out', 'c')} = own * w[c] - ({' + '.join(self.known)})")
+
+    def element(self, j="j"):
+        found = super().element(j)
+        return self.element(j) if "out" in found else found  # Other threads write the row.
+
+    def zipped(self):
+        s = self.start(self.zero())
+        other = self.pick("w", "w[r:]", "w[::-1]", "range(3 * n, 0, -2)")
+        self.write(f"for x, y in zip({self.at('a', ':')}, {other}): {s} += np.float32(x) * y")
+        self.known.append(s)
+
+    def launches(self):
+        for _ in range(3):
+            m, n = self.pick((64, 128), (70, 131), (3, 300), (300, 20), (33, 1), (130, 64))
+            shape = (n, m) if self.by_columns else (m, n)
+            a, out = self.data(*shape, dtype=self.dtype), self.data(*shape, dtype=self.dtype)
+            w, result = self.data(n, dtype=self.dtype), self.data(m, dtype=self.dtype)
+            args = [a, w, Array((n,), np.int32, below=300), out, result, self.pick(0, 1, 3)]
+            grids = {
+                "ij": ((self.blocks(m, 8), self.blocks(n, 16)), (8, 16)),
+                "ji": ((self.blocks(n, 32), self.blocks(m, 2)), (32, 2)),
+                "flat": (self.blocks(m * n, 64), 64),
+                "block": (self.blocks(m, 1), n + self.pick(0, 0, 5)),
+            }
+            yield Launch(*grids[self.layout], args)

@@ -22,6 +22,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.nodes import Block, Function, Node
 from ptxjit.passes.threads.predication import as_program
 from ptxjit.passes.threads.program import Declined, Repeat, Statement, effects, walk
+from ptxjit.passes.threads.promotion import keep_in_registers
 from ptxjit.types import Pointer, Space, int64
 
 _MAX_NODES = 1500
@@ -66,6 +67,11 @@ def cooperates(statement: Statement) -> bool:
     return any(each.op.waits or is_shared_access(each) for each in effects([statement]))
 
 
+def _updates_alone(loop: Repeat) -> bool:
+    """Whether it loads and stores shared memory, and waits for no other thread."""
+    return {each.op for each in effects(loop.body) if cooperates(each)} == {ops.LOAD, ops.STORE}
+
+
 def uses_warps(block: Cooperation) -> bool:
     return any(each.op.waits and each.op is not ops.BARRIER for each in block.statements)
 
@@ -84,6 +90,8 @@ class Cooperation:
         self.tables = Tables(self.block)
         self.program = program = as_program(kernel)
         self.dependence = Dependence(find_aliasing(kernel))
+        if any(isinstance(each, Repeat) and _updates_alone(each) for each in program.body):
+            keep_in_registers(program, self.dependence.aliasing)
         self.statements = effects(program.body)
         self.loops = [each for each in walk(program.body) if isinstance(each, Repeat)]
         self.around = dict(_with_loops_around(program.body, ()))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from ptxjit.analysis.accesses import access_size
 from ptxjit.analysis.loops import nodes_in
 from ptxjit.ir import ops
 from ptxjit.ir.flow import loop_nest
-from ptxjit.ir.nodes import Function
+from ptxjit.ir.nodes import Block, Function
+from ptxjit.ir.writer import Writer
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.passes.scalar.strength import reduce_strength
 from ptxjit.passes.threads.blocks import folding, merging
@@ -19,7 +21,8 @@ from ptxjit.passes.threads.blocks.cooperation import (
     is_global_access,
 )
 from ptxjit.passes.threads.blocks.steps import split_divisions, unroll_steps
-from ptxjit.passes.threads.program import Declined
+from ptxjit.passes.threads.program import Declined, conjuncts
+from ptxjit.passes.threads.speculation import within_array
 
 
 def shrink_blocks(kernel: Function) -> None:
@@ -43,6 +46,7 @@ def _shrink(kernel: Function, rewrites: Sequence[Callable[[Cooperation], Functio
     reasons = []
     try:
         block = Cooperation(unrolled)
+        _share_common_loads(block)
     except Declined as declined:
         reasons, rewrites = [declined], ()
     for rewrite in rewrites:
@@ -56,3 +60,16 @@ def _shrink(kernel: Function, rewrites: Sequence[Callable[[Cooperation], Functio
         return
     if barrier := next((node for node in kernel.nodes() if node.op is ops.BARRIER), None):
         kernel.remark(folding.REWRITE, False, reasons[0].reason, reasons[0].span or barrier.span)
+
+
+def _share_common_loads(block: Cooperation) -> None:
+    """Under `if i < n`, each replica would make its own load of a filter's `weights[k]`."""
+    program, build = block.program, Writer(Block())  # Pure nodes float.
+    for load in (each for each in block.statements if each.op is ops.LOAD):
+        guard = program.guards[load]
+        kept = [term for term in guard if block.tables[term] is not None or not block.varies(term)]
+        is_common = is_global_access(load) and block.is_fixed(load.args[0])
+        if len(kept) < len(guard) and is_common and block.is_unchanging(load):
+            with suppress(Declined):
+                inside = within_array(block.kernel, program, load, build)
+                program.guard(load, conjuncts([*kept, *inside]))

@@ -36,6 +36,7 @@ _LEAST_CACHE = 28 * 1024
 _ROUNDS = {True: (4.5, 2.3), False: (16, 9)}
 _ROUND_LATENCY = 300
 _ATOMIC_CYCLES = 3  # If all are on one cell. `combine_atomics` would spare them.
+_MERGED = 4  # Threads that `coarsen` makes one of.
 _MARGIN = 0.8  # Of the plain kernel's time, since both are estimates.
 _LEAST_GAIN = 1 / 64  # Cycles for each access of `brief_work`. A launch itself takes longer.
 
@@ -52,9 +53,9 @@ class _Work:
     loaded: int  # Bytes that do not come from the cache.
 
 
-def choose_plan(facts: Facts, traffic: Traffic, stages: list[Stages]) -> Plan | None:
-    """None where the user's own launch is about as good."""
-    model = Model(facts, traffic, stages)
+def choose_plan(facts: Facts, traffic: Traffic, stages: list[Stages], threads: int) -> Plan | None:
+    """None where the user's own launch, with `threads` for each row, is about as good."""
+    model = Model(facts, traffic, stages, threads)
     best = min(model.plans(), key=model.rank, default=None)
     if best is None:
         if not traffic.main:
@@ -67,10 +68,10 @@ def choose_plan(facts: Facts, traffic: Traffic, stages: list[Stages]) -> Plan | 
 
 
 class Model:
-    def __init__(self, facts: Facts, traffic: Traffic, stages: list[Stages]) -> None:
+    def __init__(self, facts: Facts, traffic: Traffic, stages: list[Stages], threads: int) -> None:
         assert facts.block is not None
         self.hardware, self.users_block = facts.hardware, math.prod(facts.block)
-        self.traffic, self.stages = traffic, stages
+        self.traffic, self.stages, self.users_threads = traffic, stages, threads
         # As under `if threadIdx.x == 0`. The rest of the block then only takes up room.
         is_one_to_a_block = facts.blocks is not None and 1 < traffic.rows <= facts.blocks[0]
         self.users_rows = 1 if is_one_to_a_block else self.users_block
@@ -159,6 +160,12 @@ class Model:
 
     def plain_time(self) -> float:
         hardware, traffic = self.hardware, self.traffic
+        moved = traffic.rows * sum(map(traffic.bytes_of_a_row, (Walk.ALONG, Walk.ACROSS)))
+        memory = moved / (_BYTES_PER_CYCLE * hardware.multiprocessors)
+        if self.users_threads > 1:  # Each repeats all loops but the last, though some are merged.
+            each_row = sum(each.length * (each.parallel + each.serial) for each in self.work[:-1])
+            repeats = traffic.rows * self.users_threads / (_MERGED * WARP_SIZE)
+            return max(memory, each_row * repeats / hardware.multiprocessors / _ISSUES_PER_CYCLE)
         blocks = -(-traffic.rows // (self.users_rows * hardware.multiprocessors))
         threads = blocks * min(self.users_rows, traffic.rows)
         warps = max(-(-threads // WARP_SIZE), blocks)
@@ -170,10 +177,9 @@ class Model:
             )
             latency += each.length * (wait + max(each.latency, each.parallel + each.serial))
             issues += each.length * (each.parallel + each.serial) * warps
-        moved = traffic.rows * sum(map(traffic.bytes_of_a_row, (Walk.ALONG, Walk.ACROSS)))
         return _overlapped(
             -(-blocks * self.users_block // hardware.resident_threads) * latency,
-            moved / (_BYTES_PER_CYCLE * hardware.multiprocessors),
+            memory,
             issues / _ISSUES_PER_CYCLE,
             threads * self._scattered(Walk.ALONG),
         )

@@ -18,6 +18,7 @@ from ptxjit.passes.threads.even_loops import make_even
 from ptxjit.passes.threads.program import Declined, Repeat, constant, effects
 from ptxjit.passes.threads.replicas import run
 from ptxjit.passes.threads.rows.costs import choose_plan
+from ptxjit.passes.threads.rows.elements import loop_over_elements, loops_divide_the_index
 from ptxjit.passes.threads.rows.flattening import flatten_nest
 from ptxjit.passes.threads.rows.held import HeldRows
 from ptxjit.passes.threads.rows.plan import Plan
@@ -37,6 +38,7 @@ def share_out_rows(kernel: Function) -> None:
         return
     try:
         domain = _as_domain(kernel)
+        users_threads = loop_over_elements(domain)  # For each row.
         loops = [each for each in domain.program.body if isinstance(each, Repeat)]
         if not loops or any(each.op is ops.ATOMIC for each in effects(loops)):
             return
@@ -48,7 +50,7 @@ def share_out_rows(kernel: Function) -> None:
         if not traffic.is_worth_a_look(kernel.facts.hardware):
             return
         stages = find_stages(domain, independent)
-        plan = choose_plan(kernel.facts, traffic, stages)
+        plan = choose_plan(kernel.facts, traffic, stages, users_threads)
     except Declined as declined:
         if _walks_rows(kernel):
             kernel.remark(REWRITE, False, declined.reason, declined.span)
@@ -56,16 +58,18 @@ def share_out_rows(kernel: Function) -> None:
     if plan is not None:
         _Kernel(kernel, traffic, stages, plan).write()
         for each in stages:
-            kernel.remark(REWRITE, True, _describe(each, plan), each.loop.span)
+            text = _describe(each, plan)
+            if users_threads > 1 and each is stages[-1]:
+                text = "the loops above run once for each row, and not for each of its elements"
+            kernel.remark(REWRITE, True, text, each.loop.span)
 
 
 def _as_domain(kernel: Function) -> Domain:
-    """Where `blockIdx` and `threadIdx` choose a row apart from each other, each is an axis."""
-    if as_thread(kernel) is not None:
-        return as_domain(kernel)
-    domain = as_domain(kernel, divide=True)
-    if recover_axes(domain):
-        raise Declined("it uses `threadIdx` or `blockIdx` alone, and its grid changes")
+    """A row may also be chosen by `blockIdx` and `threadIdx` apart, or by a quotient."""
+    is_divided = as_thread(kernel) is None
+    domain = as_domain(kernel, divide=is_divided)
+    if (is_divided or loops_divide_the_index(domain)) and recover_axes(domain):
+        raise Declined("a part of the index chooses the row, and the sizes change")
     return domain
 
 

@@ -16,6 +16,7 @@ from ptxjit.ir.uses import ingredients
 from ptxjit.ir.writer import Writer
 from ptxjit.passes.threads.domain import Axis, Domain
 from ptxjit.passes.threads.program import Declined, Repeat, conjuncts, effects
+from ptxjit.passes.threads.speculation import within_array
 from ptxjit.passes.threads.tiling.nests import Nest, flatten
 from ptxjit.passes.threads.tiling.sides import (
     COLUMNS,
@@ -25,7 +26,6 @@ from ptxjit.passes.threads.tiling.sides import (
     likely_size,
     stride,
 )
-from ptxjit.passes.threads.tiling.speculation import within_array
 from ptxjit.types import Number
 
 _WIDEST_RUN = 4  # Elements.
@@ -162,7 +162,7 @@ class Contraction:
             self._free_loads(term, seen)
         if len(kept) < len(guard):
             self._build.span = node.span
-            kept += within_array(self.kernel, self.domain, node, self._build)
+            kept += within_array(self.kernel, self.program, node, self._build)
             self.program.guard(node, conjuncts(kept))
 
     def _settle_variables(self, nest: Nest) -> None:

@@ -6,18 +6,17 @@ from ptxjit.analysis.relevance import arrays_among
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Function, Node
 from ptxjit.ir.writer import Writer, index
-from ptxjit.passes.threads.domain import Domain
-from ptxjit.passes.threads.program import Declined
+from ptxjit.passes.threads.program import Declined, Program
 
 
-def within_array(kernel: Function, domain: Domain, load: Node, build: Writer) -> list[Node]:
+def within_array(kernel: Function, program: Program, load: Node, build: Writer) -> list[Node]:
     """Conditions under which `load` is between the first and last elements of its argument."""
     pointer, offset = load.args[0], index(0)
     while pointer.op in (ops.ADDRESS, ops.OFFSET):
         for position, stride in zip(pointer.args[1::2], pointer.args[2::2], strict=True):
             offset = build.add(offset, build.mul(build.mul(position, stride), pointer.attr))
         pointer = pointer.args[0]
-    params = domain.program.params
+    params = program.params
     for at, array in arrays_among(kernel.signature.args, 0):
         if params[at] is not pointer:
             continue
