@@ -288,3 +288,17 @@ def test_both_passes_keep_the_globals_of_their_trace():
     assert_close(traced(X), (2 * (X * X).sum(), 4 * X))
     assert_close(jax.value_and_grad(total)(X), (3 * (X * X).sum(), 6 * X))
     assert "scaled_square" in str(scaled_square.explain())
+
+
+def test_values_with_a_gradient_may_not_leave_by_a_captured_array():
+    kept = ptxjit.zeros(X.size, np.float32)
+
+    @ptxjit.jit
+    def keep(count, x):
+        kept[ptxjit.grid(1)], count[0] = x[ptxjit.grid(1)], x.size
+
+    def total(x):
+        return x.sum() * jax_call(keep[1, x.size], jnp.zeros(1, jnp.int32), x)[0]
+
+    with pytest.raises(ptxjit.GradientError, match="JAX cannot follow"):
+        jax.grad(total)(X)

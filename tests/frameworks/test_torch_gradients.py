@@ -511,3 +511,28 @@ def test_caches_and_counters_are_no_change():
         [0, 2, 4],
         [0, 2, 4, 6],
     ]
+
+
+@pytest.mark.parametrize(
+    "pack", [lambda saved: saved.float(), lambda saved: saved.repeat_interleave(2)[::2].cpu()]
+)
+def test_hooks_may_give_back_saved_tensors_in_another_form(pack):
+    def body(launch, x, y):
+        launch(out := x.new_empty(2), x[::2], y[::2])
+        return out
+
+    x, y = random(4), random(4)
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda packed: packed):
+        found = operator_of(body)(x, y).sum()
+    expected = torch.autograd.grad(body(launch_in_torch, x, y).sum(), [x, y])
+    torch.testing.assert_close(torch.autograd.grad(found, [x, y]), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_tuple_of_one_result(route):
+    @ptxjit.torch_op
+    def lone(x: Tensor, y: Tensor) -> tuple[Tensor]:
+        launch(out := torch.empty_like(x), x, y)
+        return (out,)
+
+    x, y = random(3), random(3)
+    torch.testing.assert_close(torch.autograd.grad(route(lone)(x, y)[0].sum(), y)[0], x.sin())

@@ -2,6 +2,7 @@
 
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -209,6 +210,16 @@ def test_a_path_through_an_exported_view():
     theirs = (pytest.importorskip("cupy") if BACKEND == "cuda" else np).from_dlpack(x)
     with Tape() as tape:
         multiply[1, N](x, ptxjit.from_dlpack(2 * theirs), out)  # here
+    assert_refused("stop_gradient", tape, out, x)
+
+
+@pytest.mark.parametrize("read", [lambda x: x.sum(), lambda x: x[1], lambda x: x.copy_to_host()])
+def test_a_path_through_another_threads_read(read):
+    [x] = on_device(X)
+    with ThreadPoolExecutor(1) as pool, Tape() as tape:
+        value = pool.submit(read, x).result()
+        unrelated, out = x * x, x * ptxjit.full(N, value)
+    assert_equal(tape.gradient(unrelated, x), 2 * X)
     assert_refused("stop_gradient", tape, out, x)
 
 

@@ -114,3 +114,15 @@ def test_a_function_that_is_not_marked_as_a_device_function_keeps_its_slopes():
 def test_a_ufunc_cannot_take_a_backward_kernel():
     with pytest.raises(ptxjit.ArgumentError, match="has a backward kernel"):
         ptxjit.guvectorize("(n)->(n)")(floored)
+
+
+def test_a_function_with_slopes_keeps_its_parameters():
+    @ptxjit.with_derivative(lambda value, step: (step, None))
+    def floor(value, step=2.0):
+        return value // step
+
+    [x] = on_device(X)
+    with Tape() as tape:
+        out = ptxjit.vectorize(floor)(x, 3.0)
+        out += ptxjit.vectorize(lambda value: floor(value) + floor(step=5.0, value=value))(x)
+    assert_equal(tape.gradient(out, x), np.full(N, 10))

@@ -77,6 +77,7 @@ class Step:
         self._owners: list[_Owner] = []
         self._outputs: list[int] = []  # Places in `_owners`.
         self._saved: list[int] = []  # The indices of the tensors that autograd holds.
+        self._saved_forms: list[tuple[Any, ...]] = []
         self._copies: dict[int, DeviceArray] = {}  # What is saved of arrays that are not tensors.
 
     def record(
@@ -108,7 +109,7 @@ class Step:
     def _save(
         self, indices: Indices, tensors: Mapping[int, Tensor], is_kept: Callable[[Tensor], bool]
     ) -> list[Tensor]:
-        """Each as the stretch of memory that it spans, whose strides no hook can then change."""
+        """Each as the stretch of memory that it spans."""
         values, saved = self._call.values, []
         for at in sorted(indices):
             if (tensor := tensors.get(at)) is None:
@@ -118,6 +119,7 @@ class Step:
             stretch = tensor.detach().as_strided([(end - start) // tensor.itemsize], [1])
             saved.append(stretch if is_kept(tensor) else stretch.clone())
             self._saved.append(at)
+            self._saved_forms.append((stretch.shape, stretch.dtype, stretch.device))
         return saved
 
     def gradients(self, context: Any, upstream: tuple[Tensor | None, ...]) -> list[Tensor | None]:
@@ -140,7 +142,8 @@ class Step:
             return [None] * len(owners)
         plan, elements = backward
         given, shadows = [self._copies.get(at, each) for at, each in enumerate(values)], {}
-        saved = context.saved_tensors  # After a checkpoint, nothing else keeps these alive.
+        # After a checkpoint, nothing else keeps these alive.
+        saved = list(map(_as_saved, context.saved_tensors, self._saved_forms))
         for at, stretch in zip(self._saved, saved, strict=True):
             given[at] = array_over(stretch, values[at])
         for place, owner in enumerate(owners):
@@ -160,6 +163,14 @@ class Step:
         return [
             each if is_needed else None for each, is_needed in zip(gradients, needed, strict=True)
         ]
+
+
+def _as_saved(stretch: Tensor, form: tuple[Any, ...]) -> Tensor:
+    """A hook may give back the same values in another layout or dtype, or on another device."""
+    shape, dtype, device = form
+    if stretch.shape != shape:
+        raise GradientError("a hook for saved tensors gave back one of another shape")
+    return stretch.to(device, dtype).resolve_conj().resolve_neg().contiguous()
 
 
 def _views(owners: list[_Owner], chosen: Any) -> Indices:

@@ -163,7 +163,7 @@ class Operator:
                 )
             if sources and self._is_derived() and not torch.compiler.is_exporting():
                 *results, _ = self._stamped(*args, **kwargs)
-                return results[0] if len(results) == 1 else tuple(results)
+                return tuple(results) if self._returns_a_tuple else results[0]
         return self._opaque(keys, *args, **kwargs)
 
     def _is_derived(self) -> bool:
@@ -200,7 +200,8 @@ class Operator:
         """It stands in where a derived gradient will be needed, and gives a stamp as well."""
         parameters, _, returns = schema.rpartition(" -> ")
         self._runs = Runs(self._function.__name__)
-        schema = f"{parameters} -> ({returns.removeprefix('(').removesuffix(')')}, Tensor)"
+        self._returns_a_tuple = returns.startswith("(")
+        schema = f"{parameters} -> ({returns.strip('()')}, Tensor)"
         self._stamped: Any = torch.library.custom_op(
             name, self._forward_and_stamp, mutates_args=(), schema=schema
         )
@@ -218,10 +219,9 @@ class Operator:
 
     def _results(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         """Through the dispatcher, which knows of any kernel or shapes that the user has given."""
-        overload = self.definition._opoverload
         with torch._C._AutoDispatchBelowAutograd():
-            results = overload(*args, **kwargs)
-        return [results] if len(overload._schema.returns) == 1 else list(results)
+            results = self.definition._opoverload(*args, **kwargs)
+        return list(results) if isinstance(results, tuple) else [results]
 
     def _backward(self, context: Any, *upstream: Any) -> tuple[Any, ...]:
         saved = iter(context.saved_tensors)

@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from ptxjit.errors import GradientError
 from ptxjit.frameworks import nesting
-from ptxjit.frameworks.derivatives import Backward, backward_between
+from ptxjit.frameworks.derivatives import Backward, backward_between, influenced
 from ptxjit.frameworks.xla.primitive import Primitive, Slot, varying_as
 from ptxjit.frameworks.xla.scalars import hides_a_derivative
 from ptxjit.library.gradients.backward import Indices, Plan, needs_of
@@ -89,6 +89,15 @@ class Operation:
                 f"`{call.form.name}` has its own derivative, which cannot take a traced number",
                 hint="pass a Python number, or an array of one element",
             )
+        # Only the structure of what is saved may be anything but an array.
+        sources = {hole: () for hole, each in enumerate(primals) if each and each.perturbed}
+        varied = influenced(call.form, frozenset(indices[hole] for hole in sources), _APART)
+        if not varied.issubset(indices):
+            raise GradientError(
+                f"`{call.form.name}` writes values that have a gradient to a captured array, "
+                "where JAX cannot follow them",
+                hint="pass the device array as an argument",
+            )
         arrays = [None if each is None else each.value for each in primals]
         results = self._forward(arrays)
         before, after = needs_of(call.form, _APART, call.shape)
@@ -99,8 +108,6 @@ class Operation:
             earlier if at in before else then if at in after else None
             for at, earlier, then in zip(indices, arrays, later, strict=True)
         ]
-        # Only the structure of what is saved may be anything but an array.
-        sources = {hole: () for hole, each in enumerate(primals) if each and each.perturbed}
         return results, (saved, sources)
 
     def _backward(self, residuals: Any, upstream: Sequence[Any]) -> tuple[Any, ...]:

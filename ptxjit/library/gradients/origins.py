@@ -26,7 +26,7 @@ from ptxjit.library.gradients.tensor_history import (
     is_tensor,
     owns_its_memory,
 )
-from ptxjit.library.gradients.watching import Mirrors, this_thread
+from ptxjit.library.gradients.watching import Mirrors, Strays, this_thread
 from ptxjit.runtime.dispatch.dispatcher import Dispatcher
 from ptxjit.runtime.queueing.streams import Stream
 
@@ -48,8 +48,8 @@ class _Arrival(NamedTuple):
 
 
 class Origins:
-    def __init__(self, entries: Sequence[Entry], mirrors: Mirrors) -> None:
-        self._entries, self._mirrors = entries, mirrors
+    def __init__(self, entries: Sequence[Entry], mirrors: Mirrors, strays: Strays) -> None:
+        self._entries, self._mirrors, self._strays = entries, mirrors, strays
         self.baselines = baselines.Baselines()
         self._history = TensorHistory(entries.__len__, lambda: this_thread.stops_gradients)
         self._arrivals: list[_Arrival] = []
@@ -132,7 +132,7 @@ class Origins:
 
     def refuse(self, paths: Paths, first_needed: Callable[[list[Site]], Site | None]) -> None:
         """`first_needed` gives one on whose first contents the output really depends, if any."""
-        exposure = _Exposure(paths.varied, self._history)
+        exposure = _Exposure(paths.varied, self._history, self._strays)
         if not exposure.since:
             return
         for making in self._history.escapes:
@@ -196,8 +196,11 @@ class Paths(NamedTuple):
 class _Exposure:
     """`since` has the time from which another library could read each site that is varied."""
 
-    def __init__(self, varied: Mapping[Site, int], history: TensorHistory) -> None:
+    def __init__(self, varied: Mapping[Site, int], history: TensorHistory, strays: Strays) -> None:
         self.since = {s: time for s, time in varied.items() if s.is_exposed and s.is_real}
+        for site in varied.keys() - self.since.keys():
+            if site.is_real and (time := strays.first_read(site)) is not None:
+                self.since[site] = max(time, varied[site])
         self._earliest = sorted(self.since.items(), key=lambda pair: pair[1])
         self._affected: set[Making] = set()
         # Until then, PyTorch alone had these floats, and so none could be imported.

@@ -57,8 +57,8 @@ class Recording(Observer):
         super().__init__()
         self.entries: list[Entry] = []
         self.sites, self.keeper, self.mirrors = Sites(), Keeper(), Mirrors(self.entries.__len__)
-        self.origins = Origins(self.entries, self.mirrors)
         self.elsewhere = self.strays = Strays(self.entries.__len__)
+        self.origins = Origins(self.entries, self.mirrors, self.strays)
         self.segment_starts = [0]
         self.stream: Stream | None = None  # That of the latest entry.
         self.flaw: GradientError | None = None  # Why it can give no gradient at all.

@@ -140,9 +140,7 @@ def with_derivative(derivative: Any) -> Callable[[Any], Kernel]:
             kernel.dispatcher.derivative = rule
             return kernel
 
-        def differentiated(*arguments: Any) -> Any:
-            return _attached(function(*arguments), arguments, derivative)
-
+        differentiated = _attaching(function, derivative)
         return jit(functools.wraps(function, updated=())(differentiated), device=True)
 
     return decorate
@@ -156,3 +154,17 @@ def _is_launched(function: Any, derivative: Any) -> bool:
     if rule is None or rule.__code__.co_flags & inspect.CO_VARARGS:
         return True
     return len(parameters_of(rule).parameters) != len(function.dispatcher.parameters.by_name)
+
+
+def _attaching(function: Any, derivative: Any) -> Any:
+    """A function for kernels to call. It has the parameters of `function`, if those are plain."""
+    inner = python_function(function)
+    parameters = [] if inner is None else list(parameters_of(inner).parameters.values())
+    if inner is None or any(each.kind is not each.POSITIONAL_OR_KEYWORD for each in parameters):
+        return lambda *arguments: _attached(function(*arguments), arguments, derivative)
+    names = "".join(f"{each.name}, " for each in parameters)
+    source = f"lambda _own, _rule: lambda {names}: _attached(_own({names}), ({names}), _rule)"
+    code = compile(source, f"<with_derivative of {inner.__name__}>", "eval")
+    result = eval(code, globals())(function, derivative)
+    result.__defaults__ = inner.__defaults__
+    return result

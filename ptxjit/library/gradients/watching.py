@@ -164,12 +164,16 @@ def bytes_of(array: Any) -> bytes:
 
 
 class Strays(Observer):
-    """What other threads write while a tape is open. `clock` counts the tape's entries."""
+    """What other threads write, or take to the host, while a tape is open.
+
+    `clock` counts the tape's entries.
+    """
 
     def __init__(self, clock: Callable[[], int]) -> None:
         super().__init__()
         self._clock = clock
         self._writes: dict[tuple[Any, ...], tuple[int, Line]] = {}
+        self._reads: dict[weakref.ref[Any], int] = {}  # When each memory was first read.
 
     def on_launch(self, run: Callable[[], Any], launcher: Launcher, *arguments: Any) -> Any:
         call = Call.of(launcher, *arguments)
@@ -184,7 +188,17 @@ class Strays(Observer):
         note_strays([destination], is_computed=False)
         return run()
 
+    def on_download(self, run: Callable[[], Any], *arguments: Any) -> Any:
+        for each in arguments:
+            if isinstance(each, DeviceArray) and not this_thread.stops_gradients:
+                self._reads.setdefault(weakref.ref(each.memory), self._clock())
+        return run()
+
     on_spawn, on_upload = on_launch, on_fill
+    on_start_download = on_element = on_total = on_product = on_export = on_download
+
+    def first_read(self, site: Site) -> int | None:
+        return self._reads.get(site.memory) if self._reads and site.memory else None
 
     def note(self, array: DeviceArray, is_computed: bool) -> None:
         key = weakref.ref(array.memory), array.span, is_computed
