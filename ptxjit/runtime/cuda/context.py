@@ -92,8 +92,8 @@ class PrimaryContext:
                 self._device_wide_calls.discard(under_way)
 
     def begin_capture(self, stream: int) -> None:
-        self.captures.add(stream)
         try:
+            self.captures.add(stream)
             for under_way in self._device_wide_calls.copy():  # Later ones see the line above.
                 with under_way:
                     pass
