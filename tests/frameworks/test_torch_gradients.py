@@ -494,6 +494,23 @@ def test_a_compiled_backward_pass_notices_a_global():
         old.backward()
 
 
+def test_a_first_run_is_no_change():
+    @ptxjit.autotune(block=[2, 4])
+    @ptxjit.jit
+    def double(out, x):
+        out[ptxjit.grid(1)] = 2 * x[ptxjit.grid(1)]
+
+    @ptxjit.torch_op
+    def twice_doubled(x: Tensor) -> Tensor:
+        double.forall(4)(middle := torch.empty_like(x), x)
+        ptxjit.jit(sine_times).forall(4)(out := torch.empty_like(x), middle, x.new_ones(4))
+        return out
+
+    x = random(4)
+    [found] = torch.autograd.grad(replayed(twice_doubled)(x).sum(), x)
+    torch.testing.assert_close(found, 2 * (2 * x).cos())
+
+
 def test_caches_and_counters_are_no_change():
     tables, calls = {}, []
 

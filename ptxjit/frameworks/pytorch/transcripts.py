@@ -8,6 +8,7 @@ made, which lasts, so a table that the first run made and cached is the same to 
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 import weakref
 import zlib
@@ -200,7 +201,9 @@ class _Operations(TorchFunctionMode):
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         results = op(*args, **(kwargs or {}))
-        self._transcript.note_operation(op, args, kwargs or {}, results)
+        # ptxjit itself looks at tensors more in a first run, as when it chooses a block's size.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("ptxjit."):
+            self._transcript.note_operation(op, args, kwargs or {}, results)
         return results
 
 
