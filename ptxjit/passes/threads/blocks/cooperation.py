@@ -128,6 +128,14 @@ class Cooperation:
             for each in self.program.sources(node)
         )
 
+    def is_steady(self, node: Node) -> bool:
+        """Whether `node` has one value in a block, for all its threads and all along."""
+        return all(
+            each in self.program.params
+            or (each.op is ops.REGISTER and each.attr.startswith(_OF_BLOCK))
+            for each in self.program.sources(node)
+        )
+
     def repetitions(self, statement: Node, within_phase: bool = False) -> int:
         """The most times that a thread runs it: in all, or between two barriers."""
         loops = self.around[statement]
@@ -159,7 +167,7 @@ class Cooperation:
         offsets = np.zeros(len(self.tables.threads), np.int64)
         for atom in address.atoms():
             if (table := self.tables[atom]) is None:
-                if not all(map(self._is_steady, self.program.sources(atom))):
+                if not self.is_steady(atom):
                     return False
             elif any(atom in form.terms for form in address.scaled.values()):
                 return False
@@ -167,10 +175,6 @@ class Cooperation:
             if (table := self.tables[atom]) is not None:
                 offsets += table.astype(np.int64) * int64.wrap(factor)
         return bool((np.diff(np.sort(offsets)) >= access_size(access)).all())
-
-    def _is_steady(self, source: Node) -> bool:
-        is_register = source.op is ops.REGISTER and source.attr.startswith(_OF_BLOCK)
-        return is_register or source in self.program.params
 
     def _check_barriers(self) -> None:
         """What threads do on their way out is over before the others pass the barrier."""

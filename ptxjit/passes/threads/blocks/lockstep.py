@@ -15,6 +15,7 @@ from ptxjit.analysis.tables import Table
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const
 from ptxjit.ir.writer import TRUE, index
+from ptxjit.passes.threads.blocks.agreement import Agreement
 from ptxjit.passes.threads.blocks.cooperation import Cooperation
 from ptxjit.passes.threads.blocks.dealing import Deal
 from ptxjit.passes.threads.program import Carried, Guard, Repeat, Statement, effects
@@ -58,6 +59,7 @@ class Lockstep:
             Threads(self, deal.threads(at), self.registers | deal.registers(self.build, hand, at))
             for at in range(deal.replicas)
         ]
+        self.agreement = Agreement(block)
         self.is_diverged = False  # Whether hands may differ in how often they come here.
 
     # `InRegisters` extends these.
@@ -73,7 +75,9 @@ class Lockstep:
 
     def shortcut(self, threads: Threads, node: Node) -> Node | None:
         """The value of `node`, unless it is to be computed from its operands."""
-        if (table := self.tables[node]) is None or not node.type.is_integral:
+        if (table := self.tables[node]) is None:
+            return self._shared_test(threads, node) if node.op is ops.COMPARE else None
+        if not node.type.is_integral:
             return None
         values = table[threads.numbers[threads.numbers >= 0]]
         if (values == values[0]).all():
@@ -85,6 +89,14 @@ class Lockstep:
             if (steps == steps[0]).all():
                 return self.build.binary(ops.ADD, first[node], int(steps[0]))
         return None
+
+    def _shared_test(self, threads: Threads, test: Node) -> Node | None:
+        """Its value in an earlier replica, if the two are sure to agree."""
+        if threads not in self.replicas or (groups := self.agreement.groups(test)) is None:
+            return None
+        own = groups[threads.numbers]
+        first = next(each for each in self.replicas if (groups[each.numbers] == own).all())
+        return None if first is threads else first[test]
 
     def before_diverging(self, replicas: Sequence[Threads], body: Sequence[Statement]) -> None:
         """Called before the branches around `body`."""

@@ -14,7 +14,12 @@ import numpy as np
 from ptxjit.analysis.tables import Table
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import PARAM, Node, const
-from ptxjit.passes.threads.blocks.cooperation import Cooperation, cooperates, is_shared_access
+from ptxjit.passes.threads.blocks.cooperation import (
+    Cooperation,
+    cooperates,
+    is_global_access,
+    is_shared_access,
+)
 from ptxjit.passes.threads.blocks.dealing import Deal
 from ptxjit.passes.threads.blocks.lanes import Lanes, Places, shuffle_sources
 from ptxjit.passes.threads.blocks.lockstep import Lockstep, Threads
@@ -23,6 +28,8 @@ from ptxjit.passes.threads.domain import COMMUTING_ATOMICS
 from ptxjit.passes.threads.program import Declined, Guard, Repeat, Statement, effects, walk
 from ptxjit.passes.threads.thread import Entry
 from ptxjit.types import Number, boolean, uint32
+
+_MANY_MOVES = "its shared memory would take too many shuffles"
 
 
 class InRegisters(Lockstep):
@@ -46,6 +53,28 @@ class InRegisters(Lockstep):
         self.seen: dict[Node, tuple[Sequence[Node | None], Places]] = {}
         self.others: dict[bytes, Threads] = {}
         self.orders_global_memory = any(a is not b or block.around[a] for a, b in block.conflicts)
+        self._check_outgoing_moves()
+
+    def _check_outgoing_moves(self) -> None:
+        """Declines a transposition, or the like, before its code is written."""
+        statements = self.block.statements
+        stores = (each for each in statements if each.op is ops.STORE and is_global_access(each))
+        copied_out = {each.args[1] for each in stores}
+        shared = [each for each in statements if is_shared_access(each)]
+        if copied_out.isdisjoint(shared):
+            return
+        moves = set()
+        for access in shared:
+            if access.op.writes:
+                self._targets(access)
+            elif access in copied_out:
+                homes, elements = self._elements(access)
+                for replica in self.replicas:
+                    places = homes[elements[replica.numbers]]
+                    away = set(places.registers[places.lanes != self.lanes.numbers].tolist())
+                    moves |= {(register, places.lanes.tobytes()) for register in away - {-1}}
+            if len(moves) > self.most_moves:
+                raise Declined(_MANY_MOVES, access.span)
 
     def is_special(self, statement: Node) -> bool:
         return statement.op.waits or is_shared_access(statement)
@@ -122,7 +151,7 @@ class InRegisters(Lockstep):
         if not stays.all() and (self.is_diverged or not isinstance(node.type, Number)):
             raise Declined("threads pass values on in a loop whose length differs", node.span)
         if len(self.lanes.moves) > self.most_moves:
-            raise Declined("its shared memory would take too many shuffles", node.span)
+            raise Declined(_MANY_MOVES, node.span)
         return self.lanes.gather(registers, places, node.type)
 
     def _elements(self, access: Node) -> tuple[Places, Table]:
