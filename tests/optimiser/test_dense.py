@@ -13,6 +13,7 @@ import ptxjit
 from ptxjit import atomic, blockIdx, grid, threadIdx
 from ptxjit.passes.threads.tiling import rewrite
 from ptxjit.passes.threads.tiling.shapes import Model
+from ptxjit.passes.threads.tiling.tile import Shape
 
 
 @pytest.fixture
@@ -123,8 +124,7 @@ def test_other_elements_and_views(dtype, view):
 @pytest.mark.parametrize("warps, elements", [((4, 2), (8, 8)), ((1, 2), (12, 6)), ((2, 1), (1, 1))])
 def test_every_kind_of_tile(monkeypatch, warps, elements):
     def choose(contraction):
-        shapes = [shape for _, shape in Model(contraction).choices()]
-        return next(each for each in shapes if (each.warps, each.elements) == (warps, elements))
+        return next(Model(contraction).choices(Shape(warps, elements)))[1]
 
     monkeypatch.setattr(rewrite, "choose_shape", choose)
     assert remarks(for_each_result(dot), product(131, 28, 132)) == ["tiled"]

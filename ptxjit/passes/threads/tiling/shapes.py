@@ -62,8 +62,13 @@ def choose_shape(contraction: Contraction) -> Shape | None:
         return None
     if any(code_size(each.work) > _MAX_STEP_SIZE for each in contraction.sums):
         return None
-    cycles, best = min(model.choices(), key=lambda each: each[0], default=(math.inf, None))
-    return best if cycles < model.untiled_cycles() else None
+    fewest, best = model.untiled_cycles(), None
+    for outline in model.outlines():
+        if model.fewest_cycles(outline) < fewest:
+            for cycles, shape in model.choices(outline):
+                if cycles < fewest:
+                    fewest, best = cycles, shape
+    return best
 
 
 class _Costs(NamedTuple):
@@ -130,6 +135,11 @@ class _SumModel:
         short = [steps for steps in choices if steps * size <= _UNROLLED_SIZE]
         return Round(depth, max(short, default=choices[0]))
 
+    def step_cycles(self, shape: Shape) -> int:
+        """Those in which a warp issues one step's arithmetic, and reads its operands."""
+        reads = (shape.elements[own.side] * _words(node) for node, own in self.operands.items())
+        return self.work.total(shape) + sum(reads)
+
     def costs(self, shape: Shape, round: Round) -> _Costs | None:
         depth, first = round.depth, self.counts[0]
         divides = len(self.counts) > 1 and not (
@@ -173,22 +183,40 @@ class Model:
         self.is_exact = contraction.is_exact
         self.uses_matrices = matrices.can_multiply(contraction)
 
-    def choices(self) -> Iterator[tuple[float, Shape]]:
-        """The shapes that fit, each after its cycles."""
+    def outlines(self) -> list[Shape]:
+        """The shapes to consider, without their rounds."""
         tiles: tuple[tuple[int, int], ...]
         tiles = _MATRIX_ELEMENTS if self.uses_matrices else _ELEMENTS + _FEW_ELEMENTS
         if not self.is_exact:  # The others serve only to fit a size that is known.
             tiles = tuple(each for each in tiles if math.prod(each).bit_count() == 1)
+        pairs = itertools.product(_WARPS, tiles)
+        return [Shape(*pair, uses_matrices=self.uses_matrices) for pair in pairs]
+
+    def choices(self, outline: Shape) -> Iterator[tuple[float, Shape]]:
+        """`outline` at each depth that fits, after its cycles."""
         # Tensor cores finish a shallow round before the next has arrived.
         is_long = self.uses_matrices and all(each.steps >= _DEPTHS[1] for each in self.sums)
-        depths = _DEPTHS[1:] if is_long else _DEPTHS
-        for warps, elements in itertools.product(_WARPS, tiles):
-            outline = Shape(warps, elements, uses_matrices=self.uses_matrices)
-            for depth in depths:
-                rounds = tuple(each.round(outline, depth) for each in self.sums)
-                if (choice := self.estimate(replace(outline, rounds=rounds))) is None:
-                    break
-                yield choice
+        for depth in _DEPTHS[1:] if is_long else _DEPTHS:
+            rounds = tuple(each.round(outline, depth) for each in self.sums)
+            if (choice := self.estimate(replace(outline, rounds=rounds))) is None:
+                break
+            yield choice
+
+    def fewest_cycles(self, shape: Shape) -> float:
+        """A bound under `estimate` for any rounds, from the arithmetic and the reads alone."""
+        if self.uses_matrices:
+            return 0
+        issue = sum(each.steps * each.step_cycles(shape) for each in self.sums)
+        return self._blocks(shape) * math.prod(shape.warps) / _SCHEDULERS / _BUSY[-1] * issue
+
+    def _blocks(self, shape: Shape) -> float:
+        """How many the busiest multiprocessor runs."""
+        multiprocessors = self.hardware.multiprocessors
+        if self.is_exact:
+            return -(-self.batch * shape.tiles(self.sizes) // multiprocessors)
+        # Sizes were rounded up to powers of two. On average, half a tile hangs over each edge.
+        tiles = math.prod(0.75 * self.sizes[side] / shape.size(side) + 0.5 for side in SIDES)
+        return self.batch * tiles / multiprocessors + 0.5
 
     def estimate(self, shape: Shape) -> tuple[float, Shape] | None:
         """The cycles, and the shape with how many of its blocks are resident."""
@@ -218,12 +246,7 @@ class Model:
         waves: float
         waves, rest = divmod(blocks, resident)
         if not self.is_exact:
-            # Sizes were rounded up to powers of two. On average, half a tile hangs over each edge.
-            tiles = math.prod(0.75 * self.sizes[side] / shape.size(side) + 0.5 for side in SIDES)
-            waves, rest = (
-                max((self.batch * tiles / hardware.multiprocessors + 0.5) / resident, 1),
-                0,
-            )
+            waves, rest = max(self._blocks(shape) / resident, 1), 0
         cycles = waves * self._wave(shape, costs, resident)
         cycles += self._wave(shape, costs, rest) if rest else 0
         return cycles, replace(shape, resident_blocks=resident)
