@@ -32,6 +32,8 @@ class Space(enum.Enum):
     CONSTANT = "constant"
     GENERIC = "generic"
 
+    __hash__ = object.__hash__  # An enumeration's own is in Python, and passes hash many pointers.
+
 
 class Type:
     """The type of a value in a kernel."""

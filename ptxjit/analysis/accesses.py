@@ -61,10 +61,9 @@ class Addresses:
         offset, scaled = Linear(), dict[Node, Linear]()
         while pointer.op in (ops.ADDRESS, ops.OFFSET):
             for index, stride in zip(pointer.args[1::2], pointer.args[2::2], strict=True):
-                form = self.forms(index) * pointer.attr
                 if stride.op is CONST:
-                    offset += form * stride.attr
-                elif form != Linear():
+                    offset += self.forms(index) * (pointer.attr * stride.attr)
+                elif (form := self.forms(index) * pointer.attr) != Linear():
                     scaled[stride] = scaled.get(stride, Linear()) + form
             pointer = pointer.args[0]
         return Address(pointer, offset, scaled)

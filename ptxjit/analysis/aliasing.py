@@ -52,6 +52,8 @@ def find_aliasing(function: Function) -> Aliasing:
     written: set[Node] = set()
     communicates = False
     for node in function.nodes():
+        if node.op.pure and node not in roots:
+            continue
         touched = {root for arg in node.args for root in roots.get(arg, ())}
         # Another kernel may be feeding this one, which learns of it by an atomic or a spin.
         listens = node.op.communicates and node.op.reads and node in used
@@ -87,5 +89,7 @@ def _hides_memory(node: Node) -> bool:
     """Whether `node` may reach an argument's memory other than through that argument."""
     if node.op.opaque and not node.op.pure:
         return True
+    if not isinstance(node.type, Pointer) or node.op.frozen:
+        return False
     is_source = node.op is ops.LOAD or not any(isinstance(a.type, Pointer) for a in node.args)
-    return is_source and node.type in _OFF_CHIP and not node.op.frozen
+    return is_source and node.type in _OFF_CHIP

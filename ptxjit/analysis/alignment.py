@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from ptxjit.analysis.ranges import is_integral
@@ -24,16 +25,19 @@ class Multiples:
         self._most = most
         self._found = of_parameters(function.facts, function.entry.params) | dict(assumed)
         blocks = function.blocks()
+        derived = {block: list(filter(_has_multiple, block.nodes)) for block in blocks}
         changed = True
         while changed:  # A loop's parameter starts as its first value suggests, and only falls.
             changed = False
-            for block in blocks:
-                for node in block.nodes:
-                    if isinstance(node.type, Pointer) or is_integral(node):
-                        self._found[node] = _derive(node, [self[arg] for arg in node.args], most)
+            visited = set()
+            for block, nodes in derived.items():
+                visited.add(block)
+                for node in nodes:
+                    self._found[node] = _derive(node, list(map(self.__getitem__, node.args)), most)
                 for param, arg in block.passed():
-                    changed |= self[arg] < self._found.get(param, 0)
-                    self._found[param] = min(self._found.get(param, most), self[arg])
+                    if self[arg] < self._found.get(param, math.inf):
+                        self._found[param] = min(most, self[arg])
+                        changed |= block.successors[0] in visited
 
     def __getitem__(self, node: Node) -> int:
         if node.op is CONST and isinstance(node.attr, int):
@@ -51,12 +55,16 @@ def of_parameters(facts: Facts, params: Sequence[Node]) -> dict[Node, int]:
 def of_floating(node: Node, known: dict[Node, int]) -> int:
     """For a node that is in no block. Adds what it finds to `known`."""
     if node not in known:
-        if not isinstance(node.type, Pointer) and not is_integral(node):
+        if not _has_multiple(node):
             return 1
         if node.op is CONST:
             return _power(node.attr)
         known[node] = _derive(node, [of_floating(arg, known) for arg in node.args])
     return known[node]
+
+
+def _has_multiple(node: Node) -> bool:
+    return isinstance(node.type, Pointer) or is_integral(node)
 
 
 def _derive(node: Node, operands: list[int], most: int = WIDEST_ACCESS) -> int:
@@ -73,8 +81,10 @@ def _derive(node: Node, operands: list[int], most: int = WIDEST_ACCESS) -> int:
     if node.op is ops.CAST and getattr(node.type, "bits", None) != 1:
         return operands[0]
     if node.op in (ops.ADDRESS, ops.OFFSET):
-        pairs = zip(operands[1::2], operands[2::2], strict=True)
-        return min(operands[0], *(_power(node.attr * a * b) for a, b in pairs))
+        least = operands[0]
+        for at in range(1, len(operands), 2):
+            least = min(least, _power(node.attr * operands[at] * operands[at + 1]))
+        return least
     if isinstance(node.attr, ops.Allocation):
         return _power(node.attr.alignment)
     return 1

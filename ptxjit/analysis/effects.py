@@ -12,6 +12,7 @@ from ptxjit.types import Pointer, Tuple
 MAX_STATIC_SHARED_BYTES = 48 * 1024
 
 _HOLDS_POINTERS = Pointer, Tuple
+_NOTHING = frozenset[Node]()
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,12 @@ def pointer_roots(function: Function) -> dict[Node, frozenset[Node]]:
     for block in blocks:
         for node in (*block.params, *block.nodes):
             if isinstance(node.type, _HOLDS_POINTERS):
-                sources.setdefault(node, []).extend(arg for arg in node.args if arg in sources)
+                sources.setdefault(node, []).extend(filter(sources.__contains__, node.args))
         for param, arg in block.passed():
             if isinstance(param.type, Pointer):
                 sources.setdefault(param, []).append(arg)
     roots = {
-        node: frozenset([node] if not inputs or node.op is ops.LOAD else [])
+        node: frozenset([node]) if not inputs or node.op is ops.LOAD else _NOTHING
         for node, inputs in sources.items()
     }
     changed = True
@@ -47,8 +48,8 @@ def pointer_roots(function: Function) -> dict[Node, frozenset[Node]]:
         changed = False
         for node, inputs in sources.items():
             for each in inputs:
-                if each in roots and not roots[each] <= roots[node]:
-                    roots[node] |= roots[each]
+                if not (found := roots.get(each, _NOTHING)) <= roots[node]:
+                    roots[node] = roots[node] | found if roots[node] else found
                     changed = True
     return roots
 

@@ -37,7 +37,8 @@ def clip(interval: Interval, bounds: Interval) -> Interval:
 
 
 def _corners(compute: Callable[[int, int], int], left: Interval, right: Interval) -> Interval:
-    values = [compute(a, b) for a in left for b in right]
+    (a, b), (c, d) = left, right
+    values = compute(a, c), compute(a, d), compute(b, c), compute(b, d)
     return min(values), max(values)
 
 

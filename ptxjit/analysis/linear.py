@@ -32,6 +32,8 @@ class Linear:
         return Linear({atom: n for atom, n in terms.items() if n}, self.constant + other.constant)
 
     def __mul__(self, factor: int) -> Linear:
+        if factor == 1:
+            return self
         terms = {atom: own * factor for atom, own in self.terms.items() if factor}
         return Linear(terms, self.constant * factor)
 

@@ -46,9 +46,13 @@ def find_ranges(function: Function) -> Ranges:
     rank = {block: index for index, block in enumerate(order)}
     headers = {to for block in order for to in block.successors if rank[to] <= rank[block]}
     carried = [param for header in headers for param in header.params if is_integral(param)]
+    everything = {block: block.nodes for block in order}
+    if not carried:
+        return _Sweep(walk, everything, headers, {}).ranges
 
     # Most loops count up, so begin by assuming that each does.
-    sweep = _Sweep(walk, headers, {})
+    steering = _steering_nodes(order)
+    sweep = _Sweep(walk, steering, headers, {})
     for attempt in range(_WIDENING_SWEEPS + 1):
         assumed = {param: sweep.ranges.results[param] for param in carried}
         if all(contains(assumed[param], sweep.incoming[param]) for param in carried):
@@ -58,13 +62,27 @@ def find_ranges(function: Function) -> Ranges:
             if len(headers) > _MANY_LOOPS:
                 wider = wider[0], param.type.max
             assumed[param] = whole(param.type) if attempt == _WIDENING_SWEEPS else wider
-        sweep = _Sweep(walk, headers, assumed)
+        sweep = _Sweep(walk, steering, headers, assumed)
     for _ in range(_NARROWING_SWEEPS):
         assumed = {param: sweep.incoming[param] for param in carried}
-        if all(assumed[param] == sweep.ranges.results[param] for param in carried):
+        sweep = _Sweep(walk, everything, headers, assumed)
+        if all(sweep.incoming[param] == sweep.ranges.results[param] for param in carried):
             break
-        sweep = _Sweep(walk, headers, assumed)
     return sweep.ranges
+
+
+def _steering_nodes(order: list[Block]) -> dict[Block, list[Node]]:
+    """Those that a test or a block's parameter depends on. No other can change a loop's guesses."""
+    found, wanted = dict[Block, list[Node]](), set[Node]()
+    for block in reversed(order):
+        wanted.update(block.exit.args)
+        found[block] = nodes = []
+        for node in reversed(block.nodes):
+            if node.op is ops.CHECK or (node in wanted and is_integral(node)):
+                wanted.update(node.args)
+                nodes.append(node)
+        nodes.reverse()
+    return found
 
 
 def _widen(assumed: Interval, incoming: Interval, type: Number) -> Interval:
@@ -76,9 +94,14 @@ def _widen(assumed: Interval, incoming: Interval, type: Number) -> Interval:
 
 class _Sweep:
     def __init__(
-        self, walk: list[tuple[Block, bool]], headers: set[Block], assumed: dict[Node, Interval]
+        self,
+        walk: list[tuple[Block, bool]],
+        nodes: dict[Block, list[Node]],
+        headers: set[Block],
+        assumed: dict[Node, Interval],
     ) -> None:
         self.ranges = Ranges()
+        self.here: dict[Node, Interval | None] = {}  # Answers of `_at`, until `tested` changes.
         self.incoming: dict[Node, Interval] = {}
         self.tested: dict[Node, Interval] = {}
         self.undo: list[tuple[Node, Interval | None]] = []
@@ -97,9 +120,8 @@ class _Sweep:
                     top = next((top for top in _CEILINGS if found[1] <= top), param.type.max)
                     found = assumed.get(param) or (found[0], top)
                 self.ranges.results[param] = clip(found, recorded(param))
-            for node in block.nodes:
-                self._visit(node)
-            self.ranges.operands[block.exit] = passed = [self._at(arg) for arg in block.exit.args]
+            self._visit(nodes[block])
+            self.ranges.operands[block.exit] = passed = list(map(self._at, block.exit.args))
             if block.exit.op is BRANCH:
                 for successor, outcome in zip(block.successors, (True, False), strict=True):
                     conditions[successor] = block.exit.args[0], outcome
@@ -109,16 +131,25 @@ class _Sweep:
                         value = clip(value, recorded(param))
                         self.incoming[param] = union(self.incoming.get(param, value), value)
 
-    def _visit(self, node: Node) -> None:
-        self.ranges.operands[node] = operands = [self._at(arg) for arg in node.args]
-        if node.op is ops.CHECK:
-            self._learn(node.args[0], True)
-        if is_integral(node):
+    def _visit(self, nodes: list[Node]) -> None:
+        ranges, here = self.ranges, self.here
+        for node in nodes:
+            ranges.operands[node] = operands = []
+            for arg in node.args:
+                if arg not in here:
+                    here[arg] = self._at(arg)
+                operands.append(here[arg])
+            if not is_integral(node):
+                here[node] = None
+                if node.op is ops.CHECK:
+                    self._learn(node.args[0], True)
+                continue
             found = _evaluate(node, operands)
-            if found is not None and node.op is not ops.ADD_SATURATING:
-                self.ranges.exact.add(node)
-            found = found or whole(node.type)
-            self.ranges.results[node] = clip(found, node.range) if node.range else found
+            if found is None:
+                found = whole(node.type)
+            elif node.op is not ops.ADD_SATURATING:
+                ranges.exact.add(node)
+            here[node] = ranges.results[node] = clip(found, node.range) if node.range else found
 
     def _at(self, node: Node, depth: int = 2) -> Interval | None:
         """The interval of `node` here."""
@@ -155,6 +186,7 @@ class _Sweep:
             return
         self.undo.append((node, self.tested.get(node)))
         self.tested[node] = interval
+        self.here.clear()
         if node.op is ops.MUL and node.args[0] is node.args[1] and node in self.ranges.exact:
             root, before = math.isqrt(max(interval[1], 0)), self._at(node.args[0])
             assert before is not None
@@ -171,6 +203,7 @@ class _Sweep:
     def _forget(self, mark: int) -> None:
         while len(self.undo) > mark:
             node, before = self.undo.pop()
+            self.here.clear()
             if before is None:
                 del self.tested[node]
             else:
@@ -180,7 +213,7 @@ class _Sweep:
 def _evaluate(node: Node, operands: list[Interval | None]) -> Interval | None:
     """The result, or None if it is unknown or may wrap."""
     found = intervals.unwrapped(node, operands)
-    if found is None or contains(whole(node.type), found):
+    if found is None or (node.type.min <= found[0] and found[1] <= node.type.max):
         return found
     never_wraps = node.op is ops.ADD_SATURATING or node.attr == ops.EXACT
     return clip(found, whole(node.type)) if never_wraps else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -169,10 +170,10 @@ def clone_blocks(
     blocks: Sequence[Block], copies: Copies, redirect: Mapping[Block, Block] = {}
 ) -> dict[Block, Block]:
     """Copies `blocks`, which are in order. An edge to a key of `redirect` goes to its value."""
-    clones = {block: Block() for block in blocks}
+    clones, copy_of = {block: Block() for block in blocks}, copies.__getitem__
 
     def duplicate(node: Node) -> Node:
-        copies[node] = copy = node.with_args([copies[arg] for arg in node.args])
+        copies[node] = copy = node.with_args(list(map(copy_of, node.args)))
         return copy
 
     for old, new in clones.items():
@@ -217,8 +218,7 @@ class Function:
 
     def nodes(self) -> Iterator[Node]:
         """Every node but parameters and exits, each after its arguments."""
-        for block in self.blocks():
-            yield from block.nodes
+        return itertools.chain.from_iterable(block.nodes for block in self.blocks())
 
     def drop(self, is_unwanted: Callable[[Node], bool]) -> None:
         for block in self.blocks():

@@ -48,7 +48,9 @@ def lower_body(
     last_labels: dict[Block, str] = {}  # A lowering may split a block.
 
     def operand(node: Node) -> Operand:
-        found = module.constant(node.type, node.attr) if node.op is CONST else operands[node]
+        if node not in operands and node.op is CONST:
+            operands[node] = module.constant(node.type, node.attr)
+        found = operands[node]
         assert found is not None
         return found
 

@@ -28,20 +28,18 @@ _MAYBE_LOCAL = Space.LOCAL, Space.GENERIC
 
 def guard_wrapping_indices(function: Function, vectorises: bool) -> Function:
     """`function`, or a copy with obstacles. A target that `vectorises` loops over threads too."""
-    if not _wrapping_nodes(function, vectorises):
-        return function
-    function = function.copy()
     wrapping = _wrapping_nodes(function, vectorises)
-    for block in function.blocks():
+    if not wrapping:
+        return function
+    guarded = function.copy()
+    for block, copy in zip(function.blocks(), guarded.blocks(), strict=True):
         if not wrapping.isdisjoint(block.nodes):
-            block.nodes.insert(0, Node(OBSTACLE, None))
-    return function
+            copy.nodes.insert(0, Node(OBSTACLE, None))
+    return guarded
 
 
 def _wrapping_nodes(function: Function, vectorises: bool) -> set[Node]:
     found = set(filter(_may_wrap, function.nodes()))
-    if found:
-        found &= _parts_of_addresses(function)
     if not found:
         return found
     loops = [item for item in loop_nest(function.blocks()).items if isinstance(item, Loop)]
@@ -50,7 +48,8 @@ def _wrapping_nodes(function: Function, vectorises: bool) -> set[Node]:
     else:
         varying = set()
         loops = [loop for loop in loops if any(node.op is ops.STORE for node in nodes_in(loop))]
-    return found & varying.union(*map(changing_in, loops))
+    found &= varying.union(*map(changing_in, loops))
+    return found and found & _parts_of_addresses(function)
 
 
 def _may_wrap(node: Node) -> bool:

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from ptxjit.analysis.effects import pointer_roots
 from ptxjit.analysis.intervals import contains, whole
-from ptxjit.analysis.ranges import Ranges, find_ranges, is_integral
+from ptxjit.analysis.ranges import Ranges, find_ranges
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
 from ptxjit.ir.nodes import JUMP, PARAM, Function, Interval, Node
 from ptxjit.ir.uses import direct_users, parameter_sources
-from ptxjit.types import Number, Space, boolean, int32, uint32
+from ptxjit.types import Number, Space, int32, uint32
 
 SMALL = 2**30  # An array of this many units leaves room in 32 bits for a step or a constant.
 
@@ -40,7 +40,7 @@ def narrow_integers(function: Function) -> None:
                 replacements[param] = widened(build, block.params[index], param, param.type)
         for node in (*nodes, block.exit):
             build.span = node.span
-            node.args = [replacements.get(arg, arg) for arg in node.args]
+            node.args = list(map(replacements.get, node.args, node.args))
             if node.op is JUMP:
                 targets = block.successors[0].params
                 node.args = [
@@ -62,7 +62,8 @@ def _choose(function: Function, ranges: Ranges) -> set[Node]:
     """The nodes and parameters that take 32-bit operands from now on."""
     order = function.blocks()
     small = _small_offsets(function)
-    users = direct_users(order)
+    needs_users = any(node.op is ops.FROM_END for node in function.nodes())
+    users = direct_users(order) if needs_users else {}
     # Each with its operands.
     modular = {param: given for param, given in parameter_sources(order).items() if _is_wide(param)}
 
@@ -121,11 +122,11 @@ def _small_offsets(function: Function) -> set[Node]:
 
 
 def _is_wide(node: Node) -> bool:
-    return is_integral(node) and node.type is not boolean and node.type.bits == 64
+    return isinstance(node.type, Number) and node.type.bits == 64 and node.type.is_integer
 
 
 def _fits(interval: Interval | None) -> bool:
-    return interval is not None and contains(whole(int32), interval)
+    return interval is not None and int32.min <= interval[0] and interval[1] <= int32.max
 
 
 def _all_fit(node: Node, ranges: Ranges) -> bool:

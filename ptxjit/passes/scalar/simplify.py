@@ -21,10 +21,11 @@ def simplify(function: Function, share: bool = True) -> None:
 
 def substitute(function: Function, replacements: Mapping[Node, Node]) -> None:
     """Makes every use of a key a use of its value."""
+    is_settled = replacements.keys().isdisjoint
     for block in function.blocks() if replacements else ():
         for node in (*block.nodes, block.exit):
-            while not replacements.keys().isdisjoint(node.args):
-                node.args = [replacements.get(arg, arg) for arg in node.args]
+            while not is_settled(node.args):
+                node.args = list(map(replacements.get, node.args, node.args))
 
 
 def replace_nodes(
@@ -68,21 +69,22 @@ def _fold(order: list[Block], share: bool) -> bool:
             for key in added.pop(block):
                 del available[key]
             continue
-        added[block] = []
+        added[block] = keys = []
         kept = []
         for node in block.nodes:
             if not is_settled(node.args):
-                node.args = [resolve(arg) for arg in node.args]
-            same = node.op.fold and node.op.fold(node)
-            if same is None and share and node.op.pure:
-                key = node.op, node.type, node.attr, *node.args
-                if available.setdefault(key, node) is node:
-                    added[block].append(key)
+                node.args = list(map(resolve, node.args))
+            op = node.op
+            same = op.fold and op.fold(node)
+            if same is None and share and op.pure:
+                key = op, node.type, node.attr, *node.args
+                if (first := available.setdefault(key, node)) is node:
+                    keys.append(key)
                 else:
-                    same = available[key]
+                    same = first
             if same is not None:
                 replacements[node] = same
-            elif node.op is not ops.CHECK or node.args[0].op is not CONST:
+            elif op is not ops.CHECK or node.args[0].op is not CONST:
                 kept.append(node)
             elif not node.args[0].attr:
                 kept.append(node)
@@ -91,7 +93,7 @@ def _fold(order: list[Block], share: bool) -> bool:
                     block.exit, block.successors = Node(UNREACHABLE, None), []
                     break
         block.nodes = kept
-        passed = [resolve(arg) for arg in block.exit.args]
+        passed = list(map(resolve, block.exit.args))
         again |= block.exit.op is JUMP and passed != list(block.exit.args)
         block.exit.args = passed
         if block.exit.op is BRANCH and passed[0].op is CONST:
@@ -122,7 +124,8 @@ def _redundant_params(order: list[Block]) -> dict[Node, Node]:
                     values = {resolve(each.exit.args[index]) for each in before[block]} - {param}
                     if len(values) == 1:
                         found[param] = values.pop()
-    _keep_params(order, before, {p for block in order for p in block.params if p not in found})
+    if found:
+        _keep_params(order, before, {p for block in order for p in block.params if p not in found})
     return found
 
 
@@ -163,4 +166,5 @@ def _remove_dead(order: list[Block]) -> None:
                 work.append(arg)
     for block in order:
         block.nodes = [node for node in block.nodes if node in live]
-    _keep_params(order, predecessors(order), live)
+    if not live.issuperset(sources):
+        _keep_params(order, predecessors(order), live)

@@ -21,12 +21,14 @@ def reduce_strength(function: Function, lower_divisions: bool = False) -> None:
         build = Builder(block)
         for node in (*nodes, block.exit):
             operands = ranges.operands[node]
-            node.args = [
-                const(arg.type, known[0])
-                if known and known[0] == known[1] and arg.op is not CONST
-                else replacements.get(arg, arg)
-                for arg, known in zip(node.args, operands, strict=True)
-            ]
+            args = list(node.args)
+            for at, known in enumerate(operands):
+                if known is not None and args[at].op is not CONST:
+                    if known[0] == known[1]:
+                        args[at] = const(args[at].type, known[0])
+                    else:
+                        args[at] = replacements.get(args[at], args[at])
+            node.args = args
             build.span = node.span
             cheaper = None
             if node in ranges.results and node.op in BINARY:

@@ -62,11 +62,12 @@ class Lockstep:
                 continue
             new = self.blocks[old]
             for node in old.nodes:
-                for replica in self._leaders(node):
+                leaders = self._leaders(node)
+                for replica in leaders:
                     copy = node.with_args([self.value(arg, replica) for arg in node.args])
                     self.values[node, replica] = copy
                     new.nodes.append(copy)
-                    if len(self._leaders(node)) == len(self.replicas):
+                    if len(leaders) == len(self.replicas):
                         self._mark(copy, replica)
             if old in self.variance.regions:
                 self._diverge(old, self.variance.regions[old], new)
@@ -86,8 +87,8 @@ class Lockstep:
     def _leader(self, node: Node, replica: Dims) -> Dims:
         """The replica that computes `node` for `replica`."""
         axes = self.variance[node]
-        x, y, z = (number if axis in axes else 0 for axis, number in enumerate(replica))
-        return x, y, z
+        x, y, z = replica
+        return x if 0 in axes else 0, y if 1 in axes else 0, z if 2 in axes else 0
 
     def _leaders(self, node: Node) -> list[Dims]:
         return [replica for replica in self.replicas if self._leader(node, replica) == replica]
