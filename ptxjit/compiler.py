@@ -14,6 +14,7 @@ from ptxjit.analysis.effects import (
     shared_layout,
     unite_dynamic_shared,
 )
+from ptxjit.analysis.settled import is_settled
 from ptxjit.errors import CompileError, UnsupportedError, stage
 from ptxjit.frontend.typing.limits import room_to_compile
 from ptxjit.frontend.typing.snapshot import Snapshot
@@ -167,6 +168,7 @@ def lower_function(
     """`function` is what the passes have made of `typed`."""
     with stage("lowering", typed.name), room_to_compile():
         module = Module(target)
+        module.is_settled = target.name == "cuda" and options.opt and is_settled(typed, function)
         symbol = target.define_entry(module, function, options)
         return Compiled(typed, function, options, module, symbol, facts, function.geometry)
 

@@ -111,6 +111,10 @@ SIGNAL = Op("signal", writes=True, scope=Scope.SYSTEM)  # A volatile `store`.
 GIVE_WAY = Op("give_way", scope=Scope.SYSTEM, waits=True)
 HEED_STOP = Op("heed_stop", reports=True)  # Ends the thread if the launch has been told to stop.
 
+# Marks a loop to be unrolled once LLVM has finished. One comes before the loop, with no attr,
+# and one ends its body, with the count of iterations.
+UNROLL = Op("unroll", writes=True)
+
 # (condition, values...); attr: a Failure. If the condition is false, the thread reports and exits.
 CHECK = Op("check", reports=True)
 

@@ -95,6 +95,28 @@ class Writer(Builder):
         self.block = after
         return values
 
+    def repeat_unrolled(
+        self,
+        stop: int,
+        step: int,
+        body: Callable[[Node, list[Node]], Sequence[Node]],
+        initial: Sequence[Node],
+    ) -> list[Node]:
+        """As `repeat` from zero, but unrolled in the PTX. Until then, it is quick to compile."""
+        iterations = len(range(0, stop, step))
+        if iterations <= 1:
+            return self.repeat(0, stop, body, initial, step)
+
+        def iteration(values: list[Node]) -> tuple[Node, list[Node]]:
+            counter, *carried = values
+            results = body(counter, carried)
+            self.op(ops.UNROLL, None, attr=iterations)
+            following = self.binary(ops.ADD, counter, step, ops.EXACT)
+            return self.compare(following, ">=", stop), [following, *results]
+
+        self.op(ops.UNROLL, None)
+        return self.until(iteration, [index(0), *initial])[1:]
+
     def until(
         self, body: Callable[[list[Node]], tuple[Node, Sequence[Node]]], initial: Sequence[Node]
     ) -> list[Node]:

@@ -61,11 +61,13 @@ class Module:
         self.library_calls: set[str] = set()  # The libdevice functions to link.
         self.ptx_version = 0  # The least that the instructions need, as in 78 for 7.8.
         self.is_specific = False  # To its architecture, as sm_90a is: later ones cannot run it.
+        self.is_settled = False  # A short run of LLVM's optimiser is enough for it.
         self.argument_count = 0  # The words of a launch on the CPU, before its tensor maps.
         self.shared_offsets: dict[Allocation, int] = {}
         self.local_arrays: dict[str, Node] = {}  # By the name of the `alloca`.
         # Which of how many arrays an access reaches, where those are known not to overlap.
         self.array_numbers: dict[Node, tuple[int, int]] = {}
+        self.alias_scopes: dict[Hashable, str] = {}  # The metadata of each kind of access so far.
         self._numbers: dict[Hashable, int] = {}
         self._definitions: dict[Hashable, str] = {}
         self._metadata: dict[str, str] = {}
@@ -203,7 +205,7 @@ class Code:
         self, name: str, type: str, *args: Operand, attributes: str = "", flags: str = ""
     ) -> Operand:
         """Call a function, and declare it unless the module defines it."""
-        if name not in self.module.library_calls:
+        if name not in self.module.library_calls and name not in self.module:
             parameters = ", ".join(arg.type for arg in args)
             self.module.define(name, f"declare {type} @{name}({parameters}) {attributes}")
         return self._call(f"{flags} {type} @{name}({join(args)})", type)

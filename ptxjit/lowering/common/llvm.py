@@ -56,35 +56,34 @@ def exclusive(function: Callable[P, T]) -> Callable[P, T]:
 @exclusive
 def machine_code(module: Module, optimise: bool) -> bytes:
     """PTX or an object file."""
-    machine = module.target.machine(module)
-    with _optimised(module, machine, optimise) as parsed:
+    parsed, machine = _optimised(module, optimise)
+    with parsed:
         return module.target.emit(machine, parsed)
 
 
 @exclusive
 def optimised_text(module: Module, optimise: bool) -> str:
-    with _optimised(module, module.target.machine(module), optimise) as parsed:
+    with _optimised(module, optimise)[0] as parsed:
         return str(parsed)
 
 
-def _optimised(module: Module, machine: Any, optimise: bool) -> Any:
-    llvm = binding()
+def _optimised(module: Module, optimise: bool) -> tuple[Any, Any]:
+    """LLVM's module, and the target machine for it."""
+    llvm, text = binding(), module.target.link(module)
+    machine = module.target.machine(module)
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
-    text = header + module.target.link(module)
-    parsed = llvm.parse_assembly(text, llvm.create_context())
+    parsed = llvm.parse_assembly(header + text, llvm.create_context())
     parsed.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=3 if optimise else 1)
-    if module.target.name == "cuda":  # A thread has no vector unit, so this only takes time.
-        tuning.loop_vectorization = tuning.loop_interleaving = False
-    with llvm.create_pass_builder(machine, tuning) as builder:
-        manager = builder.getModulePassManager()
-        try:
-            manager.run(parsed, builder)
-        finally:
-            # `close()` would free nothing: in llvmlite, an empty `_dispose` hides this one.
-            llvm.NewPassManager._dispose(manager)
-            manager.detach()
-    return _with_zeros_kept(parsed) if " = fcmp " in text else parsed
+    if module.is_settled:
+        _run(parsed, machine, 0, llvm.PassBuilder.getModulePassManager)  # It inlines libdevice.
+        for function in parsed.functions:
+            if not function.is_declaration:
+                _run(function, machine, 1, llvm.PassBuilder.getFunctionPassManager)
+        _run(parsed, machine, 1, _dropping_unused_globals)
+    else:
+        level, has_vectors = 3 if optimise else 1, module.target.name == "cpu"
+        _run(parsed, machine, level, llvm.PassBuilder.getModulePassManager, has_vectors)
+    return _with_zeros_kept(parsed) if " = fcmp " in text else parsed, machine
 
 
 def _with_zeros_kept(parsed: Any) -> Any:
@@ -94,3 +93,27 @@ def _with_zeros_kept(parsed: Any) -> Any:
         return parsed
     parsed.close()
     return binding().parse_assembly(mended, binding().create_context())
+
+
+def _dropping_unused_globals(builder: Any) -> Any:
+    manager = binding().create_new_module_pass_manager()
+    manager.add_global_dead_code_eliminate_pass()
+    return manager
+
+
+def _run(
+    code: Any, machine: Any, level: int, make_manager: Callable[[Any], Any], vectorise: bool = False
+) -> None:
+    """Runs passes on a module or a function. In llvmlite, a builder serves only one run."""
+    llvm = binding()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    if not vectorise:  # A GPU's thread has no vector unit, so it would only take time.
+        tuning.loop_vectorization = tuning.loop_interleaving = False
+    with llvm.create_pass_builder(machine, tuning) as builder:
+        manager = make_manager(builder)
+        try:
+            manager.run(code, builder)
+        finally:
+            # `close()` would free nothing: in llvmlite, an empty `_dispose` hides this one.
+            llvm.NewPassManager._dispose(manager)
+            manager.detach()

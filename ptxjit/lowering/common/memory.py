@@ -77,6 +77,13 @@ def alias_scopes(module: Module, node: Node, replica: tuple[int, int] | None = N
     places = {"replicas": replica} if replica else {}
     if node in module.array_numbers:
         places["arrays"] = module.array_numbers[node]
+    key = tuple(places.items())
+    if key not in module.alias_scopes:
+        module.alias_scopes[key] = _scopes_text(module, places)
+    return module.alias_scopes[key]
+
+
+def _scopes_text(module: Module, places: dict[str, tuple[int, int]]) -> str:
     own, others = [], []
     for name, (position, count) in places.items():
         domain = module.metadata(f'distinct !{{!self, !"{name}"}}')

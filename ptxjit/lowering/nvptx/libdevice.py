@@ -71,6 +71,10 @@ def definitions(names: Iterable[str], loop_metadata: str) -> dict[str, str]:
     return found
 
 
+def is_table(definition: str) -> bool:
+    return definition.startswith("@") and "addrspace(1)" in definition
+
+
 @functools.cache
 def _closure(name: str) -> dict[str, str]:
     status = find().stat()

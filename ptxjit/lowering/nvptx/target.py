@@ -22,6 +22,7 @@ from ptxjit.lowering.nvptx.approximations import hide_constants_from_approximati
 from ptxjit.lowering.nvptx.assembler_faults import avoid_assembler_faults
 from ptxjit.lowering.nvptx.hopper import tensor_map_parameter
 from ptxjit.lowering.nvptx.parameters import ptx_version_for
+from ptxjit.lowering.nvptx.unrolling import unroll_marked_loops
 from ptxjit.options import Options
 from ptxjit.types import Pointer, Space, int64
 
@@ -121,13 +122,16 @@ class GpuTarget(Target):
 
     def machine(self, module: Module) -> Any:
         needs = self.architecture, module.is_specific, module.ptx_version
-        return _machine(*processor_and_version(*needs))
+        # At level 3, the code generator repeats the optimiser's costly search for equal values.
+        return _machine(*processor_and_version(*needs), level=2 if module.is_settled else 3)
 
     def link(self, module: Module) -> str:
         if module.library_calls:
             hint = module.metadata(libdevice.LOOP_METADATA)
             for name, text in libdevice.definitions(module.library_calls, hint).items():
                 module.define(name, text, first=name.startswith("%"))
+                # Only the long run finds that a table is aligned, and so loads it in pairs.
+                module.is_settled &= not libdevice.is_table(text)
         return str(module)
 
     def emit(self, machine: Any, optimised: Any) -> bytes:
@@ -136,7 +140,8 @@ class GpuTarget(Target):
         ptx = avoid_assembler_faults(str(machine.emit_assembly(optimised)))
         if self.architecture >= overlap.FIRST_ARCHITECTURE:
             ptx = overlap.wait_at_entry(ptx)
-        return (ptx if is_fastmath else hide_constants_from_approximations(ptx)).encode()
+        ptx = ptx if is_fastmath else hide_constants_from_approximations(ptx)
+        return unroll_marked_loops(ptx).encode()
 
 
 def processor_and_version(architecture: int, is_specific: bool, version: int) -> tuple[str, int]:
@@ -148,9 +153,9 @@ def processor_and_version(architecture: int, is_specific: bool, version: int) ->
 
 
 @functools.cache
-def _machine(processor: str, version: int) -> Any:
+def _machine(processor: str, version: int, level: int) -> Any:
     target = llvm.binding().Target.from_triple("nvptx64-nvidia-cuda")
-    return target.create_target_machine(cpu=processor, features=f"+ptx{version}", opt=3)
+    return target.create_target_machine(cpu=processor, features=f"+ptx{version}", opt=level)
 
 
 def _symbol(name: str) -> str:

@@ -100,17 +100,21 @@ class Summer:
         wanted = build.binary(ops.MIN, following, last)
         fetched = [stage.fetch(wanted, is_whole=True) for stage in self.stages]
 
+        def one_step(step: Node, current: list[Node], next_position: Node) -> list[Node]:
+            ahead = steps.read(next_position)
+            return steps.take(round, step, current[split:], current[:split]) + ahead
+
         def some_steps(first: Node, current: list[Node]) -> list[Node]:
-            values, operands = current[:split], current[split:]
-            for at in range(0, self.unrolled, steps.length):
-                position = build.add(start, first, at + steps.length)
-                if at + steps.length == self.unrolled:
-                    is_last = build.compare(first, "==", self.depth - self.unrolled)
-                    build.when(is_last, lambda: self._store(fetched, other))
-                    position = build.select(is_last, other, position)
-                ahead = steps.read(position)
-                values, operands = steps.take(round, build.add(first, at), operands, values), ahead
-            return values + operands
+            def early_step(at: Node, current: list[Node]) -> list[Node]:
+                step = build.add(first, at)
+                return one_step(step, current, build.add(start, step, steps.length))
+
+            final = self.unrolled - steps.length
+            current = build.repeat_unrolled(final, steps.length, early_step, current)
+            is_last = build.compare(first, "==", self.depth - self.unrolled)
+            build.when(is_last, lambda: self._store(fetched, other))
+            position = build.select(is_last, other, build.add(start, first, self.unrolled))
+            return one_step(build.add(first, final), current, position)
 
         return build.repeat(0, self.depth, some_steps, carried, self.unrolled, rolled=True)
 
