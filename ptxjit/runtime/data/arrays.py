@@ -20,7 +20,7 @@ from ptxjit.runtime.memory.layouts import Shape, Window
 from ptxjit.runtime.memory.pools import Allocation, Borrowed, Lent
 from ptxjit.runtime.queueing.ordering import Ordering, names_a_stream, stream_on
 from ptxjit.runtime.queueing.streams import Stream, as_stream
-from ptxjit.types import Element, Layout, from_dtype
+from ptxjit.types import Element, Layout, Number, from_dtype
 
 if TYPE_CHECKING:
     from ptxjit.runtime.queueing.futures import Future
@@ -42,6 +42,8 @@ class DeviceArray(Operators):
         return f"<DeviceArray shape={self.shape}, dtype={self.dtype}{layout}, {place}>"
 
     def __getitem__(self, index: Any) -> Any:
+        if type(index) is int and len(self.shape) == 1:
+            return self.getitem(index)
         part = self._part(index)
         if part is not None:
             return part
@@ -107,8 +109,7 @@ class DeviceArray(Operators):
     def getitem(self, index: Any, stream: Any = 0) -> Any:
         """`self[index]`, with a single element read in the order of `stream`."""
         view = self._selected(index)
-        items = index if isinstance(index, tuple) else (index,)
-        if view.shape or isinstance(index, str) or Ellipsis in items:
+        if view.shape or (type(index) is not int and _gives_a_view(index)):
             return view
         if observers and (observer := current_observer()):
             return observer.see("element", DeviceArray._element, view, stream)
@@ -230,7 +231,8 @@ class DeviceArray(Operators):
 
     def _element(self, stream: Any) -> Any:
         element = self._fetch(None, stream, wait=True)
-        element.flags.writeable = False  # A record is a copy, so a write to it would be lost.
+        if type(self.element) is not Number:
+            element.flags.writeable = False  # A record is a copy, so a write to it would be lost.
         return element[()]
 
     def _fetch(self, ary: Any, stream: Any, wait: bool) -> NDArray[Any]:
@@ -336,6 +338,11 @@ class DeviceArray(Operators):
 
 def _place(array: DeviceArray) -> tuple[Any, ...]:
     return array.device, array.address, array.element, array.shape, array.strides
+
+
+def _gives_a_view(index: Any) -> bool:
+    """Even of a single element, as a field's name or an ellipsis does."""
+    return isinstance(index, str) or Ellipsis in (index if isinstance(index, tuple) else (index,))
 
 
 def _is_array_index(index: Any) -> bool:
