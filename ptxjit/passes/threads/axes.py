@@ -157,6 +157,7 @@ class _Splitter:
             sizes = -(-axis.sizes[0] // longest), -(-axis.sizes[1] // shortest)
         low, high = _axis(length, (shortest, longest)), _axis(extent, sizes)
         axes[axes.index(axis) : axes.index(axis) + 1] = low, high
+        self.domain.is_split = True
         self.digits[low.index] = _Digit(flat, place, cut)
         self.digits[high.index] = _Digit(flat, place.times(cut), rest)
         form = {(low.index,): 1, _ordered((high.index, *cut.atoms)): cut.number}

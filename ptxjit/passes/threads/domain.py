@@ -49,6 +49,7 @@ class Domain:
     axes: list[Axis]
     dependence: Dependence
     typical_values: dict[Node, int]  # Of the parameters, in a launch like the one at hand.
+    is_split: bool = False  # Whether an axis is only a part of one of the grid's.
 
     def replica(self, entry: Entry, indices: Sequence[Node] = ()) -> Replica:
         """With no `indices`, it can give what depends only on the launch, such as the extents."""

@@ -34,6 +34,8 @@ _SIZE_REGISTERS = 12  # For sizes that are not constants.
 _SCHEDULERS = 4
 _MOST_RESIDENT_BLOCKS = 16
 _LATENCY = 800  # Cycles for a load from global memory.
+_SLOWEST_LOAD = 1300  # Of a lone block's round, if that comes from beyond the L2 cache.
+_LOAD_CYCLES = 4  # Of a scheduler, for each load of a warp that finds its line in L1.
 _BUSY = 0.8, 0.96, 0.98  # How busy a scheduler is kept by one warp, by two, and by more.
 _LONE_BLOCK = 1.04  # Nothing else runs while it waits at a barrier.
 _SMALL_BLOCK = 1.08  # Measured, for one with fewer warps than there are schedulers.
@@ -180,7 +182,7 @@ class Model:
         self.batch = contraction.size(contraction.batch)
         self.points = math.prod(self.sizes) * self.batch
         self.sums = [_SumModel(contraction, each) for each in contraction.sums]
-        self.is_exact = contraction.is_exact
+        self.is_exact, self.can_merge = contraction.is_exact, not contraction.domain.is_split
         self.uses_matrices = matrices.can_multiply(contraction)
 
     def outlines(self) -> list[Shape]:
@@ -252,16 +254,20 @@ class Model:
         return cycles, replace(shape, resident_blocks=resident)
 
     def untiled_cycles(self) -> float:
-        """At best, where merged threads share many of their loads."""
+        """At best. Merged threads share many loads, unless a division hides who is near."""
         warps = self.points / ops.WARP_SIZE / self.hardware.multiprocessors / _SCHEDULERS
         total = 2.0 * _LATENCY
         for each in self.sums:
             loads = sum(count * _words(operand) for operand, count in each.loads.items())
+            loads *= 1 if self.can_merge else _LOAD_CYCLES
             issue = warps * (sum(each.work.parts.values()) + loads)
-            nbytes = sum(self.sizes[own.side] * n.type.itemsize for n, own in each.operands.items())
-            memory = self.batch * nbytes / _UNTILED_BYTES / self.hardware.multiprocessors
+            memory = self._bytes_of_a_step(each) / _UNTILED_BYTES / self.hardware.multiprocessors
             total += each.steps * max(issue, memory, _LATENCY / 16)
         return total
+
+    def _bytes_of_a_step(self, total: _SumModel) -> int:
+        operands = total.operands.items()
+        return self.batch * sum(self.sizes[own.side] * int(n.type.itemsize) for n, own in operands)
 
     def _wave(self, shape: Shape, costs: list[_Costs], blocks: int) -> float:
         warps = blocks * math.prod(shape.warps)
@@ -272,7 +278,10 @@ class Model:
         total = 2 * _LATENCY + pace * (100 + (4 + shape.elements[0]) * math.prod(shape.elements))
         for each, (depth, _), own in zip(self.sums, shape.rounds, costs, strict=True):
             busy = max(pace * own.issue, warps * own.shared) * (1 + depth * _DEPTH_PENALTY)
-            total += (each.steps / depth + 0.5) * max(busy, _LATENCY)
+            is_far = (
+                blocks == 1 and each.steps * self._bytes_of_a_step(each) > self.hardware.cache_bytes
+            )
+            total += (each.steps / depth + 0.5) * max(busy, _SLOWEST_LOAD if is_far else _LATENCY)
         return total
 
 
