@@ -64,11 +64,14 @@ class TensorHistory:
     def open(self) -> None:
         if self.is_complete:
             _eagerness.add(self)
-            _push(_mode_class()(self))
+            # PyTorch uses a mode after popping it, so its stack must not have the only reference.
+            self._mode = _mode_class()(self)
+            _push(self._mode)
 
     def close(self) -> None:
         if self.is_complete:
             _pop()
+            del self._mode
             _eagerness.remove(self)
 
     def making_of(self, tensor: Any) -> Making | None:
