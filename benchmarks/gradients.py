@@ -1,4 +1,4 @@
-"""Checks and times gradients on the GPU: a wave equation under a tape, and RMSNorm beside PyTorch.
+"""Checks and times gradients on the GPU: a wave equation, RMSNorm, products and a convolution.
 
 PYTHONPATH=. python benchmarks/gradients.py
 """
@@ -8,6 +8,7 @@ import operator
 import time
 
 import numpy as np
+from drafts import DRAFTS
 
 import ptxjit
 
@@ -166,6 +167,34 @@ def time_rms_norm(cupy, torch, rows, width):
     )
 
 
+def time_draft(torch, name, size="full"):
+    """The gradients by all the inputs of a first draft, checked against PyTorch's in float64."""
+    draft = DRAFTS[name]
+    problem, kernel = draft.problem(size), ptxjit.jit(draft.kernel)
+    given = problem.on_host()
+    args = [ptxjit.to_device(each) if isinstance(each, np.ndarray) else each for each in given]
+    result, launch = args[problem.result], kernel[problem.grid, problem.block]
+    seed = ptxjit.to_device(np.random.default_rng(1).normal(size=result.shape).astype(np.float32))
+    with ptxjit.Tape() as tape:
+        launch(*args)
+
+    def differentiate():
+        return tape.gradient(result, problem.inputs(args), seed)
+
+    def widened(array):
+        return torch.from_dlpack(array).double()
+
+    leaves = [widened(each).requires_grad_() for each in problem.inputs(args)]
+    reference = next(iter(problem.library.values()))(torch, *leaves)
+    expected = torch.autograd.grad(reference, leaves, widened(seed))
+    for found, wanted in zip(differentiate(), expected, strict=True):
+        assert_close(widened(found), wanted)
+    ptxjit.wait_for_compiles()
+    times = wall_milliseconds({"forward": lambda: launch(*args), "gradient": differentiate}, 11)
+    forward, gradient = (whole for whole, _ in times.values())
+    print(f"{name}: gradient {gradient:.3f} ms, {gradient / forward:.1f} times forward")
+
+
 def main():
     import cupy
     import torch
@@ -174,6 +203,8 @@ def main():
     time_wave(cupy)
     for shape in (8192, 4096), (32768, 1024):
         time_rms_norm(cupy, torch, *shape)
+    for name in "matmul", "tiled_x_columns", "conv_layer":
+        time_draft(torch, name)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import ptxjit
 from gradients.generator.checking import Mismatch, check
 from gradients.generator.programs import generate
 
-SEEDS = 12, 10, 15, 20, 21, 46  # Short programs that have every feature between them.
+SEEDS = 2, 10, 12, 15, 20, 21, 46  # Short programs that have every feature between them.
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -22,9 +22,11 @@ from ptxjit.library.gradients.images import Block, scale_of
 from ptxjit.library.gradients.own_kernels import refuse_bypassed_derivative
 from ptxjit.library.ndarray.creation import zeros
 from ptxjit.options import Options
+from ptxjit.passes.gradients import products
 from ptxjit.passes.gradients.activity import flows
-from ptxjit.passes.gradients.derive import derive
+from ptxjit.passes.gradients.derive import GRID, derive
 from ptxjit.passes.gradients.footprints import Margins, Placement, covers
+from ptxjit.passes.gradients.preparation import without_shared_copies
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.cache.outlines import Typed
 from ptxjit.runtime.data import copies
@@ -42,6 +44,8 @@ Pairs = frozenset[tuple[int, int]]
 Shadows = Mapping[int, DeviceArray]
 Boxes = tuple[tuple[int, Margins], ...]  # With the index of each one's array.
 
+_GRID = [Parameter(f"blocks_{axis}", type) for axis, type in zip("xyz", GRID, strict=True)]
+_MOST_BLOCKS = 2**22
 _WORKSPACE = [Parameter(name, Array(int64, 1, "C")) for name in ("starts", "stack")]
 
 
@@ -135,7 +139,7 @@ class Derived:
         types: Any = {position[at]: p.type for at, p in zip(self._active, shadows, strict=True)}
         with stage("differentiating", form.name), room_to_compile():
             derived = derive(
-                form.typed,
+                form.typed if overlapping else _plainest(form, shape),
                 types,
                 sorted((position[one], position[other]) for one, other in overlapping),
                 block=shape.block,
@@ -146,6 +150,7 @@ class Derived:
         self.before, self.after = form.indices(derived.before), form.indices(derived.after)
         self.changed, self.summed = form.indices(derived.changed), form.indices(derived.summed)
         index = {position[at]: at for at in active}
+        self._products = [index[at] for at in derived.products]
         self.clearable = {index[at]: each for at, each in derived.clearable.items()}
         footprints = ((index[at], each) for at, each in derived.footprints.items())
         self.footprints = {at: each for at, each in footprints if at in self.changed}
@@ -180,7 +185,12 @@ class Derived:
     def _kernels(self) -> list[Kernel]:
         derived = self._derived
         functions = [derived.measure, *derived.stages] if derived.measure else derived.stages
-        return [kernel_of(each, self._parameters, self._options) for each in functions]
+        count, options = len(self._products), self._options
+        alone = dataclasses.replace(options, launch_bounds=())
+        return [
+            *(kernel_of(each, [*self._parameters, *_GRID], alone) for each in functions[:count]),
+            *(kernel_of(each, self._parameters, options) for each in functions[count:]),
+        ]
 
     def run(
         self,
@@ -207,7 +217,11 @@ class Derived:
             more += starts, device_array(int(starts.getitem(0, stream)), np.int64, stream=stream)
         if self._groups:
             values = self._with_scratch(values, originals, stream)
-        for kernel in kernels:
+        for at, kernel in zip(self._products, kernels, strict=False):
+            threads = max(values[at].size, shape.blocks * shape.threads)
+            blocks = min(-(-threads // products.BLOCK), _MOST_BLOCKS)
+            kernel[blocks, products.BLOCK, stream](*values, *more, *shape.grid)
+        for kernel in kernels[len(self._products) :]:
             kernel[configuration](*values, *more)
 
     def _with_scratch(
@@ -226,6 +240,26 @@ class Derived:
                 result[at] = block.view(place)
                 copies.copy(result[at], values[at], stream)
         return result
+
+
+def _plainest(form: Form, shape: LaunchShape) -> Function:
+    """The kernel, or for a product that is tiled by hand, the same with no tiles.
+
+    The choice must not depend on which arrays are active, since it decides what is saved.
+    """
+    grid = _kind_of(shape.grid)
+    if (key := (_plainest, shape.block, grid)) not in form.plans:
+        plain = without_shared_copies(form.typed, shape.block, grid)
+        try:
+            shadows: Any = {
+                form.positions[at]: _shadow_of(form.parameters[at], False).type for at in form.real
+            }
+            is_product = plain and derive(plain, shadows, (), shape.block, grid).products
+        except GradientError:
+            is_product = None
+        form.plans[key] = plain if is_product else form.typed
+    typed: Function = form.plans[key]
+    return typed
 
 
 def _span(place: Any) -> tuple[int, int]:

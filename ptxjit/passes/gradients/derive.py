@@ -7,7 +7,7 @@ leaves of the arguments.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -24,7 +24,7 @@ from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.footprints import Footprint, Margins, Owners, Placement
 from ptxjit.passes.gradients.form import Repeat, root_of
 from ptxjit.passes.gradients.gathering import Gathering
-from ptxjit.passes.gradients.products import Leftovers, Product, find_products, write_product
+from ptxjit.passes.gradients.products import Gatherer, Leftovers, Product, find_products
 from ptxjit.passes.gradients.reading import read_kernel, simplified
 from ptxjit.passes.gradients.reversal import Reversal
 from ptxjit.passes.gradients.saving import Plan
@@ -35,14 +35,18 @@ from ptxjit.passes.gradients.statements import Accesses, Statements
 from ptxjit.passes.gradients.stencils import GridAxis, Stencil, find_stencil, grid_axes
 from ptxjit.passes.running import run_passes
 from ptxjit.passes.scalar.simplify import simplify
-from ptxjit.types import Array, Signature
+from ptxjit.types import Array, Signature, Type, int32, int64
 
+GRID = int64, int64, int64
 _MOST_ELEMENTS = 2**60
 
 
 @dataclass(frozen=True)
 class Backward:
     """The `stages` are launched in order, with the forward launch's grid and block.
+
+    The first few may be `products`, which instead take any grid of one axis with blocks of
+    `products.BLOCK`, and the forward `GRID` as their last arguments.
 
     Each takes the forward arguments, and then the shadows in the order of their positions. A shadow
     comes with the gradient of what its array held after the launch, and is left with that of what
@@ -62,6 +66,7 @@ class Backward:
     changed: frozenset[int] = frozenset()  # The arrays whose shadows are written.
     added_shared_bytes: int = 0  # Of dynamic shared memory, beyond what `shared_factor` gives.
     summed: frozenset[int] = frozenset()  # An element of their shadows may take many additions.
+    products: tuple[int, ...] = ()  # The array whose gradient each of those gathers.
     clearable: Mapping[int, Placement] = field(default_factory=dict)  # These may be `stale`.
     # The only part of each of these shadows that is written, with zeros, unless it is `spent`.
     footprints: Mapping[int, Footprint] = field(default_factory=dict)
@@ -113,13 +118,14 @@ def derive(
     owners = Owners(shadowing, axes, stencil)
     stages: list[Function] = []
 
-    def stage(suffix: str, write: Callable[[Emitter], None]) -> Function:
+    def stage(suffix: str, write: Callable[[Emitter], None], more: Sequence[Type] = ()) -> Function:
         out = Emitter(_entry(typed, added), kernel, block)
+        out.entry.params += [Node(PARAM, int64, range=(1, int32.max)) for _ in more]
         allocator.hide_added_memory(out)
         write(out)
         out.under(())
         out.block.exit = Node(RETURN, None)
-        signature = Signature(typed.signature.return_type, (*typed.signature.args, *added))
+        signature = Signature(typed.signature.return_type, (*typed.signature.args, *added, *more))
         function = Function(f"{typed.name}_{suffix}", signature, out.entry, is_kernel=True)
         run_passes(function, simplify)
         return function
@@ -142,11 +148,11 @@ def derive(
         gathering.write(out, go_back)
 
     def write_swapped(out: Emitter, product: Product) -> None:
-        def go_back_once(out: Emitter, accesses: Accesses, loop: Repeat) -> None:
-            Reversal(out, statements, plan, stack, accesses).write_iteration(loop)
+        def go_back_once(out: Emitter, accesses: Accesses, loops: Sequence[Repeat]) -> None:
+            Reversal(out, statements, plan, stack, accesses).write_iteration(loops)
 
         allocator.allocate(out)
-        write_product(out, shadowing, product, go_back_once)
+        Gatherer(out, shadowing, product, out.entry.params[-len(GRID) :], go_back_once).write()
 
     def write_measure(out: Emitter) -> None:
         out.values[TOP] = index(0)
@@ -160,13 +166,14 @@ def derive(
         stages.append(stage("gather", partial(write_gather, gathering=gathering)))
     elif products:
         accesses = Leftovers(shadowing, products)
-        stages += [stage("gather", partial(write_swapped, product=each)) for each in products]
+        stages += [stage("gather", partial(write_swapped, product=each), GRID) for each in products]
     stages.append(stage("backward", partial(write_backward, accesses=accesses)))
     measure = stage("measure", write_measure) if stack.needs_workspace else None
     placements = {} if products else owners.placements
     gathered = _only_gathered(stencil, stages[-1], shadowing, placements) if stencil else set()
     return replace(
         _described(stages, measure, shadowing, allocator),
+        products=tuple(params.index(root_of(next(iter(p.loads)).args[0])) for p in products),
         clearable={params.index(root): each for root, each in placements.items()},
         footprints={params.index(root): each for root, each in owners.footprints()},
         gathered={params.index(root): placements[root] for root in gathered},

@@ -119,7 +119,7 @@ class Emitter(Writer):
         self.block = join
 
     @contextmanager
-    def nested(self, shifted: Mapping[Node, Node] | None = None) -> Iterator[None]:
+    def nested(self, shifted: Mapping[Any, Node] | None = None) -> Iterator[None]:
         """Guards start afresh, and assignments are forgotten at the end.
 
         With `shifted` indices, formulas are those of another thread.

@@ -7,7 +7,7 @@ accesses are to one element only if they agree on every axis.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -19,10 +19,13 @@ from ptxjit.analysis.linear import Forms, Linear
 from ptxjit.ir import ops
 from ptxjit.ir.nodes import CONST, PARAM, Function, Node
 from ptxjit.ir.uses import direct_users
+from ptxjit.passes.gradients.digits import Digits, as_digits, from_the_start, weights_of
 from ptxjit.passes.gradients.form import Kernel, Repeat, root_of
 from ptxjit.types import Array, Optional, Struct, Type, int64
 
-Axis = frozenset[Node]  # The parameters whose product is its stride.
+_POSITIONS = [f"{name}.{axis}" for name in ("tid", "ctaid") for axis in "xyz"]
+
+Axis = frozenset[Hashable]  # The parameters whose product is its stride.
 CONSTANT_STRIDE: Axis = frozenset()  # All such axes together, counted in bytes.
 Indices = dict[Axis, Linear]
 
@@ -151,16 +154,32 @@ class Indexing:
         return _Access(indices, access_size(access), is_direct=depth <= 1)
 
     def _dividends(self, pointer: Node) -> Indices:
-        """In `a[k // n, k % n]`, `k` serves as one more index."""
+        """In `a[k // n, k % n]`, which has every digit of `k`, that serves as one more index."""
         if not pointer.args or pointer.args[0] is not root_of(pointer):
             return {}
-        terms = list(zip(pointer.args[1::2], pointer.args[2::2], strict=True))
-        return {
-            frozenset([first, quotient.args[1], second]): self.forms(quotient.args[0])
-            for (quotient, first), (remainder, second) in pairwise(terms)
-            if (quotient.op, remainder.op) == (ops.FLOORDIV, ops.MOD)
-            and list(quotient.args) == list(remainder.args)
-        }
+        by_whole: dict[Node, dict[Node, Digits]] = {}
+        subscripts = dict(zip(pointer.args[2::2], pointer.args[1::2], strict=True))
+        for stride, subscript in subscripts.items():
+            if self._kernel.is_formula(subscript):
+                digits = as_digits(
+                    from_the_start(subscript), partial(self.is_fixed, varying=_POSITIONS)
+                )
+                by_whole.setdefault(digits.whole, {})[stride] = digits
+        found: Indices = {}
+        for whole, parts in by_whole.items():
+            weights, spans = weights_of(parts.values()), {each[1:] for each in parts.values()}
+            if len(weights) < 2 or not spans >= {*pairwise([*weights, None])}:
+                continue
+            low, high = self.forms(whole).interval()
+            factors = (node for each in weights for node, _ in each.factors)
+            are_positive = (
+                low >= 0 and high <= int64.max and all(recorded(n)[0] >= 0 for n in factors)
+            )
+            # One division loses nothing, whatever the signs.
+            wraps = any(subscripts[stride].op is ops.FROM_END for stride in parts)
+            if are_positive or (len(weights) == 2 and not wraps):
+                found[frozenset((at, each[1:]) for at, each in parts.items())] = self.forms(whole)
+        return found
 
     def _axes_of(self, root: Node) -> set[Axis]:
         axes = {CONSTANT_STRIDE}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from ptxjit.analysis.effects import pointer_roots
 from ptxjit.ir import ops
 from ptxjit.ir.builder import Builder
-from ptxjit.ir.facts import Dims
+from ptxjit.ir.facts import NO_FACTS, Dims, Facts
 from ptxjit.ir.flow import predecessors
 from ptxjit.ir.nodes import (
     BRANCH,
@@ -24,8 +25,12 @@ from ptxjit.ir.nodes import (
 from ptxjit.passes.gradients.constant_loops import unroll_constant_loops
 from ptxjit.passes.loops.latches import join_back_edges
 from ptxjit.passes.memory.temporaries import TEMPORARY, hold_temporaries_in_registers
+from ptxjit.passes.scalar.assumptions import assume_facts
 from ptxjit.passes.scalar.simplify import simplify, substitute
 from ptxjit.passes.scalar.strength import reduce_strength
+from ptxjit.passes.threads.blocks.cooperation import Cooperation, has_barrier, is_understood
+from ptxjit.passes.threads.blocks.forwarding import forwarded
+from ptxjit.passes.threads.program import Declined
 from ptxjit.types import Pointer, boolean, int32, int64
 
 # As `shuffle`, but of a float and not of its bits.
@@ -34,6 +39,39 @@ FLOAT_SHUFFLE = Op("float_shuffle", scope=ops.SHUFFLE.scope, waits=True)
 
 def prepare(typed: Function, block: Dims | None, grid: Dims | None) -> Function:
     """The result computes what `typed` does in a launch of this shape that does not fail."""
+    function = _tidied(typed, block, grid)
+    unroll_constant_loops(function)
+    for node in function.entry.nodes:
+        node.op = TEMPORARY if node.op is ops.LOCAL else node.op
+    hold_temporaries_in_registers(function)
+    _number_joined_pointers(function)
+    _shuffle_floats(function)
+    simplify(function)
+    reduce_strength(function)
+    simplify(function)
+    return function
+
+
+def without_shared_copies(typed: Function, block: Dims, grid: Dims) -> Function | None:
+    """As `prepare`, but it loads from arrays in place of their tiles in shared memory, if it can.
+
+    No array that it writes may overlap another.
+    """
+    if not has_barrier(typed):
+        return None
+    function = _tidied(typed, block, grid)
+    most: Any = tuple(1 if size == 1 else int32.max for size in grid)
+    assume_facts(function, Facts(disjoint=True, block=block, max_grid=most))
+    if not is_understood(function):
+        return None
+    try:
+        function = forwarded(Cooperation(function), joins_loops=True)
+    except Declined:
+        return None
+    return replace(function, facts=NO_FACTS, remarks=())
+
+
+def _tidied(typed: Function, block: Dims | None, grid: Dims | None) -> Function:
     function = replace(typed.copy(), remarks=())
     _assume_launch(function, block, grid)
     _drop_reports(function)
@@ -44,15 +82,6 @@ def prepare(typed: Function, block: Dims | None, grid: Dims | None) -> Function:
     for _ in range(2):  # The first round finds the sign of each loop's step.
         reduce_strength(function)
         simplify(function)
-    unroll_constant_loops(function)
-    for node in function.entry.nodes:
-        node.op = TEMPORARY if node.op is ops.LOCAL else node.op
-    hold_temporaries_in_registers(function)
-    _number_joined_pointers(function)
-    _shuffle_floats(function)
-    simplify(function)
-    reduce_strength(function)
-    simplify(function)
     return function
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.nodes import Node, const, is_float
 from ptxjit.ir.writer import index
 from ptxjit.passes.gradients.emitter import Emitter
-from ptxjit.passes.gradients.form import Repeat, Statement, Step, steps_in
+from ptxjit.passes.gradients.form import Guard, Repeat, Statement, Step, steps_in
 from ptxjit.passes.gradients.saving import LoopPlan, Plan
 from ptxjit.passes.gradients.slopes import working_type
 from ptxjit.passes.gradients.stack import Stack
@@ -30,21 +30,21 @@ class Reversal:
         self._reverse(out.kernel.body)
         out.under(())
 
-    def write_iteration(self, loop: Repeat) -> None:
-        """As far back as one iteration of the only loop, for which its counter has been set."""
-        out, plan, body = self._out, self._plan.loops[loop], self._out.kernel.body
+    def write_iteration(self, loops: Sequence[Repeat]) -> None:
+        """As far back as one iteration of the only nest, whose counters have been set."""
+        out, body = self._out, self._out.kernel.body
         out.run(body, self._plan.replay.kept)
-        self._reverse(body[body.index(loop) + 1 :])
-        inside = [replace(step, guard=(*loop.guard, *step.guard)) for step in loop.body]
-        out.run(
-            [new for old, new in zip(loop.body, inside, strict=True) if old in plan.recomputed],
-            inside,
-        )
-        out.under(loop.guard)
-        for each in plan.sums:
-            if (gradient := self._take(each.result)) is not None:
-                self._add(each.following, gradient)
-        self._reverse(inside)
+        self._reverse(body[body.index(loops[0]) + 1 :])
+        guard: Guard = ()
+        for loop, inner in zip(loops, [*loops[1:], None], strict=True):
+            plan, guard = self._plan.loops[loop], (*guard, *loop.guard)
+            steps = {step: replace(step, guard=(*guard, *step.guard)) for step in loop.body}
+            out.run([new for old, new in steps.items() if old in plan.recomputed], steps.values())
+            out.under(guard)
+            for each in plan.sums:
+                if (gradient := self._take(each.result)) is not None:
+                    self._add(each.following, gradient)
+            self._reverse(list(steps.values())[loop.body.index(inner) + 1 if inner else 0 :])
         out.under(())
 
     def _reverse(self, body: list[Step]) -> None:

@@ -11,6 +11,7 @@ one element, just one of them takes its gradient.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 from ptxjit.analysis.accesses import access_size
@@ -132,22 +133,23 @@ class Shadows:
         total = out.cast(out.binary(ops.ADD, held, gradient), type)
         out.op(ops.STORE, None, address, total, attr=alignment)
 
+    def add_atomically(self, out: Emitter, load: Node, address: Node, gradient: Node) -> None:
+        type = self.type_of(load)
+        out.op(ops.ATOMIC, type, address, out.cast(gradient, type), attr="add")
+
     def clear(self, out: Emitter, access: Node, pointer: Node | None = None) -> None:
         address, zero = self.address(out, access, pointer), const(self.type_of(access), 0)
         out.op(ops.STORE, None, address, zero, attr=self._alignment(access))
 
     def give(self, out: Emitter, load: Node, gradient: Node) -> None:
-        root, type = root_of(load.args[0]), self.type_of(load)
+        root = root_of(load.args[0])
         if root in self._left_dirty:
             return
         address = self.address(out, load)
         if root in self.owned_reads:
             self.add_alone(out, load, address, gradient)
             return
-
-        def add(value: Node) -> None:
-            out.op(ops.ATOMIC, type, address, out.cast(value, type), attr="add")
-
+        add = partial(self.add_atomically, out, load, address)
         agree = min(self._agreement(load.args[0]), self._agreement.reaches(load))
         if root.op is ops.SHARED and agree >= Scope.WARP:
             # The lanes would take turns, each retrying until its own sum went in.

@@ -64,19 +64,19 @@ def find_stencil(statements: Statements, plan: Plan, block: Dims, grid: Dims) ->
 
 
 def axes_if_independent(
-    statements: Statements, plan: Plan, block: Dims, grid: Dims, loop: Repeat | None = None
+    statements: Statements, plan: Plan, block: Dims, grid: Dims, loops: Sequence[Repeat] = ()
 ) -> list[GridAxis]:
-    """The grid's axes, if a thread can go back over another's work, with no loop but `loop`."""
+    """The grid's axes, if a thread can go back over another's work, with no loop but `loops`."""
     shadows, memory = statements.shadows, statements.shadows.memory
     steps = [
         step
         for step in steps_in(memory.kernel.body)
         if step in plan.replay.kept
         or step in plan.loops
-        or (loop is not None and step in plan.loops[loop].recomputed)
+        or any(step in plan.loops[loop].recomputed for loop in loops)
         or (isinstance(step, Statement) and step.node in statements.reversed)
     ]
-    if plan.replay.effects or any(isinstance(step, Repeat) and step is not loop for step in steps):
+    if plan.replay.effects or any(isinstance(each, Repeat) and each not in loops for each in steps):
         return []
     nodes = [step.node for step in steps if isinstance(step, Statement)]
     if any(node.op.waits or node.op.opaque for node in nodes):

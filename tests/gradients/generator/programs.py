@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradients.generator import time_loops
+from gradients.generator import nests, time_loops
 from gradients.generator.kernels import BINS, PARAMETERS, PRELUDE, KernelWriter, Statement, lines_of
 from gradients.generator.stencils import stencil
 
@@ -67,8 +67,19 @@ class Program(NamedTuple):
 
 
 def generate(seed):
-    family = {3: _of_time_loops, 5: _of_stencils}.get(seed % 7, _of_any_kernels)
+    family = {2: _of_nests, 3: _of_time_loops, 5: _of_stencils}.get(seed % 7, _of_any_kernels)
     return family(seed, random.Random(seed))
+
+
+def _of_nests(seed, rng):
+    body, launch = nests.nest(rng)
+    kernel = Statement(f"@ptxjit.jit\ndef first({nests.PARAMETERS}):", body)
+    packing, sources, output = "apart", ("w", "x", "y", "z")[rng.choice([0, 0, 1]) :], "y"
+    if rng.random() < 0.3:
+        packing, sources, output = "rows", ("whole",), "whole"
+    return Program(
+        seed, 216, packing, None, sources, output, (kernel,), (launch,), frozenset(["nests"])
+    )
 
 
 def _of_time_loops(seed, rng):

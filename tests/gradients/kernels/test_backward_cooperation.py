@@ -28,9 +28,9 @@ def test_a_tree_in_shared_memory_from_which_threads_return_as_it_narrows():
     check(kernel[2, 64, 0, 64 * 8], 128, 2)
 
 
-def test_a_tiled_product_needs_no_workspace():
+def test_a_tiled_product_is_gathered_or_else_needs_no_workspace():
     @ptxjit.jit(sanitize=True)
-    def kernel(a, b, out):
+    def kernel(a, b, out, is_squared):
         left, right = ptxjit.shared.array((4, 4), np.float64), ptxjit.shared.array((4, 4), "f8")
         (j, i), x, y = ptxjit.grid(2), ptxjit.threadIdx.x, ptxjit.threadIdx.y
         total = 0.0
@@ -44,9 +44,14 @@ def test_a_tiled_product_needs_no_workspace():
             for k in range(4):
                 total += left[y, k] * right[k, x]
             ptxjit.syncthreads()
-        out[i, j] = total
+        out[i, j] = total if is_squared is None else total * total
 
-    assert stages(check(kernel[(2, 2), (4, 4)], (7, 10), (10, 8), (8, 8))) == ["backward"]
+    def stages_with(is_squared):
+        launch = kernel[(2, 2), (4, 4)]
+        return stages(check(lambda *arrays: launch(*arrays, is_squared), (7, 10), (10, 8), (8, 8)))
+
+    assert stages_with(None) == ["gather", "gather", "backward"]
+    assert stages_with(True) == ["backward"]
 
 
 def test_a_tile_that_keeps_some_elements_from_the_iteration_before():

@@ -187,6 +187,34 @@ def test_a_product_is_gathered_unless_its_loop_is_short():
         assert stages(kernels) == ["gather", "gather", "backward"]
 
 
+def test_a_strided_convolution_with_a_flat_index_is_gathered():
+    @ptxjit.jit(sanitize=True)
+    def layer(image, weights, out):
+        (filters, height, width), at = out.shape, ptxjit.grid(1)
+        k, y, x = at // (height * width), at // width % height, at % width
+        if k < filters:
+            total = 0.0
+            for r in range(weights.shape[1]):
+                for s in range(2):
+                    if 0 <= 2 * y + r - 1 < len(image):
+                        total += image[2 * y + r - 1, x + s] * weights[k, r, s]
+            out[k, y, x] = total
+
+    for threads in 32, 17:  # The second leaves a part of a row out.
+        kernels = check(layer[1, threads], (5, 5), (2, 3, 2), (2, 3, 4))
+        assert stages(kernels) == ["gather", "gather", "backward"]
+
+
+def test_a_quotient_and_a_remainder_have_no_owner_if_the_divisor_varies():
+    @ptxjit.jit(sanitize=True)
+    def kernel(a, out):
+        i = ptxjit.grid(1)
+        divisor = 2 + i // 6  # Threads 5 and 7 both load `a[2, 1]`.
+        out[i] = a[i // divisor, i % divisor]
+
+    assert atomics(*check(kernel[1, 8], (3, 3), 8)) == 1
+
+
 def test_a_product_that_sums_in_memory_is_gathered_too():
     @ptxjit.jit
     def kernel(a, x, cleared, kept):

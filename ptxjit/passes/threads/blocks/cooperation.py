@@ -37,8 +37,10 @@ def is_candidate(kernel: Function) -> bool:
     facts = kernel.facts
     if kernel.geometry.takes_grid or not (facts.block and facts.blocks and facts.max_grid):
         return False
-    if not facts.typical.is_large:
-        return False
+    return facts.typical.is_large and is_understood(kernel)
+
+
+def is_understood(kernel: Function) -> bool:
     nodes = list(kernel.nodes())
     return len(nodes) <= _MAX_NODES and all(map(_is_understood, nodes))
 

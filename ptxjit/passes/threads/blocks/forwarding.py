@@ -85,7 +85,7 @@ def _one_thread_loops(block: Cooperation) -> bool:
     return any(block.tables.split(guard)[0].sum() == 1 for guard in guards)
 
 
-def forwarded(block: Cooperation) -> Function:
+def forwarded(block: Cooperation, joins_loops: bool = False) -> Function:
     """The kernel with independent threads. Raises `Declined` if there is none."""
     program, shared = block.program, list(filter(is_shared_access, block.statements))
     if any(each.op is ops.SHUFFLE or each.op is ops.SYNC_WARP for each in block.statements):
@@ -102,7 +102,8 @@ def forwarded(block: Cooperation) -> Function:
         # A statement's sources stop at the variables of the loops around it.
         needed += [loop.count, *(end for e in loop.carried for end in (e.initial, e.following))]
     program.body = _only(program.body, set().union(*map(program.sources, needed)))
-    if block.block[1:] == (1, 1):  # The tiles of a product are laid over a nest as it is.
+    # The tiles of a product are laid over a nest as it is.
+    if joins_loops or block.block[1:] == (1, 1):
         join_tile_loops(program)
     kernel = block.blank()
     entry = Entry(kernel, AS_LAUNCHED)
