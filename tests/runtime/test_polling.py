@@ -119,26 +119,22 @@ def test_a_read_ends_all_that_came_before_it(poller):
 @pytest.mark.gpu
 def test_the_progress_of_a_kernel_that_fills_the_device_can_be_read(poller):
     @ptxjit.jit
-    def run_until(stop, progress):
+    def work(progress, duration):
         ptxjit.atomic.max(progress, 0, 1)
-        for _ in range(3000):
-            if ptxjit.atomic.add(stop, 0, 0):
-                return
+        for _ in range(duration[0]):
             ptxjit.nanosleep(1_000_000)
         progress[0] = 2
 
-    busy, side = ptxjit.stream(), ptxjit.stream()
-    stop, progress = ptxjit.ones(1, np.int32), ptxjit.zeros(1, np.int32)
+    busy, side, progress = ptxjit.stream(), ptxjit.stream(), ptxjit.zeros(1, np.int32)
     blocks = 2 * ptxjit.get_current_device().MULTIPROCESSOR_COUNT
-    for _ in range(3):
-        run_until[blocks, 1024, busy](stop, progress)
-        nothing[1, 1, side]()
-        ptxjit.wait_for_compiles()
-    stop[0] = progress[0] = 0
-    run_until[blocks, 1024, busy](stop, progress)
+    duration = ptxjit.zeros(1, np.int32)  # Not a number, which could select another variant.
+    nothing[1, 1, side]()
+    work[blocks, 1024, busy](progress, duration)
+    progress[0], duration[0] = 0, 1000
+    ptxjit.synchronize()
+    work[blocks, 1024, busy](progress, duration)
     while not (seen := progress.getitem(0, side)):
         pass
-    ptxjit.to_device(np.ones(1, np.int32), to=stop, stream=side)
     ptxjit.synchronize()
     assert seen == 1
 
