@@ -20,19 +20,19 @@ from ptxjit.analysis.grid import AXES
 from ptxjit.analysis.intervals import recorded
 from ptxjit.ir import ops
 from ptxjit.ir.geometry import Geometry
-from ptxjit.ir.nodes import PARAM, Function, Node
+from ptxjit.ir.nodes import Function
 from ptxjit.ir.writer import TRUE
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.passes.threads.blocks import costs
 from ptxjit.passes.threads.blocks.cooperation import Cooperation, cooperates
 from ptxjit.passes.threads.blocks.dealing import choose_deal
 from ptxjit.passes.threads.blocks.lanes import MOVE, shuffle_for_moves
-from ptxjit.passes.threads.blocks.registers import InRegisters
+from ptxjit.passes.threads.blocks.registers import IS_LAUNCHED, InRegisters
 from ptxjit.passes.threads.combining.accumulators import accumulate
 from ptxjit.passes.threads.combining.legality import find_atomics, is_fixed
 from ptxjit.passes.threads.program import Declined
 from ptxjit.passes.threads.thread import Entry
-from ptxjit.types import boolean, int32, int64
+from ptxjit.types import int32, int64
 
 REWRITE = "fold blocks into warps"
 THREADS = 256  # In a hardware block.
@@ -61,11 +61,10 @@ def fold(block: Cooperation) -> Function:
     if is_launched is TRUE or not loop_alike:
         build.when(is_launched, lambda: folder.run(block.program.body))
     else:
-        guard = Node(PARAM, boolean)  # A branch around the shuffles would make them slower.
-        folder.params[guard] = is_launched
+        folder.params[IS_LAUNCHED] = is_launched  # A branch would make the shuffles slower.
         for replica in folder.replicas:
-            replica.bind({guard: is_launched})
-        folder.run(block.program.body, (guard,))
+            replica.bind({IS_LAUNCHED: is_launched})
+        folder.run(block.program.body, (IS_LAUNCHED,))
     entry.finish()
     simplify(kernel)
     held = sum(each.type.itemsize for each in folder.memory if each is not None)

@@ -156,10 +156,11 @@ class Lockstep:
             self.before_diverging(replicas, body)
             tests = {replica: replica.holds(guard) for replica in replicas}
             for_all = self.build.all(list(dict.fromkeys(tests.values())))
-            values = self.build.when(for_all, partial(together, replicas))
             if len(set(tests.values())) > 1:
-                for_some = self.build.invert(for_all)
-                values = self.build.when(for_some, partial(one_by_one, tests), values)
+                paths = partial(together, replicas), partial(one_by_one, tests)
+                values = self.build.either(for_all, *paths)
+            else:
+                values = self.build.when(for_all, partial(together, replicas))
             places = itertools.product(replicas, results)
             for (replica, each), value in zip(places, values, strict=True):
                 replica.bind({each: value})

@@ -29,6 +29,8 @@ from ptxjit.passes.threads.program import Declined, Guard, Repeat, Statement, ef
 from ptxjit.passes.threads.thread import Entry
 from ptxjit.types import Number, boolean, uint32
 
+IS_LAUNCHED = Node(PARAM, boolean)  # In a guard: whether the lanes stand for any block at all.
+
 _MANY_MOVES = "its shared memory would take too many shuffles"
 
 
@@ -83,6 +85,8 @@ class InRegisters(Lockstep):
         return cooperates(loop)
 
     def run_special(self, statement: Node, guard: Guard) -> None:
+        # Nothing sees the shared memory of a block that was never launched.
+        guard = tuple(term for term in guard if term is not IS_LAUNCHED)
         if statement.op is ops.STORE:
             self._store(statement, guard)
         elif statement.op is ops.LOAD:
