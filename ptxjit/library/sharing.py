@@ -26,7 +26,8 @@ def shared(function: Any, options: Options, purpose: object, make: Callable[[], 
         return make()  # Each definition then sees the globals of its own day.
     key = _identity(function), options, purpose
     with _lock:
-        entry = _shared[key] = _shared.pop(key, None) or (function, make())
+        known = _shared.pop(key, None)
+        entry = _shared[key] = known or (function, make())
         if len(_shared) > _MOST_FUNCTIONS:
             del _shared[next(iter(_shared))]
     found: T = entry[1]

@@ -32,8 +32,7 @@ def test_no_access_comes_before_the_wait(function):
     assert waits_at_entry(kernel.inspect_ptx(*VECTORS, cc=(9, 0)))
     before, rest = kernel.inspect_sass(*VECTORS, cc=(9, 0)).split("ACQBULK")
     assert "LDG" in rest and not re.search(r"\b(LDG|STG|LD|ST|BRA|EXIT)\b", before)
-    if "LDG.E.CONSTANT" in rest:
-        assert rest.index("EXIT") < rest.index("LDG")
+    assert rest.index("EXIT") < rest.index("LDG")
 
 
 def test_only_kernels_for_gpus_that_can_overlap_wait():

@@ -13,12 +13,11 @@ FIRST_ARCHITECTURE = 90
 
 # The assembler may move a non-coherent load above the wait, but not above a way out of the kernel.
 # It cannot tell that this one is never taken.
-WAIT = """\
+_WAIT = """\
 	{ .reg .b32 %blocks; .reg .pred %never;
 	griddepcontrol.wait;
 	mov.u32 %blocks, %nctaid.x; setp.eq.u32 %never, %blocks, 0; @%never exit; }
 """
-_PLAIN_WAIT = "\tgriddepcontrol.wait;\n"
 
 # From an entry's name to the end of its declarations.
 _HEAD = re.compile(r"^\.visible \.entry [^{]*^\{\n(?:\t(?:\.local|\.reg|\.shared|//).*\n)*", re.M)
@@ -26,10 +25,9 @@ _HEAD = re.compile(r"^\.visible \.entry [^{]*^\{\n(?:\t(?:\.local|\.reg|\.shared
 
 def wait_at_entry(ptx: str) -> str:
     """This is done to the text, where LLVM can move nothing above it."""
-    wait = WAIT if ".nc" in ptx or ".extern .func" in ptx or "ldu." in ptx else _PLAIN_WAIT
-    return _HEAD.sub(lambda head: head[0] + wait, ptx, count=1)
+    return _HEAD.sub(lambda head: head[0] + _WAIT, ptx, count=1)
 
 
 def waits_at_entry(ptx: str) -> bool:
     head = _HEAD.search(ptx)
-    return head is not None and ptx.startswith((WAIT, _PLAIN_WAIT), head.end())
+    return head is not None and ptx.startswith(_WAIT, head.end())
