@@ -24,7 +24,7 @@ def is_settled(typed: Function, function: Function) -> bool:
     """`function` is what the passes have made of `typed`."""
     if function.facts.block is None or has_tiles(typed) or _revisits_memory(function):
         return False
-    if any(node.op.reports for node in function.nodes()):
+    if any(node.op.reports or _wraps_round(node) for node in function.nodes()):
         return False
     # Elements of local arrays, once in registers, are chosen by tests that imply one another.
     if any(node.op is ops.LOCAL for node in typed.nodes()):
@@ -34,6 +34,11 @@ def is_settled(typed: Function, function: Function) -> bool:
     return all(
         _needs_no_unrolling(code_size(nodes_in(loop)), counted.get(loop.header)) for loop in loops
     )
+
+
+def _wraps_round(node: Node) -> bool:
+    """Such as `(i + 1) % n`. The long run finds the merged threads in which it cannot wrap."""
+    return node.op is ops.FROM_END and node.args[0].op in (ops.ADD, ops.SUB)
 
 
 def _revisits_memory(function: Function) -> bool:
