@@ -429,8 +429,8 @@ def operator_that_reads(settings, way):
         out[ptxjit.grid(1)] = x[ptxjit.grid(1)] * in_kernel() * table[ptxjit.grid(1)] / 2
 
     @ptxjit.torch_op
-    def inner(x: Tensor) -> Tensor:
-        times[1, 4](out := torch.empty_like(x), x, settings.number)
+    def inner(x: Tensor, ones: Tensor) -> Tensor:
+        times[1, 4](out := torch.empty_like(x), x * ones, settings.number)
         return out
 
     @ptxjit.torch_op
@@ -450,7 +450,7 @@ def operator_that_reads(settings, way):
             case "numpy":
                 out = x * torch.from_numpy(settings.on_host).to(x.device)
             case "operator":
-                out = inner(x)
+                out = inner(x, torch.ones(4, device=x.device))
         return out
 
     return scaled

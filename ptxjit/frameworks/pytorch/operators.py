@@ -23,7 +23,7 @@ from ptxjit.frameworks.pytorch import replay
 from ptxjit.frameworks.pytorch.bodies import Body, Tracing
 from ptxjit.frameworks.pytorch.recording import Recording
 from ptxjit.frameworks.pytorch.tensors import map_tensors, storage_of, tensors_in
-from ptxjit.frameworks.pytorch.transcripts import Runs, Summary, Transcript
+from ptxjit.frameworks.pytorch.transcripts import Runs, Summary, Transcript, this_thread
 from ptxjit.library.gradients.tensor_history import open_operators
 
 _Key = torch._C.DispatchKey
@@ -161,7 +161,9 @@ class Operator:
                 raise GradientError(
                     f"`torch.func` cannot differentiate `{name}`", hint="use `torch.autograd.grad`"
                 )
-            if sources and self._is_derived() and not torch.compiler.is_exporting():
+            # Within another operator, it is that one's transcript which is compared.
+            needs_a_stamp = this_thread.transcript is None and not torch.compiler.is_exporting()
+            if sources and self._is_derived() and needs_a_stamp:
                 *results, _ = self._stamped(*args, **kwargs)
                 return tuple(results) if self._returns_a_tuple else results[0]
         return self._opaque(keys, *args, **kwargs)

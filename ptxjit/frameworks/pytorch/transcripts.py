@@ -39,7 +39,8 @@ _IN_PLACE = frozenset(
 )
 
 _serials = itertools.count(1)
-_labels: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # By storage.
+# For each storage, its label and the version that its tensors had once it was made.
+_labels: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
 _kernels: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
@@ -66,6 +67,7 @@ class Transcript:
         self._steps: list[int] = []
         self._contents: list[int | None] = []
         self._live = weakref.WeakSet(filter(_exists, map(_storage, inputs)))
+        self._made: dict[Any, tuple[int, Tensor]] = {}  # The rest that it has written, labelled.
         self._scratch: weakref.WeakSet[Any] = weakref.WeakSet()  # Memory that launches wrote.
 
     @property
@@ -74,15 +76,15 @@ class Transcript:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """An operator that another calls adds to that one's transcript too."""
+        """Meanwhile this thread's operators add to it, those that they call included."""
         outer, this_thread.transcript = this_thread.transcript, self
         try:
             yield
         finally:
             this_thread.transcript = outer
-        if outer is not None:
-            outer._steps += self._steps
-            outer._contents += self._contents
+        for storage, (label, tensor) in self._made.items():
+            _labels[storage] = label, _version_of(tensor)
+        self._made.clear()
 
     @contextmanager
     def operations(self) -> Iterator[None]:
@@ -142,7 +144,7 @@ class Transcript:
 
     def _note(self, what: Hashable, used: list[Tensor], written: list[Tensor]) -> bool:
         """Whether it is a step, as it is if it depends on the arguments."""
-        labels = [None if _storage(each) in self._live else _label_of(each) for each in used]
+        labels = [None if _storage(each) in self._live else self._label(each) for each in used]
         step = hash((what, *labels))
         is_step = None in labels
         if is_step:
@@ -152,29 +154,35 @@ class Transcript:
                 if is_step:
                     self._live.add(storage)
                 else:
-                    _labels[storage] = step
+                    self._made[storage] = step, tensor
         return is_step
+
+    def _label(self, tensor: Tensor) -> Hashable:
+        """For one that does not depend on the arguments."""
+        if (storage := _storage(tensor)) is None:
+            return ()
+        view = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+        if storage in self._made:  # How often its version is bumped may differ between runs.
+            return view, self._made[storage][0], 0
+        if storage not in _labels:
+            if not storage.resizable():  # Another library owns it, and counts no writes.
+                whole = torch.empty(0, dtype=torch.uint8).set_(storage) if tensor.is_cpu else None
+                return view, whole is not None and zlib.crc32(whole.numpy())
+            _labels[storage] = next(_serials), 0
+        label, version = _labels[storage]
+        return view, label, _version_of(tensor) - version
 
 
 def _exists(value: object) -> bool:
     return value is not None
 
 
+def _version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
 def _storage(tensor: Tensor) -> Any:
     return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
-
-
-def _label_of(tensor: Tensor) -> Hashable:
-    """For one that does not depend on the arguments."""
-    if (storage := _storage(tensor)) is None:
-        return ()
-    view = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
-    if storage not in _labels:
-        if not storage.resizable():  # Another library owns it, and counts no writes.
-            whole = torch.empty(0, dtype=torch.uint8).set_(storage) if tensor.is_cpu else None
-            return view, whole is not None and zlib.crc32(whole.numpy())
-        _labels[storage] = next(_serials)
-    return view, _labels[storage], 0 if tensor.is_inference() else tensor._version
 
 
 def _key(value: Any) -> Hashable:
