@@ -45,15 +45,18 @@ class Body(Observer):
     def call(self) -> Any:
         # An operator that another calls sees to its own launches.
         apart = unobserved() if isinstance(current_observer(), Body) else nullcontext()
-        noted = nullcontext() if self._transcript is None else self._transcript.operations()
         # Compiled code runs with autocast off, and must find the dtypes that tracing did.
-        with apart, self._device(), torch._C._DisableAutocast(), noted:
+        with apart, self._device(), torch._C._DisableAutocast(), self._watching():
             self.open()
             try:
                 results = self._function(*self._args, **self._kwargs)
             finally:
                 self.close()
         return unshared(results, self.inputs)
+
+    def _watching(self) -> AbstractContextManager[object]:
+        """What sees PyTorch's own operations in the function. It slows every use of a tensor."""
+        return nullcontext() if self._transcript is None else self._transcript.operations()
 
     def call_checking_writes(self, mutable: Collection[Tensor] = ()) -> Any:
         """A compiler would reuse the value of an argument that was written without its knowing."""

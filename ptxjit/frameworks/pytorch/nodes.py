@@ -104,7 +104,7 @@ class Step:
             context.mark_dirty(*changed)
             return changed
 
-        _Launch.apply(self, forward, *inputs)
+        _apply_launch(self, forward, *inputs)
 
     def _save(
         self, indices: Indices, tensors: Mapping[int, Tensor], is_kept: Callable[[Tensor], bool]
@@ -115,8 +115,10 @@ class Step:
             if (tensor := tensors.get(at)) is None:
                 self._copies[at] = duplicate(values[at], _current_stream(self._device))
                 continue
-            start, end = values[at].span
-            stretch = tensor.detach().as_strided([(end - start) // tensor.itemsize], [1])
+            stretch = tensor.detach()
+            if values[at].layout != "C":
+                start, end = values[at].span
+                stretch = stretch.as_strided([(end - start) // tensor.itemsize], [1])
             saved.append(stretch if is_kept(tensor) else stretch.clone())
             self._saved.append(at)
             self._saved_forms.append((stretch.shape, stretch.dtype, stretch.device))
@@ -170,7 +172,9 @@ def _as_saved(stretch: Tensor, form: tuple[Any, ...]) -> Tensor:
     shape, dtype, device = form
     if stretch.shape != shape:
         raise GradientError("a hook for saved tensors gave back one of another shape")
-    return stretch.to(device, dtype).resolve_conj().resolve_neg().contiguous()
+    if stretch.dtype is not dtype or stretch.device != device:
+        stretch = stretch.to(device, dtype)
+    return stretch.contiguous()
 
 
 def _views(owners: list[_Owner], chosen: Any) -> Indices:
@@ -198,3 +202,7 @@ class _Launch(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *upstream: Tensor | None) -> Any:
         return None, None, *context.step.gradients(context, upstream)
+
+
+# The public `apply` first looks for the transforms of `torch.func`, which never get this far.
+_apply_launch = super(torch.autograd.Function, _Launch).apply

@@ -27,6 +27,7 @@ from ptxjit.frameworks.pytorch.transcripts import Runs, Summary, Transcript, thi
 from ptxjit.library.gradients.tensor_history import open_operators
 
 _Key = torch._C.DispatchKey
+_TRACING = torch._C.DispatchKeySet(_Key.Python).add(_Key.Functionalize).raw_repr()
 _DEVICE_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
 
 _names: set[str] = set()
@@ -176,7 +177,7 @@ class Operator:
         return (
             self._is_derived()
             and len(self.definition._backend_fns) == 1
-            and not (keys.has(_Key.Python) or keys.has(_Key.Functionalize))
+            and not keys.raw_repr() & _TRACING
             and not torch._C._are_functorch_transforms_active()
         )
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,8 +58,7 @@ class Recording(Body):
         self._read_a_detached_source = False
 
     def call(self) -> Any:
-        with _Numbers(self) if self._sources else nullcontext():
-            results = super().call()
+        results = super().call()
         inexact = [each for each in tensors_in([results]) if is_inexact(each)]
         try:
             for each in inexact:
@@ -76,10 +75,20 @@ class Recording(Body):
         joined = iter(_Joined.apply(self._refusal, len(inexact), *inexact, *self._sources))
         return map_tensors(lambda each: next(joined) if is_inexact(each) else each, results)
 
+    def _watching(self) -> AbstractContextManager[object]:
+        if not self._sources:
+            return super()._watching()
+        return _Numbers(self) if self._transcript is None else self._watching_both()
+
+    @contextmanager
+    def _watching_both(self) -> Iterator[None]:
+        with _Numbers(self), super()._watching():
+            yield
+
     def on_launch(
         self, run: Callable[[], None], launcher: Any, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
-        with self.unseen():
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             try:
                 return self._record(run, launcher, args, kwargs, is_users=True)
             except GradientError as error:
@@ -120,11 +129,6 @@ class Recording(Body):
 
     def catch_up(self) -> None:
         pass
-
-    @contextmanager
-    def unseen(self) -> Iterator[None]:
-        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            yield
 
     # Recording.
 

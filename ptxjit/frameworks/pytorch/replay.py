@@ -95,7 +95,8 @@ class Replay(Recording):
             (run, written), self._put_off = self._put_off, None
             with (
                 unobserved(),
-                self.unseen(),
+                torch._C._DisableTorchDispatch(),
+                torch._C.DisableTorchFunction(),
                 torch.autograd._unsafe_preserve_version_counter(written),
             ):
                 run()

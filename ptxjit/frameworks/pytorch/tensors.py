@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ptxjit.library.gradients.images import outline_of
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import Device
@@ -105,4 +106,4 @@ def array_over(
     scale = element.itemsize // like.element.itemsize
     address = tensor.data_ptr() + (0 if origin is None else scale * (like.address - origin))
     strides = like.strides if scale == 1 else tuple(scale * step for step in like.strides)
-    return DeviceArray(like.memory, address, element, like.shape, strides, True, like.layout)
+    return outline_of(like.device, element, like.shape, strides).array(like.memory, address)

@@ -13,7 +13,7 @@ from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.memory.layouts import Shape, Window
-from ptxjit.runtime.memory.pools import Allocation
+from ptxjit.runtime.memory.pools import Allocation, Memory
 from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import Element, Layout
 
@@ -37,7 +37,7 @@ class Block:
             element, strides = shadow_element(element), tuple(scale * step for step in strides)
         memory = self._memory
         address = memory.address + (like.address - self._origin) * scale
-        return _outline(memory.device, element, like.shape, strides).array(memory, address)
+        return outline_of(memory.device, element, like.shape, strides).array(memory, address)
 
 
 class _Outline(NamedTuple):
@@ -50,7 +50,7 @@ class _Outline(NamedTuple):
     before_address: bytes  # In its record for the fast path.
     after_address: bytes
 
-    def array(self, memory: Allocation, address: int) -> DeviceArray:
+    def array(self, memory: Memory, address: int) -> DeviceArray:
         element, shape, strides, layout, before, after = self
         array = DeviceArray(memory, address, element, shape, strides, True, layout)
         array.launch_record = before + records.pack_address(address) + after
@@ -58,7 +58,7 @@ class _Outline(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _outline(device: Device, element: Element, shape: Shape, strides: Shape) -> _Outline:
+def outline_of(device: Device, element: Element, shape: Shape, strides: Shape) -> _Outline:
     model = DeviceArray(Allocation(device, 0), 0, element, shape, strides)
     return _Outline(element, shape, strides, model.layout, *records.around_address(model))
 
@@ -71,7 +71,7 @@ def blank_like(like: Placed, start: int, end: int, stream: Stream) -> DeviceArra
     """New memory with the strides and the alignment of `like`, which has this span."""
     device, origin = stream.device, start - start % ALIGNMENT
     memory = Allocation(device, end - origin, not stream.external)
-    outline = _outline(device, like.element, like.shape, like.strides)
+    outline = outline_of(device, like.element, like.shape, like.strides)
     return outline.array(memory, memory.address + like.address - origin)
 
 

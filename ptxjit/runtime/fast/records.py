@@ -13,8 +13,8 @@ from ptxjit.errors import PtxjitError
 from ptxjit.runtime.data import versions
 from ptxjit.runtime.data.arrays import DeviceArray, adopt
 from ptxjit.runtime.data.host_arrays import Region
-from ptxjit.runtime.devices.interface import Device
-from ptxjit.runtime.devices.observers import unobserved
+from ptxjit.runtime.devices.interface import Device, local
+from ptxjit.runtime.devices.observers import observers, unobserved
 from ptxjit.runtime.fast.tables import Record
 from ptxjit.runtime.queueing.failures import arrived
 from ptxjit.runtime.queueing.streams import Stream, wrap_stream
@@ -86,6 +86,8 @@ class Library:
         self._forms: dict[Hashable, tuple[bytes, bytes, int]] = {}
 
     def record(self, value: Any) -> bytes | None:
+        if observers and local.stream is None:
+            return None  # The stub would find that it must decline only after reading them all.
         try:
             address, form = self._describe(value)
         except (RuntimeError, TypeError):  # It is sparse, or has no memory.
@@ -97,8 +99,9 @@ class Library:
 
     def record_written(self, tensor: Any) -> bytes | None:
         """The record of a tensor that the launch will write."""
-        versions.bumper()((tensor,))
-        return self.record(tensor)
+        if (record := self.record(tensor)) is not None:
+            versions.bumper()((tensor,))
+        return record
 
     def stream(self, device: Device) -> Stream | None:
         """The library's current stream, or None if the plain path has a failure to raise."""
@@ -112,7 +115,7 @@ class Library:
 
     def _learn(self, form: Hashable, value: Any, address: int) -> tuple[bytes, bytes, int] | None:
         try:
-            with unobserved():  # The stub reads arguments before it finds that it must decline.
+            with unobserved():
                 array = adopt(value, hold=False)
         except PtxjitError:
             return None
