@@ -12,6 +12,7 @@ from ptxjit.ir import ops
 from ptxjit.ir.flow import loop_nest
 from ptxjit.ir.nodes import Function, Node
 from ptxjit.ir.tiles import has_tiles
+from ptxjit.ir.uses import ingredients
 from ptxjit.types import Space
 
 # LLVM's limits on unrolling, with room to spare, since `code_size` counts much that folds away.
@@ -31,14 +32,24 @@ def is_settled(typed: Function, function: Function) -> bool:
         return False
     loops = [loop for loop in loop_nest(function.blocks()).nested() if not loop.header.cold]
     counted = {each.header: each for each in counted_loops(function)} if loops else {}
+    bodies = {loop.header: nodes_in(loop) for loop in loops}
     return all(
-        _needs_no_unrolling(code_size(nodes_in(loop)), counted.get(loop.header)) for loop in loops
+        _needs_no_unrolling(code_size(body), counted.get(header)) and not _may_carry_memory(body)
+        for header, body in bodies.items()
     )
+
+
+def _may_carry_memory(body: list[Node]) -> bool:
+    """Whether an iteration may load what the last one stored, other than from shared memory."""
+    accesses = (node for node in body if node.op in (ops.LOAD, ops.STORE))
+    outside = (node for node in accesses if node.args[0].type.space is Space.GLOBAL)
+    return {node.op for node in outside if not ops.access(node).unchanging} == {ops.LOAD, ops.STORE}
 
 
 def _wraps_round(node: Node) -> bool:
     """Such as `(i + 1) % n`. The long run finds the merged threads in which it cannot wrap."""
-    return node.op is ops.FROM_END and node.args[0].op in (ops.ADD, ops.SUB)
+    is_sum = node.op is ops.FROM_END and node.args[0].op in (ops.ADD, ops.SUB)
+    return is_sum and all(each.op.pure for each in ingredients(node.args[:1]))
 
 
 def _revisits_memory(function: Function) -> bool:
