@@ -323,3 +323,12 @@ def test_tuning_leaves_no_trace():
         tuned.forall(N)(x)
     assert_equal(tape.gradient(x, x), 2 * X)
     assert tape.saved_bytes == x.nbytes
+
+
+@pytest.mark.parametrize("fastmath", [False, True])
+def test_a_sigmoid_is_flat_where_its_exponential_overflows(fastmath):
+    swish = ptxjit.vectorize(lambda x: x / (1 + math.exp(-x)), fastmath=fastmath)
+    x = ptxjit.to_device(np.array([-200, -89, 0, 200], np.float32))
+    with Tape() as tape:
+        out = swish(x)
+    assert_equal(tape.gradient(out, x), [0, 0, 0.5, 1], 1e-6)

@@ -318,6 +318,15 @@ def chooses(node: Node) -> bool:
     return node.op is ops.WITH_SLOPES or name in _CHOOSING
 
 
+def may_overflow(node: Node) -> bool:
+    """Whether ordinary operands make its slope infinite, where a gradient of zero must stay zero.
+
+    That is so far out on a sigmoid, `1 / (1 + exp(-x))`.
+    """
+    name, _ = function_of(node) or ("", ())
+    return name in ("exp", "exp2", "exp10", "expm1", "cosh", "sinh")
+
+
 def rule_for(node: Node) -> tuple[Rule, Sequence[Node]] | None:
     """The rule, and the operands that it takes."""
     if node.op in _ARITHMETIC:

@@ -15,7 +15,14 @@ from ptxjit.passes.gradients.form import nodes_in, root_of
 from ptxjit.passes.gradients.preparation import FLOAT_SHUFFLE
 from ptxjit.passes.gradients.shadows import Shadows, is_extreme, is_overwrite
 from ptxjit.passes.gradients.shuffles import Warp
-from ptxjit.passes.gradients.slopes import Slope, Term, chooses, rule_for, working_type
+from ptxjit.passes.gradients.slopes import (
+    Slope,
+    Term,
+    chooses,
+    may_overflow,
+    rule_for,
+    working_type,
+)
 from ptxjit.types import Number
 
 _COPIED_BITS = "floats were copied as integers here, and a gradient cannot pass through their bits"
@@ -98,6 +105,8 @@ class Statements:
         found = rule_for(node)
         assert found is not None, "it should have been refused"
         rule, operands = found
+        if may_overflow(node):
+            given = Gradient.of(out, given.value)
 
         def term(each: Node) -> Term:
             return Term(out, lambda: out.cast(out.value(each), given.value.type))
