@@ -1,5 +1,6 @@
 """Values that NVIDIA's assembler gets wrong from plain PTX. Only a GPU shows the wrong ones."""
 
+import itertools
 import re
 
 import numpy as np
@@ -52,3 +53,26 @@ def test_a_clamp_to_1_and_then_to_0_makes_nan_1(clamp, dtype):
     assert elementwise(clamp, values) == [dtype(clamp(x)) for x in values]
     ptx = ptxjit.compile_ptx(clamp, (ptxjit.from_dtype(dtype),), device=True, cc=(9, 0))[0]
     assert not re.search(r"\bmin\.f|setp\.\w+\.f32 .*0f3F800000", ptx)
+
+
+@pytest.mark.parametrize(
+    "extreme",
+    [
+        lambda x, y, z: max(np.int32(abs(x)), y),
+        lambda x, y, z: max(max(y, np.int32(-x)), z),
+        lambda x, y, z: min(z, min(y, np.int32(-x))),
+    ],
+)
+def test_a_negation_is_kept_among_three_integers(extreme):
+    columns = np.array([*itertools.product([-7, -2, 0, 3, 9], repeat=3)], np.int32).T.copy()
+    assert elementwise(extreme, *columns) == [extreme(*each) for each in columns.T]
+    assert "neg.s32" not in ptxjit.compile_ptx(extreme, (ptxjit.int32,) * 3, device=True)[0]
+
+
+@pytest.mark.parametrize("one", [1.0, -1.0])
+def test_a_choice_of_one_or_minus_zero(one):
+    def choose(x):
+        return np.float32(one if x > 2 else -0.0)
+
+    assert str(elementwise(choose, np.array([1, 3], np.float32))) == str([-0.0, one])
+    assert "selp.f32" not in ptxjit.compile_ptx(choose, (ptxjit.float32,), device=True)[0]

@@ -1,4 +1,4 @@
-"""A choice between zeros keeps Python's sign, which a machine's minimum or maximum would not."""
+"""A choice between floats keeps Python's zeros and NaN, which a machine's maximum would not."""
 
 import itertools
 import re
@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from number_support import FLOATS
+from support import elementwise
 
 import ptxjit
 from ptxjit.lowering.common.signed_zeros import keep_signs_of_zeros
@@ -85,3 +86,40 @@ def test_vectors_of_zeros(constant, mended):
         f"  %2 = select <2 x i1> %1, <2 x float> %0, <2 x float> {constant}\n"
     )
     assert keep_signs_of_zeros(text.format(constant)) == text.format(mended)
+
+
+def floored_by_statements(x):
+    if x < 1:
+        x = 1.0
+    if x > 1:
+        return x
+    return 1.0
+
+
+def greatest_of_the_positive_parts(x):
+    greatest = 0.0
+    for k in range(2):
+        greatest = max(greatest, max(x * (k + 1), 0.0))
+    return greatest
+
+
+def capped_in_memory(x):
+    held = ptxjit.local.array(1, np.float64)
+    held[0] = x
+    if held[0] >= 2:
+        held[0] = 2
+    return min(2.0, held[0])
+
+
+@pytest.mark.parametrize(
+    ("extreme", "expected"),
+    [
+        (lambda x: max(0.0, max(x, 0.0)), [0.0, 0.0, 0.0, 3.0]),
+        (lambda x: min(1.0, min(x, 1.0)), [1.0, -0.0, -3.0, 1.0]),
+        (floored_by_statements, [1.0, 1.0, 1.0, 3.0]),
+        (greatest_of_the_positive_parts, [0.0, 0.0, 0.0, 6.0]),
+        (capped_in_memory, [2.0, -0.0, -3.0, 2.0]),
+    ],
+)
+def test_an_outer_extreme_drops_the_nan_that_an_inner_one_keeps(extreme, expected):
+    assert str(elementwise(extreme, np.array([np.nan, -0.0, -3, 3]))) == str(expected)

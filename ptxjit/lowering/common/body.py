@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ptxjit.ir.flow import predecessors
 from ptxjit.ir.nodes import BRANCH, CONST, JUMP, RETURN, Block, Function, Node
 from ptxjit.lowering.common.code import Code, Module, Operand, aggregate
+from ptxjit.lowering.common.nested_extremes import safe_comparisons
 from ptxjit.lowering.common.target import lowering_of
 from ptxjit.source import Span
 from ptxjit.types import Tuple
@@ -46,6 +47,7 @@ def lower_body(
     operands: dict[Node, Operand | None] = dict(zip(function.entry.params, arguments, strict=True))
     phi_lines: dict[Block, int] = {}
     last_labels: dict[Block, str] = {}  # A lowering may split a block.
+    comparisons = safe_comparisons(blocks)
 
     def operand(node: Node) -> Operand:
         if node not in operands and node.op is CONST:
@@ -62,7 +64,8 @@ def lower_body(
                 operands[param] = code.value(module.type(param.type), "phi")
         for node in block.nodes:
             code.locate(node.span)
-            operands[node] = lowering_of(node, code.target)(code, node, *map(operand, node.args))
+            safe = comparisons.get(node, node)
+            operands[node] = lowering_of(safe, code.target)(code, safe, *map(operand, safe.args))
         last_labels[block] = code.label
         code.locate(block.exit.span or _NOWHERE)
         targets = [f"label %{labels[successor]}" for successor in block.successors]

@@ -6,6 +6,7 @@ import re
 
 _STORE = re.compile(r"^\t(st\.\S*\.[bus](\d+) \t\[[^\]]*\], )(.*);$", re.MULTILINE)
 _SIGN_CHANGE = re.compile(r"^\t(neg|abs)\.s(\d+) \t(%\w+), (%\w+);$", re.MULTILINE)
+_CHOICE_OF_MINUS_ZERO = re.compile(r"selp\.f32( \t.*0f80000000)")
 _MINIMUM = re.compile(r"^\tmin\.(f(16|32|64)(x2)?) \t(%\w+), (\S+), (\S+);$", re.MULTILINE)
 _ONES = "0x3C00", "1006648320", "0f3F800000", "0d3FF0000000000000"  # The second is two halves.
 _ONE_IN_REGISTER = re.compile(rf"\tmov\.\w+ \t(%\w+), (?:{'|'.join(_ONES)});")
@@ -22,7 +23,9 @@ _BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def avoid_assembler_faults(ptx: str) -> str:
-    return _without_saturation(_SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx)))
+    ptx = _SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx))
+    # Between floats, a choice of 1.0 or -0.0 would give +0.0.
+    return _without_saturation(_CHOICE_OF_MINUS_ZERO.sub(r"selp.b32\1", ptx))
 
 
 def _without_saturation(ptx: str) -> str:
@@ -53,12 +56,17 @@ def _without_saturation(ptx: str) -> str:
 
 
 def _wrapping(found: re.Match[str]) -> str:
-    """The assembler forgets that `abs`, and `neg` of 16 bits, wrap at the least integer."""
+    """The assembler forgets that `abs`, and `neg` of 16 bits, wrap at the least integer.
+
+    And it loses a `neg` of 32 bits where it joins two minima or maxima into one instruction.
+    """
     operation, bits, result, operand = found.groups()
 
     def negated(into: str) -> str:
         if bits == "16":
             return f"mul.lo.s16 \t{into}, {operand}, -1;"
+        if bits == "32":
+            return f"not.b32 \t{into}, {operand}; add.s32 \t{into}, {into}, 1;"
         return f"neg.s{bits} \t{into}, {operand};"
 
     if operation == "neg":
