@@ -61,7 +61,7 @@ def test_a_step_takes_one_launch_each_way(monkeypatch):
     fills = calls_of(monkeypatch, images.Block, "clear")
     with as_if_large():
         tape = differentiated(diffusion)[0]
-    assert len(copies) == 3 and not fills  # `rate`, and `a` until the arguments repeat.
+    assert not copies and not fills
     assert stages(tape.backward_kernels) == ["gather"] * 3 + ["backward"]  # The first step zeroes.
 
 

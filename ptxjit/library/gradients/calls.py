@@ -149,17 +149,20 @@ class Call(NamedTuple):
     def arrays(self) -> dict[int, Any]:
         return {at: self.values[at] for at in self.form.arrays}
 
-    def is_plainly(self, args: Sequence[Any]) -> bool:
-        """Whether its values are just `args`, and those only numbers and device arrays."""
-        return _are_same(self.values, args) and bool(_description(args))
+    @staticmethod
+    def if_familiar(launcher: Launcher, args: Sequence[Any]) -> Call | None:
+        """As `of`, if these are numbers and device arrays like those of an earlier call.
+
+        It does not look at the kernel's globals, and holds only while its dispatcher's `notes` do.
+        """
+        form = launcher._kernel.dispatcher.notes.get(_description(args))
+        return form and Call(form, [*args, *form.captured], *_configuration_of(launcher))
 
     @staticmethod
     def of(launcher: Launcher, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
         """What `launcher(*args, **kwargs)` would launch now."""
         dispatcher = launcher._kernel.dispatcher
-        grid, block, stream, shared_bytes, *_ = *launcher._configuration, 0, 0
-        shape = _shape_of(grid, block, shared_bytes)
-        named = stream if isinstance(stream, Stream) else None
+        shape, named = _configuration_of(launcher)
         known = dispatcher.current_notes()
         key = () if kwargs else _description(args)
         if (form := known.get(key)) is not None:
@@ -183,6 +186,11 @@ class Call(NamedTuple):
             known[key] = form
         transfers = arguments.transfers if arguments.host_arrays else None
         return Call(form, [*values, *form.captured, *scalars.values()], shape, named, transfers)
+
+
+def _configuration_of(launcher: Launcher) -> tuple[LaunchShape, Stream | None]:
+    grid, block, stream, shared_bytes, *_ = *launcher._configuration, 0, 0
+    return _shape_of(grid, block, shared_bytes), stream if isinstance(stream, Stream) else None
 
 
 def _are_same(values: Sequence[Any], args: Sequence[Any]) -> bool:

@@ -53,8 +53,8 @@ class Clearing:
             return False
         near = site.overlapping
         for later in range(index + 1, min(index + 1 + _MOST_STEPS_AHEAD, len(self._steps))):
-            step = self._steps[later]
-            if not near.isdisjoint(map(step.entry.sites.get, step.active)):
+            _, user, active, _ = self._steps[later]
+            if not near.isdisjoint(map(user.sites.get, active)):
                 if (taker := self._taker(later, site, margins)) is not None:
                     self._owed.setdefault(later, []).append((taker, margins))
                 return taker is not None

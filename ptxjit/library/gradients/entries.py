@@ -10,7 +10,7 @@ import bisect
 import sys
 from collections.abc import Mapping, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -68,12 +68,14 @@ class Entry:
     takes_every_array = False  # `backward` needs the form even of those that it never reads.
     is_initial = False  # It gives a new array its first contents, which count as its start.
     is_repeatable = False  # By `forward`.
-    model: Entry | None = None  # An earlier launch that differs only in its numbers.
+    model: Entry | None = (
+        None  # A launch that differs only in its numbers, and stands for all such.
+    )
     is_repeated = False  # It kept only what the rest of its segment cannot recompute.
 
-    def __init__(self, sites: dict[int, Site]) -> None:
+    def __init__(self, sites: dict[int, Site], line: Line | None = None) -> None:
         self.sites = sites
-        self.line = users_line()
+        self.line = line or users_line()
         self.saved: dict[int, DeviceArray] = {}
 
     def refusal(self, message: str, hint: str | None = None) -> GradientError:
@@ -100,13 +102,8 @@ class Entry:
                 _clear(shadows[at], stream)
 
 
-class Step(NamedTuple):
-    """An entry that is to be run backward."""
-
-    number: int  # Of its entry.
-    entry: Entry
-    active: Indices
-    plan: Any
+# An entry that is to be run backward: its number, itself, its active arrays and its plan.
+Step = tuple[int, Entry, Indices, Any]
 
 
 def _clear(shadow: DeviceArray, stream: Stream) -> None:
@@ -197,8 +194,8 @@ class Opaque(Entry):
 class Launch(Entry):
     takes_every_array = True
 
-    def __init__(self, call: Call, sites: dict[int, Site]) -> None:
-        super().__init__(sites)
+    def __init__(self, call: Call, sites: dict[int, Site], line: Line | None = None) -> None:
+        super().__init__(sites, line)
         self._form = form = call.form
         self._shape, self._values = call.shape, list(call.values)
         for at in sites:
@@ -214,8 +211,7 @@ class Launch(Entry):
     def again(self, args: Sequence[Any], line: Line) -> Launch:
         """The entry for `args`, which are this one's own but for the values of their numbers."""
         entry = object.__new__(Launch)
-        entry.__dict__ = vars(self).copy()
-        entry.model, entry.line, entry.saved = self, line, {}
+        entry.__dict__ = {**self.__dict__, "model": self, "line": line, "saved": {}}
         if len(args) > len(self.sites):
             entry._values = [None if at in self.sites else each for at, each in enumerate(args)]
         return entry

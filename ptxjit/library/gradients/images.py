@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.library.gradients.elements import Placed, shadow_element
@@ -11,9 +12,10 @@ from ptxjit.library.gradients.sites import ALIGNMENT, Region, Site
 from ptxjit.runtime.data import copies
 from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.devices.interface import Device
+from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.memory.layouts import Shape, Window
-from ptxjit.runtime.memory.pools import Allocation, Memory
+from ptxjit.runtime.memory.pools import Allocation, Memory, pool_of
 from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import Element, Layout
 
@@ -75,10 +77,11 @@ def blank_like(like: Placed, start: int, end: int, stream: Stream) -> DeviceArra
     return outline.array(memory, memory.address + like.address - origin)
 
 
-def duplicate(array: DeviceArray, stream: Stream) -> DeviceArray:
-    """A copy with the same strides, gaps included."""
+def duplicate(array: DeviceArray, stream: Stream, copy: DeviceArray | None = None) -> DeviceArray:
+    """A copy with the same strides, gaps included. It goes to `copy`, if that is given."""
     start, end = array.span
-    copy = blank_like(array, start, end, stream)
+    if copy is None:
+        copy = blank_like(array, start, end, stream)
     if start < end:
         stream.keep(copy, array)
         stream.device.copy(copy.address + start - array.address, start, end - start, stream.handle)
@@ -142,24 +145,67 @@ def laid_out(saved: DeviceArray, site: Site, stream: Stream) -> DeviceArray:
     return spread
 
 
-class Keeper:
-    """Saves the contents of sites. One copy serves until its site is written."""
+_Stock = dict[tuple[Any, ...], list[DeviceArray]]  # By `Site.form`.
 
-    def __init__(self) -> None:
+
+class Keeper:
+    """Saves the contents of sites. One copy serves until its site is written.
+
+    A loop of tapes needs the same arrays again and again. So one that `recycles` takes those of a
+    keeper that has gone, if all their work was on its own stream, where no fence is needed.
+    """
+
+    def __init__(self, recycles: bool = False) -> None:
         self.copied_bytes = 0
         self.current: dict[Site, DeviceArray] = {}
+        self._recycles = recycles
+        self._stream: Stream | None = None  # The only one that its arrays have been used on.
+        self._made: _Stock = defaultdict(list)
+        self._spares: _Stock = {}
 
     def keep(self, site: Site, array: DeviceArray, stream: Stream) -> DeviceArray:
         if site.is_exposed or (saved := self.current.get(site)) is None:
-            nbytes = site.end - site.start
-            if site.layout == "A" and 2 * array.nbytes < nbytes:
-                saved, nbytes = copies.snapshot(array, stream), array.nbytes
+            if site.layout == "A" and 2 * array.nbytes < site.end - site.start:
+                with unobserved():
+                    saved = copies.snapshot(array, stream)
+                self.copied_bytes += saved.nbytes
             else:
-                saved = duplicate(array, stream)
+                saved = duplicate(array, stream, self.blank(site, stream))
             self.current[site] = saved
-            self.copied_bytes += nbytes
         return saved
+
+    def blank(self, site: Site, stream: Stream) -> DeviceArray:
+        """An array in which the caller is to save `site`."""
+        if stream is not self._stream:
+            self.note_use(stream)
+        if spares := self._spares.get(site.form):
+            array = spares.pop()
+        else:
+            self._spares.clear()  # Memory may be short.
+            array = blank_like(site, site.start, site.end, stream)
+        if self._stream is not None:
+            self._made[site.form].append(array)
+        self.copied_bytes += site.end - site.start
+        return array
+
+    def note_use(self, stream: Stream) -> None:
+        """Work on the saved arrays is about to be queued on `stream`."""
+        is_ordinary = not (stream.external or stream.graph)
+        if self._recycles and self._stream is None and is_ordinary:
+            self._stream, pool = stream, pool_of(stream.device)
+            theirs, stock = pool.inherit() or (None, {})
+            self._spares = stock if theirs is stream else {}
+            pool.bequeath(self, (stream, self._made))
+        elif not (stream is self._stream and is_ordinary):
+            self._recycles, self._stream = False, None
+            self._made.clear()
+            self._spares.clear()
 
     def note_write(self, site: Site) -> None:
         for each in site.overlapping if site.is_tangled else (site,):
             self.current.pop(each, None)
+
+    def finish(self) -> None:
+        """It will save no more."""
+        self._recycles = False
+        self._spares.clear()

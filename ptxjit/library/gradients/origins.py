@@ -104,11 +104,20 @@ class Origins:
 
     def note_constants(self, dispatcher: Dispatcher, form: object, args: Iterable[Any]) -> None:
         """A launch is about to take `args`, and what its kernel has read from its globals."""
-        if form not in self._captures:
-            self._captures[form] = list(_host_floats(dispatcher.globals_read()))
-        self.constants += self._captures[form]
+        self.constants += self._captured(dispatcher, form)
         if not str(dispatcher.function.__module__).startswith("ptxjit."):
             self.note_numbers(args)
+
+    def has_constants(self, dispatcher: Dispatcher, form: object, args: Iterable[Any]) -> bool:
+        """Whether `note_constants` may have anything to note of launches like this one."""
+        return bool(self._captured(dispatcher, form)) or any(
+            isinstance(a, np.floating) for a in args
+        )
+
+    def _captured(self, dispatcher: Dispatcher, form: object) -> list[Any]:
+        if form not in self._captures:
+            self._captures[form] = list(_host_floats(dispatcher.globals_read()))
+        return self._captures[form]
 
     def note_numbers(self, values: Iterable[Any]) -> None:
         self.constants += (each for each in _host_floats(values) if isinstance(each, np.generic))

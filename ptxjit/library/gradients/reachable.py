@@ -101,7 +101,7 @@ class _Search:
             self.add([value.func, value.args, value.keywords])
         elif cls.__module__.startswith("ptxjit."):
             self.add(_attributes(value, ["py_func", "kernel", "_kernel"]))
-        elif not _is_library(value.__name__ if cls is ModuleType else None):
+        elif not (cls is ModuleType and _is_library(str(value.__name__))):
             self._holders.append(value)
             self.add(_attributes(value, [*self._names, "__call__"]))
 
@@ -110,7 +110,7 @@ class _Search:
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # It is empty.
                 self.add([cell.cell_contents])
-        if not _is_library(function.__globals__.get("__name__")):
+        if not _is_library(str(function.__globals__.get("__name__"))):
             names = _names_in_function(function.__code__)
             self.add(_values(names, function.__globals__))
             new = names - self._names
@@ -119,18 +119,22 @@ class _Search:
                 self.add(_attributes(holder, new))
 
 
-def _is_library(module: str | None) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+@functools.lru_cache(maxsize=1024)
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
 
 
 def _attributes(holder: Any, names: Iterable[str]) -> list[Any]:
     """Those that it or its classes store. No property is run."""
     classes = holder.__mro__ if issubclass(type(holder), type) else type(holder).__mro__
-    scopes: list[Any] = [vars(cls) for cls in classes if not _is_library(cls.__module__)]
+    scopes: list[Any] = [vars(cls) for cls in classes if not _is_library(str(cls.__module__))]
     with suppress(AttributeError):
         scopes.append(object.__getattribute__(holder, "__dict__"))
     found = []
     for value in _values(names, *scopes):
+        if type(value) is not MemberDescriptorType:
+            found.append(value)
+            continue
         with suppress(AttributeError, TypeError):  # A slot may be empty.
-            found.append(value.__get__(holder) if type(value) is MemberDescriptorType else value)
+            found.append(value.__get__(holder))
     return found

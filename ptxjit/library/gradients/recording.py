@@ -8,9 +8,10 @@ read in its segment, and the rest is recomputed from that when the backward pass
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +21,10 @@ from ptxjit.library import operands
 from ptxjit.library.gradients import entries
 from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.elements import holds_floats, is_float
-from ptxjit.library.gradients.entries import Arrays, Entry, span_of, users_line
+from ptxjit.library.gradients.entries import Arrays, Entry, Line, span_of, users_line
 from ptxjit.library.gradients.images import Keeper
 from ptxjit.library.gradients.origins import Origins
-from ptxjit.library.gradients.repeats import Repeat, key_of
+from ptxjit.library.gradients.repeats import Repeat
 from ptxjit.library.gradients.scalars import TapeScalar
 from ptxjit.library.gradients.sites import Site, Sites
 from ptxjit.library.gradients.watching import Mirrors, Strays, note_strays, settle, this_thread
@@ -40,7 +41,7 @@ from ptxjit.runtime.passing.transfers import HostArray
 from ptxjit.runtime.queueing import mailbox
 from ptxjit.runtime.queueing.ordering import Ordering, stream_on
 from ptxjit.runtime.queueing.streams import Stream, as_stream
-from ptxjit.types import Number, from_dtype
+from ptxjit.types import Number, from_dtype, int64
 
 Run = Callable[[], Any]
 T = TypeVar("T")
@@ -56,7 +57,11 @@ class Recording(Observer):
     def __init__(self, segment_length: int | None) -> None:
         super().__init__()
         self.entries: list[Entry] = []
-        self.sites, self.keeper, self.mirrors = Sites(), Keeper(), Mirrors(self.entries.__len__)
+        self.sites, self.keeper, self.mirrors = (
+            Sites(),
+            Keeper(recycles=True),
+            Mirrors(self.entries.__len__),
+        )
         self.elsewhere = self.strays = Strays(self.entries.__len__)
         self.origins = Origins(self.entries, self.mirrors, self.strays)
         self.segment_starts = [0]
@@ -77,6 +82,7 @@ class Recording(Observer):
 
     def finish(self) -> None:
         self._repeats.clear()
+        self.keeper.finish()
         if (stream := self.stream) is None:
             return
         self.mirrors.finish(users_line(), stream)
@@ -89,44 +95,65 @@ class Recording(Observer):
     # The events
 
     def see(self, event: str, operation: Callable[..., T], *arguments: Any) -> T:
-        """A launch that repeats an earlier one is recorded at once."""
-        if event == "launch" and self._repeats and self._is_undisturbed():
+        """A plain launch on our own arrays goes to a `Repeat`, if nothing else needs attention."""
+        is_watched = self.sites.held or len(observers) > 1 or this_thread.stops_gradients
+        if event == "launch" and not (is_watched or self.has_checkpoints):
             launcher, args, kwargs = arguments
-            known = None if kwargs else self._repeats.get(key_of(launcher, args))
-            if known and known.stream is self.stream:
-                try:
-                    if entry := known.launch(launcher, args, users_line(2)):
-                        return self.entries.append(entry)  # type: ignore[return-value]
-                except BaseException as error:
-                    self._note_error(error)
-                    raise
+            if not kwargs and local.graph is self._graph and self._repeat(launcher, args):
+                return None  # type: ignore[return-value]
         return super().see(event, operation, *arguments)
 
-    def _is_undisturbed(self) -> bool:
-        is_watched = self.sites.held or len(observers) > 1 or this_thread.stops_gradients
-        return not (is_watched or self._segment_length or local.graph is not self._graph)
+    def _repeat(self, launcher: Launcher, args: Sequence[Any]) -> bool:
+        kernel, line = launcher._kernel, users_line(3)
+        key: list[Any] = [kernel, launcher._configuration, local.device]
+        for each in args:
+            if (cls := type(each)) is DeviceArray:
+                key.append(ref(each))
+            else:
+                key.append(cls if cls is not int or each <= int64.max else None)
+        repeat = self._repeats.get(tuple(key))
+        if repeat is None or repeat.notes is not kernel.dispatcher.notes:
+            if (repeat := self._new_repeat(launcher, args, line)) is None:
+                return False
+            self._repeats[tuple(key)] = repeat
+        try:
+            if repeat.stream is not self.stream:
+                self._follow(repeat.stream)
+            if (entry := repeat.launch(launcher, args, line)) is None:
+                return False
+            if repeat.has_constants:
+                self.origins.note_constants(kernel.dispatcher, repeat.form, args)
+            if self.origins.constants:
+                self.origins.give_constants_to(entry)
+            self.entries.append(entry)
+        except BaseException as error:
+            self._note_error(error)
+            raise
+        return True
+
+    def _new_repeat(self, launcher: Launcher, args: Sequence[Any], line: Line) -> Repeat | None:
+        dispatcher = launcher._kernel.dispatcher
+        notes, call = dispatcher.notes, Call.if_familiar(launcher, args)
+        if call is None or (form := call.form).captured or form.has_address:
+            return None
+        clock, site_of = len(self.entries), self.sites.of
+        model = entries.Launch(call, {at: site_of(args[at], clock) for at in form.arrays}, line)
+        if model.after or self.sites.held:
+            return None
+        self._must_wait |= bool(form.options.boundscheck)
+        has_constants = self.origins.has_constants(dispatcher, form, args)
+        return Repeat(model, call, notes, self.keeper, has_constants)
 
     def on_launch(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
-        if kwargs or not self._is_undisturbed():
-            return self.on_spawn(run, launcher, args, kwargs)
-        # Should `Call.of` find that the globals have changed, no launch repeats this one.
-        notes, call = launcher._kernel.dispatcher.notes, Call.of(launcher, args, kwargs)
-        self._users_launch(call, run, launcher, args)
-        if call.is_plainly(args) and isinstance(latest := self.entries[-1], entries.Launch):
-            if self.stream and not (latest.after or self.sites.held):
-                repeat = Repeat(latest, notes, self.stream, self.keeper)
-                self._repeats[key_of(launcher, args)] = repeat
-
-    def on_spawn(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
         if local.graph is not self._graph:  # It is only captured.
             return run()
         call = Call.of(launcher, args, kwargs)
-        return self._users_launch(call, run, launcher, (*args, *kwargs.values()))
-
-    def _users_launch(self, call: Call, run: Run, launcher: Launcher, args: Any) -> Any:
         if not this_thread.stops_gradients:
-            self.origins.note_constants(launcher._kernel.dispatcher, call.form, args)
+            given = *args, *kwargs.values()
+            self.origins.note_constants(launcher._kernel.dispatcher, call.form, given)
         return self._any_launch(call, run)
+
+    on_spawn = on_launch
 
     def _any_launch(self, call: Call, run: Run) -> Any:
         self._launches += 1

@@ -1,53 +1,45 @@
-"""Records a launch on the very arrays of an earlier one, as a time loop makes.
+"""Records launches quickly, as a time loop needs: they may be shorter than Python's time for one.
 
-Such launches may be shorter than the time that Python takes to record one afresh. All that was
-worked out for the earlier one still holds, so long as the kernel's globals do.
+What is worked out for one launch holds for all on the very same arrays, while the kernel's globals
+stay the same. With large arrays, the launch itself saves what its backward pass needs.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import ref
 
 from ptxjit.library.gradients import clearing
+from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.entries import Launch, Line
-from ptxjit.library.gradients.images import Keeper, blank_like
-from ptxjit.runtime.data.arrays import DeviceArray
+from ptxjit.library.gradients.images import Keeper
 from ptxjit.runtime.devices.interface import local
 from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.launcher import Launcher, attempt_fast
-from ptxjit.runtime.queueing.streams import Stream, default_stream
+from ptxjit.runtime.queueing.streams import as_stream, default_stream
 
 _NOTHING: tuple[int, ...] = ()
 
 
-def key_of(launcher: Launcher, args: Sequence[Any]) -> tuple[Any, ...]:
-    given = [
-        ref(each) if (cls := type(each)) is DeviceArray else (cls, cls is int and each >= 2**63)
-        for each in args
-    ]
-    return launcher._kernel, launcher._configuration, local.device, *given
-
-
 class Repeat:
-    def __init__(self, entry: Launch, notes: object, stream: Stream, keeper: Keeper) -> None:
-        """`notes` were the dispatcher's at that launch. They are replaced with its globals."""
-        self.stream = stream
-        self._entry, self._notes, self._keeper = entry, notes, keeper
-        self._default = None if local.graph else default_stream()  # No fast path in a capture.
-        self._needed = [(at, entry.sites[at]) for at in entry.before]
-        self._written = [entry.sites[at] for at in entry.written]
+    def __init__(
+        self, model: Launch, call: Call, notes: object, keeper: Keeper, has_constants: bool
+    ) -> None:
+        """`notes` are the dispatcher's, which are replaced with its globals."""
+        self.notes, self.form, self.has_constants = notes, call.form, has_constants
+        self._entry, self._keeper = model, keeper
+        self.stream = as_stream(call.named or 0)
+        # There is no fast path in a capture.
+        self._default = None if local.graph else default_stream() if call.named else self.stream
+        self._needed = [(at, model.sites[at]) for at in model.before]
+        self._written = [model.sites[at] for at in model.written]
         # By the arrays to be saved: what launches it and also saves those.
         self._savers: dict[tuple[int, ...], Launcher | None] = {_NOTHING: None}
 
     def launch(self, launcher: Launcher, args: Sequence[Any], line: Line) -> Launch | None:
-        """Gives the entry, or None if the launch is not like the first, and then it has not run."""
-        dispatcher, keeper = launcher._kernel.dispatcher, self._keeper
-        if dispatcher.notes is not self._notes:
-            return None
-        entry, current, lacking = self._entry.again(args, line), keeper.current, _NOTHING
-        saved, sites, stream = entry.saved, entry.sites, self.stream
+        """Gives the entry, or None if the launch must take the usual way, and has not run."""
+        keeper, entry = self._keeper, self._entry.again(args, line)
+        current, saved, lacking = keeper.current, entry.saved, _NOTHING
         for at, site in self._needed:
             if site in current:
                 saved[at] = current[site]
@@ -55,26 +47,28 @@ class Repeat:
                 lacking += (at,)
         if lacking not in self._savers:
             self._savers[lacking] = self._saver(lacking)
-        if (saver := self._savers[lacking]) is None:
+        saver, sites = self._savers[lacking], entry.sites
+        if saver is None:
             for at in lacking:
-                with unobserved():
-                    saved[at] = keeper.keep(sites[at], args[at], stream)
-            if not self._attempt(launcher, args):  # The fast path checks the globals.
-                return None
-        elif dispatcher.current_notes() is not self._notes:
+                saved[at] = keeper.keep(sites[at], args[at], self.stream)
+        elif launcher._kernel.dispatcher.has_rebound_global():  # Else the fast path checks that.
             return None
         else:
-            values = [*args]
+            args = [*args]
             for at in lacking:
-                site = sites[at]
-                saved[at] = copy = blank_like(site, site.start, site.end, stream)
-                values.append(copy)
-                keeper.copied_bytes += site.end - site.start
-            if not self._attempt(saver, values):
+                saved[at] = copy = keeper.blank(sites[at], self.stream)
+                args.append(copy)
+        try:
+            local.stream = self._default
+            if attempt_fast(saver or launcher, args) is None:
+                if saver is None:
+                    return None
                 with unobserved():
-                    saver(*values)
-            for at in lacking:  # Only now that they are filled.
-                current[sites[at]] = saved[at]
+                    saver(*args)
+        finally:
+            local.stream = None
+        for at in lacking:  # Only now are they surely filled.
+            current[sites[at]] = saved[at]
         for site in self._written:
             keeper.note_write(site)
         return entry
@@ -84,10 +78,3 @@ class Repeat:
             if site.layout == "A" or site.end - site.start < clearing.LEAST_BYTES:
                 return None
         return self._entry.saver(lacking, self.stream)
-
-    def _attempt(self, launcher: Launcher, args: Sequence[Any]) -> bool:
-        try:
-            local.stream = self._default
-            return attempt_fast(launcher, args) is not None
-        finally:
-            local.stream = None

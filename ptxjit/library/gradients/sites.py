@@ -62,6 +62,12 @@ class Site:
         self.overlaps_itself = self.layout == "A" and layouts.may_overlap_itself(*geometry)
         self.is_real = holds_floats(element) and self.start < self.end
         self.first_seen = clock
+        self.form = (
+            element,
+            self.shape,
+            self.strides,
+            self.start % ALIGNMENT,
+        )  # A copy's is the same.
         self.kin, self.aliens = {self}, set[Site]()
         self.is_tangled = self.overlaps_itself  # Or any other site.
         self.region = Region(self)
@@ -167,5 +173,7 @@ class Sites:
         for bits, alike in self._by_width.items():
             first = bisect.bisect_right(alike, site.start - (1 << bits), key=_start)
             last = bisect.bisect_left(alike, site.end, key=_start)
+            if first == last:
+                continue
             alike[first:last] = near = [each for each in alike[first:last] if each.is_alive]
             yield from (each for each in near if each.end > site.start)

@@ -39,14 +39,13 @@ def find_steps(
     variation = _Variation(recording.entries, sources)
     if not output.aliens.isdisjoint(variation.ever):
         raise GradientError("the output is a view, as another type, of floats that have gradients")
-    useful, steps = {output}, []
+    useful, steps = {output}, list[Step]()
     is_followed = False  # By an entry on which the output depends.
-    known: dict[tuple[Entry, Indices, int], tuple[Indices, Any]] = {}  # For launches that repeat.
-    for number in reversed(range(len(recording.entries))):
-        entry, (found, reach) = recording.entries[number], variation.of_entries[number]
-        key = entry.model or entry, found, len(useful)
-        if key in known and number not in variation.reads_bits:
-            steps.append(Step(number, entry, *known[key]))
+    # For launches that repeat, while nothing more becomes useful.
+    known: dict[tuple[Entry | None, Indices], tuple[Indices, Any]] = {}
+    for number, entry, found, reach in reversed(variation.of_entries):
+        if (same := known.get((entry.model, found))) and number not in variation.reads_bits:
+            steps.append((number, entry, *same))
             continue
         if isinstance(entry, Escape) and found and is_followed:
             raise entry.refusal(
@@ -64,10 +63,15 @@ def find_steps(
         needed = reached(wanted, entry.flows, True)
         if not needed.isdisjoint(variation.reads_bits.get(number, ())):
             raise entry.refusal("this reads, as another type, floats that depend on a source")
-        useful.update(sites[at] for at in needed)
+        count = len(useful)
+        useful.update(map(sites.__getitem__, needed))
+        if len(useful) > count:
+            known.clear()
         if not reach.isdisjoint(wanted):
-            known[key] = _planned(entry, reach & needed, found)
-            steps.append(Step(number, entry, *known[key]))
+            planned = _planned(entry, reach & needed, found)
+            steps.append((number, entry, *planned))
+            if entry.model and len(useful) == count:
+                known[entry.model, found] = planned
 
     def varied_since(site: Site) -> int | None:
         times = (variation.ever[each] for each in site.kin if each in variation.ever)
@@ -76,7 +80,7 @@ def find_steps(
     if first_needed is not None:
         recording.mirrors.refuse_changes(varied_since, stream)
         _refuse_lost_paths(sources, useful, variation)
-        last = next((step.number for step in steps if not isinstance(step.entry, Download)), -1)
+        last = next((at for at, entry, _, _ in steps if not isinstance(entry, Download)), -1)
         recording.origins.refuse(Paths(sources, variation.ever, useful, last, stream), first_needed)
     return steps
 
@@ -94,10 +98,10 @@ def _planned(entry: Entry, active: Indices, found: Indices) -> tuple[Indices, An
 
 
 class _Variation:
-    """For each entry: the arrays that it finds varied, and those together with all it varies."""
+    """For each numbered entry: the arrays that it finds varied, and those and all it varies."""
 
     def __init__(self, entries: Sequence[Entry], sources: Sequence[Site]) -> None:
-        self.of_entries: list[tuple[Indices, Indices]] = []
+        self.of_entries: list[tuple[int, Entry, Indices, Indices]] = []
         self.ever = dict.fromkeys(sources, 0)  # With the number of entries by then.
         # The entries that may read varied floats as other floats, or write them as another type.
         self.reads_bits: dict[int, Indices] = {}
@@ -107,12 +111,12 @@ class _Variation:
         settled: dict[Entry, tuple[Indices, Indices]] = {}  # Launches that would change nothing.
         for number, entry in enumerate(entries):
             if entry.model in settled:
-                self.of_entries.append(settled[entry.model])
+                self.of_entries.append((number, entry, *settled[entry.model]))
                 continue
             sites, count = entry.sites, len(varied)
             found = frozenset(at for at, site in sites.items() if not varied.isdisjoint(site.kin))
             reach = reached(found, entry.flows) if found else NONE
-            self.of_entries.append((found, reach))
+            self.of_entries.append((number, entry, found, reach))
             if mixed := [at for at, site in sites.items() if site.aliens]:
                 over_varied = frozenset(at for at in mixed if varied & sites[at].aliens)
                 self.reads_bits[number] = over_varied & entry.read
@@ -200,7 +204,7 @@ def run_backward(
         for region in endings.get(number, ()):
             of_repeats.clear()
             shadows.release(region)
-    return [(step.entry, plan) for step, plan in zip(steps, plans, strict=True)]
+    return [(entry, plan) for (_, entry, _, _), plan in zip(steps, plans, strict=True)]
 
 
 def _endings(steps: list[Step], kept: set[Region]) -> dict[int, list[Region]]:
@@ -220,9 +224,9 @@ def _repeat(
     It starts with the entry numbered `first`, and its steps start at `index`.
     """
     later = map(steps.__getitem__, range(index, len(steps)))
-    within = itertools.takewhile(lambda step: step.number >= first, later)
-    needy = (step for step in within if step.entry.is_repeated and step.entry.before)
-    found: dict[int, dict[int, DeviceArray]] = {step.number: {} for step in needy}
+    within = itertools.takewhile(lambda step: step[0] >= first, later)
+    needy = (number for number, entry, _, _ in within if entry.is_repeated and entry.before)
+    found: dict[int, dict[int, DeviceArray]] = {number: {} for number in needy}
     scratch, keeper = Image(stream, is_shadow=False), Keeper()
     for number in range(first, max(found, default=-1) + 1):
         if not (entry := entries[number]).is_repeated:

@@ -106,6 +106,7 @@ class Tape:
             if recording.stream is not None:
                 stream = stream_on(recording.stream.device, 0)
                 stream.wait_for(recording.stream)
+                recording.keeper.note_use(stream)
             arrays = [_existing("a source", each) for each in ([sources] if is_single else sources)]
             wanted = [_source(recording, each, at) for at, each in enumerate(arrays)]
             end = _output(recording, _existing("the output", output), wanted)

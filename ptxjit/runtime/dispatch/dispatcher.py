@@ -187,6 +187,10 @@ class Dispatcher:
             self._heed_globals()
             return self.notes
 
+    def has_rebound_global(self) -> bool:
+        """Whether the next launch would compile afresh. It is quicker than `current_notes`."""
+        return self.follows_globals and self._snapshot.rebound() is not None
+
     def _heed_globals(self) -> None:
         if self.follows_globals and (name := self._snapshot.rebound()):
             self._start_afresh(name)

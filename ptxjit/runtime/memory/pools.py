@@ -13,11 +13,12 @@ import functools
 import gc
 import itertools
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from operator import attrgetter, countOf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ptxjit.errors import CaptureError, OutOfMemoryError
 from ptxjit.runtime.backend import get_current_device
@@ -135,6 +136,22 @@ class Pool:
         self.dropped: deque[_Block] = deque()  # Finalisers add to it, in any thread.
         self._unfenced: list[_Block] = []
         self._fenced: deque[_Batch] = deque()
+        self._bequests: list[tuple[weakref.ref[Any], Any]] = []
+
+    def bequeath(self, owner: object, holder: object) -> None:
+        """Keep what holds some memory until `owner` has gone, and then until the next collection.
+
+        Meanwhile someone may `inherit` it, who knows how to use it with no fence.
+        """
+        with self._lock:
+            self._bequests.append((weakref.ref(owner), holder))
+
+    def inherit(self) -> Any:
+        """The latest holder whose owner has gone, if there is one. The others are dropped."""
+        with self._lock:
+            bequests = [(owner, owner() is None, holder) for owner, holder in self._bequests]
+            self._bequests = [(owner, holder) for owner, is_gone, holder in bequests if not is_gone]
+        return next((holder for _, is_gone, holder in reversed(bequests) if is_gone), None)
 
     def take(self, nbytes: int) -> _Block:
         """A block for an array of `nbytes`, when none is idle yet."""
@@ -210,6 +227,8 @@ class Pool:
         self._batch_bytes = _BYTES_WORTH_A_FENCE
 
     def _gather(self) -> list[_Block]:
+        if self._bequests:
+            self.inherit()
         # No Python code runs in this, so Ctrl-C cannot leave a block in both or in neither.
         self._unfenced += itertools.starmap(self.dropped.popleft, [()] * len(self.dropped))
         return self._unfenced
