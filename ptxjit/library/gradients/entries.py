@@ -250,7 +250,7 @@ class Launch(Entry):
         form, shape, sites = self._form, self._shape, self.sites
         arrays = tuple([(at, sites[at].shape) for at in saved])
         kernel = None if self.overlapping else saving.saving_kernel(form, shape, arrays)
-        return kernel and kernel[shape.grid, shape.block, stream, shape.shared_bytes]
+        return kernel[shape.grid, shape.block, stream, shape.shared_bytes] if kernel else None
 
     @property
     def threads(self) -> tuple[int, ...]:

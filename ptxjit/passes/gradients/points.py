@@ -48,7 +48,7 @@ class Variable:
 def counter_of(memory: MemoryUse, loop: Repeat, count: Node) -> Variable | None:
     """None unless the loop takes the same iterations in every thread."""
     counter = loop.counter
-    step = counter and memory.kernel.step_of(counter.param)
+    step = memory.kernel.step_of(counter.param) if counter else None
     if counter is None or step is None or counter.param.type is not int64:
         return None
     if not all(map(memory.is_same_everywhere, (counter.initial, step, count))):

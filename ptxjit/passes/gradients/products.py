@@ -23,7 +23,7 @@ from ptxjit.analysis.linear import Linear
 from ptxjit.ir import ops
 from ptxjit.ir.facts import Dims
 from ptxjit.ir.nodes import CONST, PARAM, Node, const
-from ptxjit.ir.writer import TRUE, index
+from ptxjit.ir.writer import TRUE, Writer, index
 from ptxjit.passes.gradients.emitter import Emitter
 from ptxjit.passes.gradients.form import Repeat, nodes_in, root_of
 from ptxjit.passes.gradients.memory import MemoryUse
@@ -39,6 +39,7 @@ BLOCK = 256  # The threads in a block of such a stage, whose grid has one axis a
 
 _BUSY_THREADS = 2**13  # So many owners are enough, however many threads there were.
 _MOST_IDLE = 8  # Fewer will do, if there is one for every so many threads.
+_MOST_IN_VAIN = 16  # Visits, for each that finds a thread.
 _MOST_STAGES = 6
 _MOST_STATEMENTS = 6_000  # Over all the visits of a stage.
 _LARGEST_FACTOR = 16
@@ -63,6 +64,7 @@ class Product:
     variables: list[Variable]  # The outermost first.
     subscripts: tuple[Subscript, ...]  # Those that vary, the one of least stride last.
     loads: dict[Node, tuple[int, ...]]  # With the constant in each subscript.
+    box: list[tuple[Node, Node]]  # The least value of each subscript, and how many it may take.
     free: list[Variable]  # An owner loops over these.
     spread: Variable | None  # An element has an owner for each of its values.
     pays: Node
@@ -117,7 +119,7 @@ def _read(memory: MemoryUse, variables: list[Variable], load: Node) -> list[tupl
     """Its subscripts that vary, with their constants. Empty if it is not to be gathered."""
     found, used = [], list[Variable]()
     for stride, subscript in _terms(load).items() if memory.indexing.is_known(load) else ():
-        form, terms = memory.indexing.forms(subscript), {}
+        form, terms = memory.indexing.forms(subscript), dict[Variable, int]()
         for variable in variables:
             for own in variable.forms:
                 atom = next(atom for atom in own.terms if not memory.is_same_everywhere(atom))
@@ -158,8 +160,24 @@ def _product(
     threads = reduce(formulas.mul, (each.count for each in variables if each.axis))
     is_busy = formulas.compare(formulas.mul(owners, _MOST_IDLE), ">=", threads)
     is_busy = formulas.binary(ops.OR, is_busy, formulas.compare(owners, ">=", _BUSY_THREADS))
-    pays = formulas.all([are_digits, is_busy])
-    return Product(loops, variables, subscripts, loads, free, spread, pays)
+    # Where a window is far longer than the grid, most owners would look for threads in vain.
+    columns = zip(*loads.values(), strict=True)
+    box = [_reach(formulas, *pair) for pair in zip(subscripts, columns, strict=True)]
+    elements = reduce(formulas.mul, (extent for _, extent in box))
+    most = reduce(formulas.mul, (each.count for each in solved), index(_MOST_IN_VAIN))
+    pays = formulas.all([are_digits, is_busy, formulas.compare(elements, "<=", most)])
+    return Product(loops, variables, subscripts, loads, box, free, spread, pays)
+
+
+def _reach(formulas: Writer, subscript: Subscript, constants: Sequence[int]) -> tuple[Node, Node]:
+    least = Linear(dict(subscript.offset), min(constants)).emit(formulas)
+    extent = index(max(constants) - min(constants) + 1)
+    for variable, factor in subscript.terms:
+        span = formulas.mul(formulas.add(variable.count, -1), variable.step)
+        end = variable.first if factor > 0 else formulas.add(variable.first, span)
+        least = formulas.add(least, formulas.mul(end, factor))
+        extent = formulas.add(extent, formulas.mul(span, abs(factor)))
+    return least, extent
 
 
 class Gatherer:
@@ -187,8 +205,7 @@ class Gatherer:
     def write(self) -> None:
         out, product = self._out, self._product
         out.span = product.loops[-1].span
-        columns = zip(*product.loads.values(), strict=True)
-        boxes = [self._reach(*pair) for pair in zip(product.subscripts, columns, strict=True)]
+        boxes = [(out.value(least), out.value(extent)) for least, extent in product.box]
         extents = [extent for _, extent in reversed(boxes)]
         extents += [out.value(product.spread.count)] if product.spread else []
 
@@ -209,21 +226,6 @@ class Gatherer:
         counts = (out.compare(out.value(each.count), ">", 0) for each in product.variables)
         total = out.select(out.all([out.value(product.pays), *counts]), reduce(out.mul, extents), 0)
         out.repeat(first, total, own, step=threads)
-
-    def _reach(self, subscript: Subscript, constants: Sequence[int]) -> tuple[Node, Node]:
-        """The least value of a subscript, and how many there are up to its greatest."""
-        out = self._out
-        least = out.add(self._offset(subscript), min(constants))
-        extent = index(max(constants) - min(constants) + 1)
-        for variable, factor in subscript.terms:
-            first, step, count = map(out.value, (variable.first, variable.step, variable.count))
-            span = out.mul(out.add(count, -1), step)
-            least = out.add(least, out.mul(first if factor > 0 else out.add(first, span), factor))
-            extent = out.add(extent, out.mul(span, abs(factor)))
-        return least, extent
-
-    def _offset(self, subscript: Subscript) -> Node:
-        return self._out.value(Linear(dict(subscript.offset)).emit(self._out.kernel.formulas))
 
     def _sum(
         self,
@@ -259,7 +261,8 @@ class Gatherer:
         rows = zip(product.subscripts, places, constants, columns, strict=True)
         for subscript, place, constant, column in rows:
             (variable, factor), *others = subscript.terms
-            rest = out.binary(ops.SUB, place, out.add(self._offset(subscript), constant))
+            offset = Linear(dict(subscript.offset), constant).emit(out.kernel.formulas)
+            rest = out.binary(ops.SUB, place, out.value(offset))
             for other, its_factor in others:
                 rest = out.binary(ops.SUB, rest, out.mul(values[other], its_factor))
             value, remainder = out.divmod(rest if factor > 0 else out.mul(rest, -1), abs(factor))

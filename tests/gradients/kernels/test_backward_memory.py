@@ -205,6 +205,18 @@ def test_a_strided_convolution_with_a_flat_index_is_gathered():
         assert stages(kernels) == ["gather", "gather", "backward"]
 
 
+def test_a_window_that_is_far_longer_than_the_grid_takes_no_quadratic_time():
+    @ptxjit.jit
+    def correlate(signal, pattern, out):
+        lag, total = ptxjit.grid(1), 0.0
+        for t in range(len(pattern)):
+            total += signal[lag + t] * pattern[t]
+        out[lag] = total
+
+    for length in 3, 400_000:
+        check(correlate[1, 4], length + 3, length, 4)
+
+
 def test_a_quotient_and_a_remainder_have_no_owner_if_the_divisor_varies():
     @ptxjit.jit(sanitize=True)
     def kernel(a, out):
