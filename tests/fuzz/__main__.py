@@ -10,9 +10,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
-from fuzz import array_programs, compare, tile_compare
+from fuzz import array_programs, compare, idioms, tile_compare
 
-_REPORTS_SHOWN = 3
+_REPORTS_SHOWN = 30
 _BATCH = 10
 
 
@@ -24,6 +24,7 @@ def _arguments():
     parser.add_argument("--seconds", type=float, default=float("inf"), help="when to stop early")
     parser.add_argument("--arrays", action="store_true", help="write array expressions")
     parser.add_argument("--tiles", action="store_true", help="write kernels of tiles")
+    parser.add_argument("--idioms", action="store_true", help="write many short expressions")
     parser.add_argument("options", nargs="*", metavar="name=value", help="options for `jit`")
     return parser.parse_args()
 
@@ -33,9 +34,8 @@ def main():
     pairs = (option.split("=") for option in given.options)
     options = {name: ast.literal_eval(text) for name, text in pairs}
     seeds = range(given.first, given.first + given.count)
-    mismatch = (
-        tile_compare if given.tiles else array_programs if given.arrays else compare
-    ).mismatch
+    kinds = {tile_compare: given.tiles, array_programs: given.arrays, idioms: given.idioms}
+    mismatch = next(filter(kinds.get, kinds), compare).mismatch
     done, failed = 0, []
     with ProcessPoolExecutor(given.workers, multiprocessing.get_context("spawn")) as pool:
         batches = [seeds[at : at + _BATCH] for at in range(0, len(seeds), _BATCH)]
