@@ -1,7 +1,7 @@
 """Imports the bulk of ptxjit with the garbage collector paused.
 
-Importing makes some 100,000 objects that live for good, and the collector would go over each of
-them three times as they aged: a sixth of the import's time.
+Importing makes many objects that live for good, and the collector would go over each of them three
+times as they aged.
 """
 
 import gc
