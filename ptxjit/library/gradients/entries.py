@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ptxjit.errors import GradientError
-from ptxjit.library.gradients import backward, saving
+from ptxjit.library.gradients import backward, savers
 from ptxjit.library.gradients.adding import add_into
 from ptxjit.library.gradients.backward import Indices, Pairs, Shadows
 from ptxjit.library.gradients.calls import Call
@@ -249,7 +249,7 @@ class Launch(Entry):
         """What launches it again and also copies these arrays to more arguments, if that can be."""
         form, shape, sites = self._form, self._shape, self.sites
         arrays = tuple([(at, sites[at].shape) for at in saved])
-        kernel = None if self.overlapping else saving.saving_kernel(form, shape, arrays)
+        kernel = None if self.overlapping else savers.saving_kernel(form, shape, arrays)
         return kernel[shape.grid, shape.block, stream, shape.shared_bytes] if kernel else None
 
     @property
