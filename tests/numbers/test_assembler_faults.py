@@ -76,3 +76,18 @@ def test_a_choice_of_one_or_minus_zero(one):
 
     assert str(elementwise(choose, np.array([1, 3], np.float32))) == str([-0.0, one])
     assert "selp.f32" not in ptxjit.compile_ptx(choose, (ptxjit.float32,), device=True)[0]
+
+
+@pytest.mark.parametrize(
+    "holds",
+    [lambda x: abs(x) > -1, lambda x: -abs(x) < 2, lambda x: np.sin(x) >= -1],
+)
+@pytest.mark.parametrize("fastmath", [False, True])
+def test_nan_fails_a_test_that_every_number_passes(holds, fastmath):
+    values = np.array([np.nan, -3, 0], np.float32)
+    assert elementwise(holds, values, fastmath=fastmath) == [False, True, True]
+
+
+def test_an_absolute_value_is_compared_by_the_opposite_test():
+    ptx = ptxjit.compile_ptx(lambda x: abs(x) > -1, (ptxjit.float32,), device=True)[0]
+    assert "setp.leu.f32" in ptx and "setp.gt" not in ptx

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+
+from ptxjit.ir.flow import reachable
 
 _STORE = re.compile(r"^\t(st\.\S*\.[bus](\d+) \t\[[^\]]*\], )(.*);$", re.MULTILINE)
 _SIGN_CHANGE = re.compile(r"^\t(neg|abs)\.s(\d+) \t(%\w+), (%\w+);$", re.MULTILINE)
@@ -18,6 +21,10 @@ _BESIDE_ONE = {
     "le": ("lt", "0f3F800001"),
     "gtu": ("geu", "0f3F800001"),
 }
+_BOUNDED = re.compile(r"\b(?:abs|(?:ex2|sin|cos|tanh)\.approx)(?:\.ftz)?\.f32\s+(%\w+)")
+_COPY = re.compile(r"\t(?:mov\.b32|neg\.f32) \t(%\w+), (%\w+);")
+_ORDERED_TEST = re.compile(r"^\tsetp\.([lg][te])\.f32 \t(%\w+), (\S+), (\S+);$", re.MULTILINE)
+_OPPOSITES = {"lt": "geu", "le": "gtu", "gt": "leu", "ge": "ltu"}
 _REGISTER = re.compile(r"%(rd|rs|r)\d+")
 _BITS = {"rs": 16, "r": 32, "rd": 64}
 
@@ -25,7 +32,31 @@ _BITS = {"rs": 16, "r": 32, "rd": 64}
 def avoid_assembler_faults(ptx: str) -> str:
     ptx = _SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx))
     # Between floats, a choice of 1.0 or -0.0 would give +0.0.
-    return _without_saturation(_CHOICE_OF_MINUS_ZERO.sub(r"selp.b32\1", ptx))
+    ptx = _CHOICE_OF_MINUS_ZERO.sub(r"selp.b32\1", ptx)
+    return _heeding_nan(_without_saturation(ptx))
+
+
+def _heeding_nan(ptx: str) -> str:
+    """The assembler knows the range of `abs(x)`, and takes `abs(x) > -1` for true even of NaN.
+
+    It leaves the opposite test alone, and negating a predicate is free.
+    """
+    bounded = _BOUNDED.findall(ptx)
+    if not bounded:
+        return ptx
+    copies = defaultdict(list)
+    for result, operand in _COPY.findall(ptx):
+        copies[operand].append(result)
+    known = set(reachable(bounded, copies.__getitem__))
+
+    def by_opposite(found: re.Match[str]) -> str:
+        test, result, left, right = found.groups()
+        if known.isdisjoint((left, right)):
+            return found[0]
+        opposite = f"setp.{_OPPOSITES[test]}.f32 \t{result}, {left}, {right};"
+        return f"\t{opposite}\n\tnot.pred \t{result}, {result};"
+
+    return _ORDERED_TEST.sub(by_opposite, ptx)
 
 
 def _without_saturation(ptx: str) -> str:
