@@ -72,7 +72,9 @@ class Idioms:
         leaves = self._main, "y", "z", self._constant(), self._constant(), self._constant()
         other = self._expression(depth - 1) if self.random.random() < 0.2 else self.pick(*leaves)
         forms = [self._arithmetic] * 3 + [self._extreme, self._choice, self._unary] * 2
-        return self.pick(*forms, self._through_a_type)(inner, other)
+        return self.pick(*forms, self._through_a_type, self._in_another_type, self._of_a_test)(
+            inner, other
+        )
 
     def _arithmetic(self, *operands):
         own = ("*", "/") if self.is_float else ("&", "|", "^", "<<", ">>", ">>", "//", "%")
@@ -99,6 +101,20 @@ class Idioms:
 
     def _through_a_type(self, inner, _):
         return f"K({self.pick(*_TYPES, np.bool_).__name__}({inner}))"
+
+    def _in_another_type(self, *operands):
+        """Such as a saturating sum, the high half of a product, or a distance."""
+        name = self.pick(*(_FLOATS if self.is_float else _INTEGERS + _NARROW)).__name__
+        text = f" {self.pick('+', '-', '*')} ".join(f"{name}({each})" for each in operands)
+        forms = ["{}", "abs({})", "min({}, 127)", "max(min({}, 127), 0)", "min(max({}, 0), 1)"]
+        forms += [] if self.is_float else ["({}) >> 1", "({}) >> 16", "({}) >> 32"]
+        return f"K({self.pick(*forms).format(text)})"
+
+    def _of_a_test(self, inner, other):
+        forms = ["K({0} < {1}) * {1}", "K({0} > {1}) - K({0} < {1})", "-K({0} == {1})"]
+        if self.is_float:
+            forms += ["math.copysign({1}, K({0} >= {1}) - 0.5)", "{1} if math.isinf({0}) else y"]
+        return f"K({self.pick(*forms).format(inner, other)})"
 
     def operands(self):
         """`x`, `y` and `z` for each thread, and the values of `s`."""
