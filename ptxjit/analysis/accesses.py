@@ -69,6 +69,13 @@ class Addresses:
         return Address(pointer, offset, scaled)
 
 
+def base_of(pointer: Node) -> Node:
+    """The `base` of its `Address`, without working out the rest."""
+    while pointer.op in (ops.ADDRESS, ops.OFFSET):
+        pointer = pointer.args[0]
+    return pointer
+
+
 def is_access(node: Node) -> bool:
     """Whether `node` reads or writes memory through its first operand."""
     return (node.op.reads or node.op.writes) and bool(node.args)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ptxjit.analysis.accesses import Address, Addresses, Varies, access_size
+from ptxjit.analysis.accesses import Address, Addresses, Varies, access_size, base_of
 from ptxjit.analysis.aliasing import Aliasing
 from ptxjit.analysis.intervals import recorded
 from ptxjit.analysis.linear import Linear
@@ -24,12 +24,11 @@ class Dependence:
     def may_share_array(self, first: Node, second: Node) -> bool:
         if not (first.args and second.args):  # Such as a `print` of text alone.
             return False
-        bases = (self.addresses(each.args[0]).base for each in (first, second))
-        return self.aliasing.may_overlap(*bases)
+        return self.aliasing.may_overlap(base_of(first.args[0]), base_of(second.args[0]))
 
     def is_unchanging(self, access: Node) -> bool:
         """Whether nothing writes its array during the launch."""
-        return self.aliasing.is_unchanging(self.addresses(access.args[0]).base)
+        return self.aliasing.is_unchanging(base_of(access.args[0]))
 
     def gap(self, first: Node, second: Node) -> Linear | None:
         """The bytes from `first`'s address to `second`'s, at the same values of all variables."""

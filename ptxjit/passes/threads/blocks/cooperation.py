@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ptxjit.analysis.accesses import access_size, is_access
+from ptxjit.analysis.accesses import access_size, base_of, is_access
 from ptxjit.analysis.aliasing import find_aliasing
 from ptxjit.analysis.cost import code_size
 from ptxjit.analysis.dependence import Dependence
@@ -146,7 +146,7 @@ class Cooperation:
         return math.prod(loop.iterations[1] for loop in loops)
 
     def array_of(self, access: Node) -> Node:
-        return self.dependence.addresses(access.args[0]).base
+        return base_of(access.args[0])
 
     def is_unchanging(self, access: Node) -> bool:
         return self.dependence.aliasing.is_unchanging(self.array_of(access))
@@ -159,8 +159,9 @@ class Cooperation:
                 commute = write.op is other.op is ops.ATOMIC and write.attr == other.attr == "add"
                 if commute and not (self.program.is_used(write) or self.program.is_used(other)):
                     continue
-                is_own = self._is_private(write) and self.dependence.is_same_place(write, other)
-                if not is_own and self.dependence.may_share_array(write, other):
+                if not self.dependence.may_share_array(write, other):
+                    continue
+                if not (self.dependence.is_same_place(write, other) and self._is_private(write)):
                     yield write, other
 
     def _is_private(self, access: Node) -> bool:

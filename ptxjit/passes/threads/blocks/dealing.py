@@ -70,6 +70,7 @@ def choose_deal(block: Cooperation, hands: int) -> Deal:
     accesses = list(filter(is_global_access, block.statements))
     axes = [axis for axis in AXES if block.block[axis] > 1] or [0]
 
+    @cache
     def near(axis: int) -> dict[Node, int]:
         steps = {each: _step(block, each, axis) for each in accesses}
         return {each: step for each, step in steps.items() if step and abs(step) <= WIDEST_ACCESS}

@@ -174,13 +174,17 @@ class _Points:
 
     def find(self, offsets: Table) -> Table | None:
         """The point that writes each of `offsets`, or None if none of them is written."""
-        cells, first = np.unique(self.offsets, return_index=True)
-        is_written = np.isin(offsets, cells)
+        if not len(self.offsets):
+            return None
+        order = np.argsort(self.offsets)
+        cells = self.offsets[order]
+        places = np.searchsorted(cells, offsets).clip(max=len(cells) - 1)
+        is_written = cells[places] == offsets
         if not is_written.any():
             return None
-        if len(cells) < len(self.offsets) or not is_written.all() or not self.has_known_counts:
+        if not np.diff(cells).all() or not is_written.all() or not self.has_known_counts:
             raise Declined("the elements that a load sees are not written alike")
-        return np.flatnonzero(self.runs)[first[np.searchsorted(cells, offsets)]]
+        return np.flatnonzero(self.runs)[order[places]]
 
 
 class _Forwarder:
@@ -259,7 +263,7 @@ class _Translation:
         self.columns = np.array(columns, float).T[reader.runs]
         self.copies: dict[Node, Node] = {}
         self.work = 0
-        self.is_repeated = len(np.unique(points)) < len(points) or reader.is_repeated
+        self.is_repeated = bool(np.bincount(points).max() > 1) or reader.is_repeated
 
     def __call__(self, node: Node) -> Node:
         if node.op is not CONST and node not in self.copies:

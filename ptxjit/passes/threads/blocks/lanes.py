@@ -37,13 +37,14 @@ class Lanes:
 
     def __init__(self, build: Writer, lane: Node, count: int) -> None:
         self.build, self.lane, self.numbers = build, lane, np.arange(count)
+        self._bits = np.left_shift(1, self.numbers, dtype=np.int64)
         self.moves: set[Node] = set()
 
     def among(self, wanted: Table, matters: Table) -> Node:
         """True in the `wanted` lanes, and false in the others of those that `matters` has."""
         if wanted[matters].all():
             return TRUE
-        build, mask = self.build, sum(1 << int(lane) for lane in np.flatnonzero(wanted))
+        build, mask = self.build, int(self._bits @ wanted)
         bit = build.binary(ops.SHL, 1, build.cast(self.lane, uint32))
         return build.compare(build.binary(ops.AND, bit, mask), "!=", 0)
 

@@ -26,12 +26,17 @@ from ptxjit.types import boolean
 _HIDE_SUMS = ops.FLOORDIV, ops.MOD, ops.SHR, ops.AND, ops.REGISTER
 
 
+def _is_uniform(values: Table) -> bool:
+    return values.tobytes() == values[:1].tobytes() * len(values)  # Far sooner than NumPy's `all`.
+
+
 class Threads(Replica):
     """One of the user's threads for each hand, by their `numbers`. A hand with -1 has none."""
 
     def __init__(self, owner: Lockstep, numbers: Table, registers: Mapping[str, Node]) -> None:
         super().__init__(owner.build, owner.program, owner.params, registers)
         self.owner, self.numbers = owner, numbers
+        self.present = numbers[numbers >= 0]
 
     def __getitem__(self, node: Node) -> Node:
         if self.known(node) is None and (value := self.owner.shortcut(self, node)) is not None:
@@ -60,6 +65,7 @@ class Lockstep:
             for at in range(deal.replicas)
         ]
         self.agreement = Agreement(block)
+        self._first_to_test: dict[tuple[Node, bytes], Threads] = {}
         self.is_diverged = False  # Whether hands may differ in how often they come here.
 
     # `InRegisters` extends these.
@@ -79,14 +85,14 @@ class Lockstep:
             return self._shared_test(threads, node) if node.op is ops.COMPARE else None
         if not node.type.is_integral:
             return None
-        values = table[threads.numbers[threads.numbers >= 0]]
-        if (values == values[0]).all():
+        values = table[threads.present]
+        if _is_uniform(values):
             return const(node.type, int(values[0]))
         # As in `t % 32`, this shows later passes that adjacent replicas are adjacent in memory.
         first = self.replicas[0]
         if node.op in _HIDE_SUMS and node.type.is_integer and threads in self.replicas[1:]:
             steps = values - table[first.numbers]
-            if (steps == steps[0]).all():
+            if _is_uniform(steps):
                 return self.build.binary(ops.ADD, first[node], int(steps[0]))
         return None
 
@@ -94,8 +100,7 @@ class Lockstep:
         """Its value in an earlier replica, if the two are sure to agree."""
         if threads not in self.replicas or (groups := self.agreement.groups(test)) is None:
             return None
-        own = groups[threads.numbers]
-        first = next(each for each in self.replicas if (groups[each.numbers] == own).all())
+        first = self._first_to_test.setdefault((test, groups[threads.numbers].tobytes()), threads)
         return None if first is threads else first[test]
 
     def before_diverging(self, replicas: Sequence[Threads], body: Sequence[Statement]) -> None:
