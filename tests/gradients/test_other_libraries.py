@@ -1,5 +1,6 @@
 """What NumPy, PyTorch or CuPy computes from a source is refused, and their constants are not."""
 
+import contextlib
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,21 @@ def test_arrays_from_before_the_tape_are_constants(make):
         model.run(out)
         scale[1, N](out, settings.factor)
     assert_equal(tape.gradient(out, x), 3 * Y * Y)
+
+
+def test_a_tape_that_a_helper_opens(make):
+    @contextlib.contextmanager
+    def recording():
+        with Tape() as tape:
+            yield tape
+
+    x, y, out = make(X), make(Y), blank()
+    with recording() as first:
+        multiply[1, N](x, y, out)
+    with contextlib.ExitStack() as stack:
+        second = stack.enter_context(Tape())
+        multiply[1, N](x, y, out)
+    assert_equal([first.gradient(out, x), second.gradient(out, x)], [Y, Y])
 
 
 def test_overlapping_views_of_an_array_that_kernels_have_written(make):
@@ -254,6 +270,8 @@ def test_pytorch_may_compute_constants(torch):
         lambda torch, x: torch.tensor(2 * x.cpu().numpy(), device=BACKEND),
         lambda torch, x: torch.from_numpy(2 * x.cpu().numpy()).to(BACKEND) + 1,
         lambda torch, x: 2 * x.cpu().numpy(),
+        lambda torch, x: x.to_sparse().to_dense(),
+        lambda torch, x: torch.inference_mode()(lambda: x.view(2, -1).T.reshape(-1))(),
         lambda torch, x: torch.mul(x, 2, out=torch.empty_like(x)),
     ],
 )

@@ -147,8 +147,8 @@ class Origins:
         for making in self._history.escapes:
             if making.clock <= paths.last_step and exposure.affects(making):
                 raise GradientError(
-                    "this makes a Python number of floats that depend on a source, and the tape "
-                    "cannot tell whether it comes back in the work that follows",
+                    "this takes floats that depend on a source out of dense tensors, and the tape "
+                    "cannot tell whether they come back in the work that follows",
                     span_of(making.line),
                     "to look at values, do it inside `with ptxjit.no_gradient():`",
                 )

@@ -6,13 +6,13 @@ trusted less.
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import inspect
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -24,14 +24,27 @@ _NAMING = frozenset([*dis.hasname, *dis.haslocal, *dis.hasfree])
 
 def reachable_from_block(frame: FrameType, wanted: tuple[type, ...]) -> list[Any]:
     """The instances of `wanted`, for the block that `frame` is entering."""
-    names, variables = _names_in_block(frame.f_code, frame.f_lasti), frame.f_locals
-    search = _Search(names)
-    search.add(_values(names, variables, frame.f_globals))
-    # Until Python 3.13 it is a copy that the frame keeps, with arrays that the block would drop.
-    if type(variables) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-        if sys.gettrace() is None:
-            variables.clear()
+    search = _Search()
+    for each in _openers(frame):
+        names, variables = _names_in_block(each.f_code, each.f_lasti), each.f_locals
+        search.add_names(names, variables, each.f_globals)
+        # Until Python 3.13 it is a copy that the frame keeps, with arrays that the block may drop.
+        if type(variables) is dict and each.f_code.co_flags & inspect.CO_OPTIMIZED:
+            if sys.gettrace() is None:
+                variables.clear()
     return list(search.find(wanted))
+
+
+def _openers(frame: FrameType | None) -> Iterator[FrameType]:
+    """`frame`, and those that are entering blocks of their own through it by `contextlib`."""
+    while frame is not None:
+        if frame.f_globals is not vars(contextlib):
+            yield frame
+            if frame.f_back is None or frame.f_back.f_globals is not vars(contextlib):
+                return
+            if not frame.f_code.co_flags & inspect.CO_GENERATOR:
+                return
+        frame = frame.f_back
 
 
 @functools.lru_cache(maxsize=256)
@@ -67,8 +80,8 @@ def _values(names: Iterable[str], *scopes: Mapping[str, Any]) -> list[Any]:
 class _Search:
     """It follows an attribute only once some code on the way has named one like it."""
 
-    def __init__(self, names: frozenset[str]) -> None:
-        self._names = set(names)
+    def __init__(self) -> None:
+        self._names: set[str] = set()
         self._holders: list[Any] = []
         self._seen: dict[int, Any] = {}
         self._queue: deque[Any] = deque()
@@ -80,6 +93,13 @@ class _Search:
             if type(value) not in _PLAIN and id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._queue.append(value)
+
+    def add_names(self, names: frozenset[str], *scopes: Mapping[str, Any]) -> None:
+        self.add(_values(names, *scopes))
+        new = names - self._names
+        self._names |= new
+        for holder in self._holders if new else ():
+            self.add(_attributes(holder, new))
 
     def find(self, wanted: tuple[type, ...]) -> Iterator[Any]:
         while self._queue:
@@ -108,15 +128,10 @@ class _Search:
     def _open_function(self, function: FunctionType) -> None:
         self.add([function.__defaults__, function.__kwdefaults__])
         for cell in function.__closure__ or ():
-            with suppress(ValueError):  # It is empty.
+            with contextlib.suppress(ValueError):  # It is empty.
                 self.add([cell.cell_contents])
         if not _is_library(str(function.__globals__.get("__name__"))):
-            names = _names_in_function(function.__code__)
-            self.add(_values(names, function.__globals__))
-            new = names - self._names
-            self._names |= new
-            for holder in self._holders if new else ():
-                self.add(_attributes(holder, new))
+            self.add_names(_names_in_function(function.__code__), function.__globals__)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -128,13 +143,13 @@ def _attributes(holder: Any, names: Iterable[str]) -> list[Any]:
     """Those that it or its classes store. No property is run."""
     classes = holder.__mro__ if issubclass(type(holder), type) else type(holder).__mro__
     scopes: list[Any] = [vars(cls) for cls in classes if not _is_library(str(cls.__module__))]
-    with suppress(AttributeError):
+    with contextlib.suppress(AttributeError):
         scopes.append(object.__getattribute__(holder, "__dict__"))
     found = []
     for value in _values(names, *scopes):
         if type(value) is not MemberDescriptorType:
             found.append(value)
             continue
-        with suppress(AttributeError, TypeError):  # A slot may be empty.
+        with contextlib.suppress(AttributeError, TypeError):  # A slot may be empty.
             found.append(value.__get__(holder))
     return found

@@ -49,7 +49,8 @@ class Making:
 class TensorHistory:
     """`makings` has every one in order.
 
-    Those in `escapes` became Python's numbers, and those in `exports` may have gone to NumPy.
+    Those in `escapes` became Python's numbers or sparse tensors, and those in `exports` may have
+    gone to NumPy.
     """
 
     def __init__(self, clock: Callable[[], int], is_stopped: Callable[[], bool]) -> None:
@@ -88,15 +89,16 @@ class TensorHistory:
     def note(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
         name, schema = op.overloadpacket.__name__, op._schema
         is_literal = name == "lift_fresh"  # It follows `torch.tensor` and `from_numpy`.
-        if op.is_view and not is_literal:
-            return
+        if op.is_view and not is_literal and _share_storage(args[0], results):
+            return  # Under `inference_mode`, some that are called views may copy.
         given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
         changed = [given.get(each.name) for each in schema.arguments if each.is_write]
         written = [each for each in _tensors_in([results, changed]) if _has_floats(each)]
         if is_literal and not all(map(owns_its_memory, written)):
             return
         making = None
-        is_escape = isinstance(results, float | complex)
+        is_lost = is_tensor(results) and _has_floats(results) and not is_dense(results)
+        is_escape = is_lost or isinstance(results, float | complex)
         if (written or is_escape) and not self._is_stopped():
             takes_only_a_shape = name.endswith("_like") or name.startswith("new_")
             used = [] if takes_only_a_shape or is_literal else list(_tensors_in(given.values()))
@@ -130,6 +132,11 @@ def is_dense(tensor: Any) -> bool:
 def owns_its_memory(tensor: Any) -> bool:
     """It does not if it came from NumPy or DLPack, or once NumPy has a view of it."""
     return bool(tensor.untyped_storage().resizable())
+
+
+def _share_storage(tensor: Any, results: Any) -> bool:
+    storages = {each.untyped_storage() for each in _tensors_in([tensor, results])}
+    return len(storages) <= 1
 
 
 def _has_floats(tensor: Any) -> bool:
