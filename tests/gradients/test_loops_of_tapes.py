@@ -1,14 +1,29 @@
-"""A tape saves into the copies of one that has gone, and never into any that are still needed."""
+"""A tape takes over what it can from one that has gone, and nothing that is needed or out of date.
+
+`TESTS_TAPES` sets how many random tapes there are.
+"""
 
 import gc
+import os
+import random
 import weakref
 
 import numpy as np
 import pytest
 
 import ptxjit
-from gradients.tapes import N, X, Y, assert_equal, assert_refused, on_device, scale, square
-from ptxjit.library.gradients import images
+from gradients.tapes import (
+    N,
+    X,
+    Y,
+    as_if_large,
+    assert_equal,
+    assert_refused,
+    on_device,
+    scale,
+    square,
+)
+from ptxjit.library.gradients import legacies, sweep
 
 
 def recorded(start, stream=0):
@@ -24,8 +39,8 @@ def recorded(start, stream=0):
 def allocations(monkeypatch):
     gc.collect()
     ptxjit.synchronize()
-    made, allocate = [], images.blank_like
-    monkeypatch.setattr(images, "blank_like", lambda *given: made.append(0) or allocate(*given))
+    made, allocate = [], legacies.blank_like
+    monkeypatch.setattr(legacies, "blank_like", lambda *given: made.append(0) or allocate(*given))
     return made
 
 
@@ -82,3 +97,58 @@ def test_each_repeat_of_a_launch_answers_for_its_numpy_scalars():
             scale[1, N](a, factor)  # here
         a += ptxjit.to_device(source)
     assert_refused("NumPy scalar", tape, a, source)
+
+
+@ptxjit.jit
+def drift(a, out, stop):
+    if 0 < (i := ptxjit.grid(1)) < stop:
+        out[i] = a[i] * a[i - 1] + 0.5
+
+
+def run(steps, arrays):
+    """On device arrays or on NumPy's."""
+    for read, written, stop in steps:
+        a, out = arrays[read], arrays[written]
+        if stop is None:
+            out[1:3] = a[:2]
+        elif isinstance(a, np.ndarray):
+            out[1:stop] = a[1:stop] * a[: stop - 1] + 0.5
+        else:
+            drift[1, N](a, out, stop)
+
+
+def slope(steps, start, source, at, output):
+    arrays = start.astype(complex)
+    arrays[source, at] += 1e-30j
+    run(steps, arrays)
+    return arrays[output].imag.sum() / 1e-30
+
+
+def test_tapes_that_differ_a_little_from_the_last(monkeypatch):
+    rng, arrays = random.Random(0), on_device(X, X, X)
+    steps, source, output = [(0, 1, N), (1, 0, N)] * 3, 0, 0
+    sweeps, find = [], sweep._find_steps
+    monkeypatch.setattr(sweep, "_find_steps", lambda *given: sweeps.append(0) or find(*given))
+    for seed in range(count := int(os.environ.get("TESTS_TAPES", 40))):
+        change, part = rng.randrange(20), slice(None)
+        if change < 4:
+            step = *rng.sample(range(3), 2), rng.choice([N, N, N, N - 1, N - 1, None])
+            steps[rng.randrange(len(steps))] = step
+        elif change == 4:
+            steps = [(*pair, rng.choice([N, N - 1])) for *pair, _ in steps]
+        elif change == 5:
+            source, output = rng.randrange(3), steps[-1][1]
+        elif change == 6:
+            part = slice(1, 4)
+        elif change == 7:
+            [arrays[rng.randrange(3)]] = on_device(X)
+        output = output if any(output in step[:2] for step in steps) else steps[-1][1]
+        start = np.random.default_rng(seed).uniform(-1, 1, (3, N))
+        for array, values in zip(arrays, start, strict=True):
+            array.copy_to_device(values)
+        with as_if_large(), ptxjit.Tape() as tape:
+            run(steps, arrays)
+        with as_if_large():
+            found = tape.gradient(arrays[output], arrays[source][part])
+        assert_equal(found, [slope(steps, start, source, at, output) for at in range(N)[part]])
+    assert 2 < len(sweeps) < count - 2

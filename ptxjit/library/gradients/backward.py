@@ -169,7 +169,10 @@ class Derived:
     def adapted(self, left: tuple[int, ...], stale: Boxes) -> Derived:
         """Kernels that leave some `footprints` as they are, and first zero the `stale` boxes."""
         if (found := self._adapted.get((left, stale))) is None:
-            found = self._like(spent=self._spent.union(left), stale=stale)
+            if (ordered := tuple(sorted(stale))) == stale:
+                found = self._like(spent=self._spent.union(left), stale=stale)
+            else:
+                found = self.adapted(left, ordered)
             self._adapted[left, stale] = found
         return found
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
@@ -102,8 +103,14 @@ class Entry:
                 _clear(shadows[at], stream)
 
 
-# An entry that is to be run backward: its number, itself, its active arrays and its plan.
-Step = tuple[int, Entry, Indices, Any]
+@dataclass(eq=False)
+class Step:
+    """How to run an entry backward. Those with one model may share it, which is then `entry`."""
+
+    entry: Entry
+    active: Indices
+    plan: Any
+    handover: Any = None  # For `Clearing`.
 
 
 def _clear(shadow: DeviceArray, stream: Stream) -> None:
@@ -197,9 +204,9 @@ class Launch(Entry):
     def __init__(self, call: Call, sites: dict[int, Site], line: Line | None = None) -> None:
         super().__init__(sites, line)
         self._form = form = call.form
-        self._shape, self._values = call.shape, list(call.values)
+        self._shape, self.values = call.shape, list(call.values)
         for at in sites:
-            self._values[at] = None  # Only the arrays that are needed are kept.
+            self.values[at] = None  # Only the arrays that are needed are kept.
         self.read, self.written, self.flows = form.read, form.written, backward.all_flows_of(form)
         if len({each for each in sites.values() if not each.is_tangled}) < len(sites):
             self.overlapping = self._overlaps()
@@ -213,7 +220,7 @@ class Launch(Entry):
         entry = object.__new__(Launch)
         entry.__dict__ = {**self.__dict__, "model": self, "line": line, "saved": {}}
         if len(args) > len(self.sites):
-            entry._values = [None if at in self.sites else each for at, each in enumerate(args)]
+            entry.values = [None if at in self.sites else each for at, each in enumerate(args)]
         return entry
 
     @property
@@ -267,7 +274,7 @@ class Launch(Entry):
         type, leaf = self._form.parameters[at].type, position - self._form.positions[at]
         if isinstance(type, Array):
             return self.sites[at].shape[leaf - 1] if 1 <= leaf <= type.ndim else None
-        value = self._values[at]
+        value = self.values[at]
         if isinstance(type, Number) and type.is_integer and isinstance(value, int | np.integer):
             return int(value) if type.min <= int(value) <= type.max else None
         return None
@@ -281,7 +288,7 @@ class Launch(Entry):
         plan.run(self._with(arrays), shadows, self._shape, stream, self.sites)
 
     def _with(self, arrays: Arrays) -> list[Any]:
-        values = self._values.copy()
+        values = self.values.copy()
         for at, array in arrays.items():
             values[at] = array
         return values

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from ptxjit.analysis.alignment import WIDEST_ACCESS
 from ptxjit.library.gradients.elements import Placed, shadow_element
@@ -15,7 +15,7 @@ from ptxjit.runtime.devices.interface import Device
 from ptxjit.runtime.devices.observers import unobserved
 from ptxjit.runtime.fast import records
 from ptxjit.runtime.memory.layouts import Shape, Window
-from ptxjit.runtime.memory.pools import Allocation, Memory, pool_of
+from ptxjit.runtime.memory.pools import Allocation, Memory
 from ptxjit.runtime.queueing.streams import Stream
 from ptxjit.types import Element, Layout
 
@@ -145,67 +145,27 @@ def laid_out(saved: DeviceArray, site: Site, stream: Stream) -> DeviceArray:
     return spread
 
 
-_Stock = dict[tuple[Any, ...], list[DeviceArray]]  # By `Site.form`.
-
-
 class Keeper:
-    """Saves the contents of sites. One copy serves until its site is written.
+    """Saves the contents of sites. One copy serves until its site is written."""
 
-    A loop of tapes needs the same arrays again and again. So one that `recycles` takes those of a
-    keeper that has gone, if all their work was on its own stream, where no fence is needed.
-    """
-
-    def __init__(self, recycles: bool = False) -> None:
+    def __init__(self, blank: Callable[[Site, Stream], DeviceArray] | None = None) -> None:
+        """`blank` gives the array for a copy."""
         self.copied_bytes = 0
         self.current: dict[Site, DeviceArray] = {}
-        self._recycles = recycles
-        self._stream: Stream | None = None  # The only one that its arrays have been used on.
-        self._made: _Stock = defaultdict(list)
-        self._spares: _Stock = {}
+        self.blank = blank or (lambda site, stream: blank_like(site, site.start, site.end, stream))
 
     def keep(self, site: Site, array: DeviceArray, stream: Stream) -> DeviceArray:
         if site.is_exposed or (saved := self.current.get(site)) is None:
-            if site.layout == "A" and 2 * array.nbytes < site.end - site.start:
+            nbytes = site.end - site.start
+            if site.layout == "A" and 2 * array.nbytes < nbytes:
                 with unobserved():
-                    saved = copies.snapshot(array, stream)
-                self.copied_bytes += saved.nbytes
+                    saved, nbytes = copies.snapshot(array, stream), array.nbytes
             else:
                 saved = duplicate(array, stream, self.blank(site, stream))
             self.current[site] = saved
+            self.copied_bytes += nbytes
         return saved
 
-    def blank(self, site: Site, stream: Stream) -> DeviceArray:
-        """An array in which the caller is to save `site`."""
-        if stream is not self._stream:
-            self.note_use(stream)
-        if spares := self._spares.get(site.form):
-            array = spares.pop()
-        else:
-            self._spares.clear()  # Memory may be short.
-            array = blank_like(site, site.start, site.end, stream)
-        if self._stream is not None:
-            self._made[site.form].append(array)
-        self.copied_bytes += site.end - site.start
-        return array
-
-    def note_use(self, stream: Stream) -> None:
-        """Work on the saved arrays is about to be queued on `stream`."""
-        is_ordinary = not (stream.external or stream.graph)
-        if self._recycles and self._stream is None and is_ordinary:
-            self._stream, pool = stream, pool_of(stream.device)
-            theirs, stock = pool.inherit() or (None, {})
-            self._spares = stock if theirs is stream else {}
-            pool.bequeath(self, (stream, self._made))
-        elif not (stream is self._stream and is_ordinary):
-            self._recycles, self._stream = False, None
-            self._made.clear()
-            self._spares.clear()
-
     def note_write(self, site: Site) -> None:
-        for each in site.overlapping if site.is_tangled else (site,):
+        for each in site.overlapping:
             self.current.pop(each, None)
-
-    def finish(self) -> None:
-        """It will save no more."""
-        self._recycles = False
-        self._spares.clear()

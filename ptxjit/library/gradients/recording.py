@@ -23,6 +23,7 @@ from ptxjit.library.gradients.calls import Call
 from ptxjit.library.gradients.elements import holds_floats, is_float
 from ptxjit.library.gradients.entries import Arrays, Entry, Line, span_of, users_line
 from ptxjit.library.gradients.images import Keeper
+from ptxjit.library.gradients.legacies import Heir
 from ptxjit.library.gradients.origins import Origins
 from ptxjit.library.gradients.repeats import Repeat
 from ptxjit.library.gradients.scalars import TapeScalar
@@ -57,11 +58,9 @@ class Recording(Observer):
     def __init__(self, segment_length: int | None) -> None:
         super().__init__()
         self.entries: list[Entry] = []
-        self.sites, self.keeper, self.mirrors = (
-            Sites(),
-            Keeper(recycles=True),
-            Mirrors(self.entries.__len__),
-        )
+        self.heir = heir = Heir()
+        self.sites = Sites(heir.own.sites, lambda: heir.claim().sites)
+        self.keeper, self.mirrors = Keeper(heir.blank), Mirrors(self.entries.__len__)
         self.elsewhere = self.strays = Strays(self.entries.__len__)
         self.origins = Origins(self.entries, self.mirrors, self.strays)
         self.segment_starts = [0]
@@ -72,7 +71,7 @@ class Recording(Observer):
         self._recomputed: set[Site] = set()  # What a repeat of this segment would have by now.
         self._graph, self._failures = local.graph, mailbox.failures_taken()
         self._must_wait = False
-        self._repeats: dict[tuple[Any, ...], Repeat] = {}
+        self._repeats: dict[tuple[Any, ...], Repeat] = heir.own.repeats
 
     def site_of(self, array: Any) -> Site:
         return self.sites.of(array, len(self.entries))
@@ -81,8 +80,7 @@ class Recording(Observer):
         self.flaw = self.flaw or GradientError(reason, span_of(users_line()), hint)
 
     def finish(self) -> None:
-        self._repeats.clear()
-        self.keeper.finish()
+        self.heir.finish()
         if (stream := self.stream) is None:
             return
         self.mirrors.finish(users_line(), stream)
@@ -113,13 +111,14 @@ class Recording(Observer):
                 key.append(cls if cls is not int or each <= int64.max else None)
         repeat = self._repeats.get(tuple(key))
         if repeat is None or repeat.notes is not kernel.dispatcher.notes:
-            if (repeat := self._new_repeat(launcher, args, line)) is None:
+            if (repeat := self._new_repeat(tuple(key), launcher, args, line)) is None:
                 return False
+            self._must_wait |= bool(repeat.form.options.boundscheck)
             self._repeats[tuple(key)] = repeat
         try:
             if repeat.stream is not self.stream:
                 self._follow(repeat.stream)
-            if (entry := repeat.launch(launcher, args, line)) is None:
+            if (entry := repeat.launch(launcher, args, line, self.keeper)) is None:
                 return False
             if repeat.has_constants:
                 self.origins.note_constants(kernel.dispatcher, repeat.form, args)
@@ -131,18 +130,21 @@ class Recording(Observer):
             raise
         return True
 
-    def _new_repeat(self, launcher: Launcher, args: Sequence[Any], line: Line) -> Repeat | None:
-        dispatcher = launcher._kernel.dispatcher
+    def _new_repeat(
+        self, key: tuple[Any, ...], launcher: Launcher, args: Sequence[Any], line: Line
+    ) -> Repeat | None:
+        dispatcher, clock, site_of = launcher._kernel.dispatcher, len(self.entries), self.sites.of
+        old: Repeat | None = self.heir.claim().repeats.get(key)
+        if old is not None and old.notes is dispatcher.notes:
+            if all(site_of(args[at], clock) is site for at, site in old.model.sites.items()):
+                return old
         notes, call = dispatcher.notes, Call.if_familiar(launcher, args)
         if call is None or (form := call.form).captured or form.has_address:
             return None
-        clock, site_of = len(self.entries), self.sites.of
         model = entries.Launch(call, {at: site_of(args[at], clock) for at in form.arrays}, line)
         if model.after or self.sites.held:
             return None
-        self._must_wait |= bool(form.options.boundscheck)
-        has_constants = self.origins.has_constants(dispatcher, form, args)
-        return Repeat(model, call, notes, self.keeper, has_constants)
+        return Repeat(model, call, notes, self.origins.has_constants(dispatcher, form, args))
 
     def on_launch(self, run: Run, launcher: Launcher, args: Any, kwargs: dict[str, Any]) -> Any:
         if local.graph is not self._graph:  # It is only captured.

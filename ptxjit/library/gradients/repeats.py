@@ -22,12 +22,10 @@ _NOTHING: tuple[int, ...] = ()
 
 
 class Repeat:
-    def __init__(
-        self, model: Launch, call: Call, notes: object, keeper: Keeper, has_constants: bool
-    ) -> None:
+    def __init__(self, model: Launch, call: Call, notes: object, has_constants: bool) -> None:
         """`notes` are the dispatcher's, which are replaced with its globals."""
-        self.notes, self.form, self.has_constants = notes, call.form, has_constants
-        self._entry, self._keeper = model, keeper
+        self.model, self.form, self.notes = model, call.form, notes
+        self.has_constants = has_constants  # Of the host's, which `Origins` must see.
         self.stream = as_stream(call.named or 0)
         # There is no fast path in a capture.
         self._default = None if local.graph else default_stream() if call.named else self.stream
@@ -36,45 +34,50 @@ class Repeat:
         # By the arrays to be saved: what launches it and also saves those.
         self._savers: dict[tuple[int, ...], Launcher | None] = {_NOTHING: None}
 
-    def launch(self, launcher: Launcher, args: Sequence[Any], line: Line) -> Launch | None:
+    def launch(
+        self, launcher: Launcher, args: Sequence[Any], line: Line, keeper: Keeper
+    ) -> Launch | None:
         """Gives the entry, or None if the launch must take the usual way, and has not run."""
-        keeper, entry = self._keeper, self._entry.again(args, line)
-        current, saved, lacking = keeper.current, entry.saved, _NOTHING
+        entry, current, lacking = self.model.again(args, line), keeper.current, _NOTHING
+        saved, sites = entry.saved, entry.sites
         for at, site in self._needed:
             if site in current:
                 saved[at] = current[site]
             else:
                 lacking += (at,)
         if lacking not in self._savers:
-            self._savers[lacking] = self._saver(lacking)
-        saver, sites = self._savers[lacking], entry.sites
-        if saver is None:
-            for at in lacking:
-                saved[at] = keeper.keep(sites[at], args[at], self.stream)
-        elif launcher._kernel.dispatcher.has_rebound_global():  # Else the fast path checks that.
-            return None
-        else:
+            self._savers[lacking] = self._saver(lacking, launcher)
+        if saver := self._savers[lacking]:
             args = [*args]
             for at in lacking:
                 saved[at] = copy = keeper.blank(sites[at], self.stream)
                 args.append(copy)
+        else:
+            for at in lacking:
+                saved[at] = keeper.keep(sites[at], args[at], self.stream)
         try:
             local.stream = self._default
-            if attempt_fast(saver or launcher, args) is None:
-                if saver is None:
+            if attempt_fast(saver or launcher, args) is None:  # It also checks the globals.
+                if not saver or launcher._kernel.dispatcher.current_notes() is not self.notes:
                     return None
                 with unobserved():
                     saver(*args)
         finally:
             local.stream = None
-        for at in lacking:  # Only now are they surely filled.
-            current[sites[at]] = saved[at]
+        for at in lacking if saver else ():  # Only now are they filled.
+            site = sites[at]
+            current[site] = saved[at]
+            keeper.copied_bytes += site.end - site.start
         for site in self._written:
-            keeper.note_write(site)
+            if site.is_tangled:
+                keeper.note_write(site)
+            current.pop(site, None)
         return entry
 
-    def _saver(self, lacking: tuple[int, ...]) -> Launcher | None:
-        for site in map(self._entry.sites.__getitem__, lacking):
+    def _saver(self, lacking: tuple[int, ...], launcher: Launcher) -> Launcher | None:
+        for site in map(self.model.sites.__getitem__, lacking):
             if site.layout == "A" or site.end - site.start < clearing.LEAST_BYTES:
                 return None
-        return self._entry.saver(lacking, self.stream)
+        if saver := self.model.saver(lacking, self.stream):
+            saver._kernel.dispatcher.stand_in_for(launcher._kernel.dispatcher)
+        return saver

@@ -78,6 +78,16 @@ class Site:
         self.is_exposed = not (memory and is_ours) or memory.is_exported
         self.array: Callable[[], Any] = weakref.ref(array)
 
+    def renew(self, array: Any, clock: int) -> bool:
+        """Become the new site of `array` in another tape, if this is just what that would be."""
+        memory = None if self.memory is None else self.memory()
+        if memory is None or getattr(array, "memory", None) is not memory or memory.is_exported:
+            return False
+        if self.is_exposed or self.is_tangled or len(self.region.sites) > 1:
+            return False
+        self.first_seen, self.array = clock, weakref.ref(array)
+        return True
+
     @property
     def is_alive(self) -> bool:
         return self.memory is None or self.memory() is not None
@@ -121,11 +131,16 @@ class Site:
         return host_arrays.array_at(self.address, self.element.dtype, self.shape, self.strides)
 
 
+_Table = dict[tuple[Any, ...], Site]
+
+
 class Sites:
-    def __init__(self) -> None:
+    def __init__(self, known: _Table, inherited: Callable[[], _Table]) -> None:
+        """It fills `known`. `inherited` gives that of a tape which has gone."""
         self.all: list[Site] = []
         self.held: list[Any] = []  # The exposed arrays. Sites are freed only by the collector.
-        self._known: dict[tuple[Any, ...], Site] = {}
+        self.are_apart = True  # None is tangled.
+        self._known, self._inherited = known, inherited
         # By the bit length of their spans, and then in order of address.
         self._by_width: dict[int, list[Site]] = {}
 
@@ -142,8 +157,12 @@ class Sites:
         key = address, element, array.shape, array.strides
         site = self._known.get(key)
         if site is None or not site.is_alive:
-            site = self._known[key] = Site(array, address, element, clock)
+            site = self._inherited().get(key)
+            if site is None or not site.renew(array, clock):
+                site = Site(array, address, element, clock)
+            self._known[key] = site
             self.all.append(site)
+            self.are_apart &= not site.is_tangled
             if site.is_exposed:
                 self.held.append(array)
             if site.start < site.end:
@@ -162,6 +181,7 @@ class Sites:
                 larger.absorb(smaller)
             if site.meets(other):
                 site.is_tangled = other.is_tangled = True
+                self.are_apart = False
                 are_kin = agree(site, other)
                 (site.kin if are_kin else site.aliens).add(other)
                 (other.kin if are_kin else other.aliens).add(site)

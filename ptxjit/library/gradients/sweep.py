@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from ptxjit.errors import GradientError
 from ptxjit.library.gradients.backward import Indices, linked, reached
@@ -25,27 +25,53 @@ from ptxjit.runtime.data.arrays import DeviceArray
 from ptxjit.runtime.queueing.streams import Stream
 
 
+class Steps(NamedTuple):
+    """The entries to run backward, the last first: their numbers, and the step for each."""
+
+    numbers: list[int]
+    steps: list[Step]
+
+
 def find_steps(
     recording: Recording,
     sources: Sequence[Site],
     output: Site,
     stream: Stream,
     first_needed: Callable[[list[Site]], Site | None] | None,
-) -> list[Step]:
-    """The entries to run backward, the last first. Raises if a gradient would be wrong.
+) -> Steps:
+    """Raises if a gradient would be wrong.
 
     `first_needed` is for `Origins.refuse`. Without it, other libraries' work is not considered.
     """
+    # With no overlap and no other library, the launches' models decide all that matters here.
+    models, legacy = [entry.model for entry in recording.entries], recording.heir.own
+    if None in models or recording.sites.held or not recording.sites.are_apart:
+        return _find_steps(recording, sources, output, stream, first_needed)
+    question = models, list(sources), output
+    if (known := legacy.sweep) is None or known[0] != question:
+        known = legacy.sweep = question, _find_steps(recording, sources, output, stream, None)
+    steps: Steps = known[1]
+    return steps
+
+
+def _find_steps(
+    recording: Recording,
+    sources: Sequence[Site],
+    output: Site,
+    stream: Stream,
+    first_needed: Callable[[list[Site]], Site | None] | None,
+) -> Steps:
     variation = _Variation(recording.entries, sources)
     if not output.aliens.isdisjoint(variation.ever):
         raise GradientError("the output is a view, as another type, of floats that have gradients")
-    useful, steps = {output}, list[Step]()
+    useful, numbers, steps = {output}, list[int](), list[Step]()
     is_followed = False  # By an entry on which the output depends.
     # For launches that repeat, while nothing more becomes useful.
-    known: dict[tuple[Entry | None, Indices], tuple[Indices, Any]] = {}
+    known: dict[tuple[Entry | None, Indices], Step] = {}
     for number, entry, found, reach in reversed(variation.of_entries):
         if (same := known.get((entry.model, found))) and number not in variation.reads_bits:
-            steps.append((number, entry, *same))
+            numbers.append(number)
+            steps.append(same)
             continue
         if isinstance(entry, Escape) and found and is_followed:
             raise entry.refusal(
@@ -68,10 +94,10 @@ def find_steps(
         if len(useful) > count:
             known.clear()
         if not reach.isdisjoint(wanted):
-            planned = _planned(entry, reach & needed, found)
-            steps.append((number, entry, *planned))
+            numbers.append(number)
+            steps.append(Step(entry.model or entry, *_planned(entry, reach & needed, found)))
             if entry.model and len(useful) == count:
-                known[entry.model, found] = planned
+                known[entry.model, found] = steps[-1]
 
     def varied_since(site: Site) -> int | None:
         times = (variation.ever[each] for each in site.kin if each in variation.ever)
@@ -80,9 +106,10 @@ def find_steps(
     if first_needed is not None:
         recording.mirrors.refuse_changes(varied_since, stream)
         _refuse_lost_paths(sources, useful, variation)
-        last = next((at for at, entry, _, _ in steps if not isinstance(entry, Download)), -1)
+        pairs = zip(numbers, steps, strict=True)
+        last = next((number for number, step in pairs if not isinstance(step.entry, Download)), -1)
         recording.origins.refuse(Paths(sources, variation.ever, useful, last, stream), first_needed)
-    return steps
+    return Steps(numbers, steps)
 
 
 def _planned(entry: Entry, active: Indices, found: Indices) -> tuple[Indices, Any]:
@@ -161,55 +188,63 @@ def _refuse_lost_paths(sources: Sequence[Site], useful: set[Site], variation: _V
             raise GradientError(message, hint=hint)
 
 
-def changes(steps: list[Step], region: Region) -> bool:
+def changes(steps: Steps, region: Region) -> bool:
     """Whether any of `steps` writes to the shadow of `region`."""
     return any(
-        entry.sites[at].region is region
-        for _, entry, active, plan in steps
-        for at in entry.changed(plan, active)
+        step.entry.sites[at].region is region
+        for step in steps.steps
+        for at in step.entry.changed(step.plan, step.active)
     )
 
 
 def run_backward(
-    recording: Recording, steps: list[Step], shadows: Image, kept: set[Region], stream: Stream
+    recording: Recording, steps: Steps, shadows: Image, kept: set[Region], stream: Stream
 ) -> list[tuple[Entry, Any]]:
     """Queue `steps`, and give the entry of each with the plan that really ran.
 
     A shadow is dropped after its last use, unless its region is in `kept`.
     """
-    starts, device = recording.segment_starts, stream.device
+    entries, starts, device = recording.entries, recording.segment_starts, stream.device
     # The stand-ins and the shadows, which are the same for each repeat of a launch.
-    of_repeats: dict[tuple[Entry | None, Indices], tuple[dict[int, Any], dict[int, Any]]] = {}
-    clearing, plans = Clearing(steps, shadows), []
-    start = len(recording.entries) if recording.has_checkpoints else 0  # Of the latest segment.
+    of_repeats: dict[Step, tuple[dict[int, Any], dict[int, Any]]] = {}
+    clearing, done = Clearing(steps.steps, shadows), []
+    start = len(entries) if recording.has_checkpoints else 0  # Of the latest segment.
     recomputed: dict[int, dict[int, DeviceArray]] = {}
-    for index, (number, entry, active, _) in enumerate(steps):
+    for index, (number, step) in enumerate(zip(*steps, strict=True)):
         if number < start:
             start = starts[bisect.bisect(starts, number) - 1]
-            recomputed = _repeat(recording.entries, start, steps, index, stream)
-        plans.append(plan := clearing.plan_of(index))
+            later = map(steps.numbers.__getitem__, range(index, len(steps.numbers)))
+            recomputed = _repeat(entries, start, itertools.takewhile(start.__le__, later), stream)
+        entry = entries[number]
+        plan = clearing.plan_of(index, entry)
         saved, sites = recomputed.pop(number, entry.saved), entry.sites
-        if (known := of_repeats.get((entry.model, active))) is None:
+        if (known := of_repeats.get(step)) is None:
             unsaved = sites.keys() - saved.keys() if entry.takes_every_array else ()
             stand_ins = {at: sites[at].stand_in(device) for at in unsaved}
-            known = stand_ins, {at: shadows[sites[at]] for at in active}
+            known = stand_ins, {at: shadows[sites[at]] for at in step.active}
             if entry.model is not None:
-                of_repeats[entry.model, active] = known
+                of_repeats[step] = known
         arrays = known[0].copy()
         for at, each in saved.items():
             arrays[at] = laid_out(each, sites[at], stream)
         entry.backward(plan, arrays, known[1], stream)
+        done.append((entry, plan))
         if not index:  # Once the device has work.
             endings = _endings(steps, kept)
         for region in endings.get(number, ()):
             of_repeats.clear()
             shadows.release(region)
-    return [(entry, plan) for (_, entry, _, _), plan in zip(steps, plans, strict=True)]
+    return done
 
 
-def _endings(steps: list[Step], kept: set[Region]) -> dict[int, list[Region]]:
+def _endings(steps: Steps, kept: set[Region]) -> dict[int, list[Region]]:
     """By the number of an entry, the regions whose shadows it is the last to use."""
-    last_uses = {entry.sites[at].region: n for n, entry, active, _ in steps for at in active}
+    last_runs = dict(zip(steps.steps, steps.numbers, strict=True))
+    last_uses = {
+        step.entry.sites[at].region: last_runs[step]
+        for step in sorted(last_runs, key=last_runs.__getitem__, reverse=True)
+        for at in step.active
+    }
     endings: dict[int, list[Region]] = {}
     for region in last_uses.keys() - kept:
         endings.setdefault(last_uses[region], []).append(region)
@@ -217,15 +252,10 @@ def _endings(steps: list[Step], kept: set[Region]) -> dict[int, list[Region]]:
 
 
 def _repeat(
-    entries: Sequence[Entry], first: int, steps: list[Step], index: int, stream: Stream
+    entries: Sequence[Entry], first: int, numbers: Iterable[int], stream: Stream
 ) -> dict[int, dict[int, DeviceArray]]:
-    """Run a segment again in scratch memory, and give what its steps need, by their numbers.
-
-    It starts with the entry numbered `first`, and its steps start at `index`.
-    """
-    later = map(steps.__getitem__, range(index, len(steps)))
-    within = itertools.takewhile(lambda step: step[0] >= first, later)
-    needy = (number for number, entry, _, _ in within if entry.is_repeated and entry.before)
+    """Run the segment from `first` again in scratch memory. Gives what the steps `numbers` need."""
+    needy = (each for each in numbers if entries[each].is_repeated and entries[each].before)
     found: dict[int, dict[int, DeviceArray]] = {number: {} for number in needy}
     scratch, keeper = Image(stream, is_shadow=False), Keeper()
     for number in range(first, max(found, default=-1) + 1):

@@ -17,10 +17,11 @@ from ptxjit.library.gradients import sweep
 from ptxjit.library.gradients.adding import add_into
 from ptxjit.library.gradients.baselines import is_zero
 from ptxjit.library.gradients.elements import holds_floats, is_float, shadow_element
-from ptxjit.library.gradients.entries import Entry, Step, span_of
+from ptxjit.library.gradients.entries import Entry, span_of
 from ptxjit.library.gradients.images import Image
 from ptxjit.library.gradients.recording import Recording
 from ptxjit.library.gradients.sites import Site
+from ptxjit.library.gradients.sweep import Steps
 from ptxjit.library.gradients.watching import this_thread
 from ptxjit.runtime.data import copies, wrapping
 from ptxjit.runtime.data.arrays import DeviceArray, to_device
@@ -106,7 +107,7 @@ class Tape:
             if recording.stream is not None:
                 stream = stream_on(recording.stream.device, 0)
                 stream.wait_for(recording.stream)
-                recording.keeper.note_use(stream)
+                recording.heir.note_use(stream)
             arrays = [_existing("a source", each) for each in ([sources] if is_single else sources)]
             wanted = [_source(recording, each, at) for at, each in enumerate(arrays)]
             end = _output(recording, _existing("the output", output), wanted)
@@ -198,7 +199,7 @@ def _output(recording: Recording, array: Any, sources: list[Site]) -> Site:
 
 def _run(
     recording: Recording,
-    steps: list[Step],
+    steps: Steps,
     sources: list[Site],
     output: Site,
     seed: Any,

@@ -66,6 +66,7 @@ class Dispatcher:
         self.follows_globals = not declared and not options.numba_rules
         self._lock = threading.RLock()
         self._snapshot = Snapshot()
+        self._stood_in_for: Snapshot | None = None
         self._unsized: dict[tuple[Type, ...], ExtentsNeeded] = {}  # Types that lack an extent.
         self._recompiles = 0
         is_lenient = options.numba_rules and len(declared) == 1 and not options.device
@@ -187,9 +188,13 @@ class Dispatcher:
             self._heed_globals()
             return self.notes
 
-    def has_rebound_global(self) -> bool:
-        """Whether the next launch would compile afresh. It is quicker than `current_notes`."""
-        return self.follows_globals and self._snapshot.rebound() is not None
+    def stand_in_for(self, other: Dispatcher) -> None:
+        """Have the fast path decline once a global that `other` has read is rebound.
+
+        Call it before the first launch. The plain path takes no notice of those globals.
+        """
+        if other.follows_globals and self._stood_in_for is None:
+            self._stood_in_for = other._snapshot
 
     def _heed_globals(self) -> None:
         if self.follows_globals and (name := self._snapshot.rebound()):
@@ -204,7 +209,7 @@ class Dispatcher:
         """
         with self._lock:
             if specialisation in self.specialisations.values():
-                watched = self._snapshot if self.follows_globals else None
+                watched = self._snapshot if self.follows_globals else self._stood_in_for
                 self.plans = change(self.plans or (), watched)
 
     def best_block(
