@@ -102,7 +102,7 @@ def test_each_repeat_of_a_launch_answers_for_its_numpy_scalars():
 @ptxjit.jit
 def drift(a, out, stop):
     if 0 < (i := ptxjit.grid(1)) < stop:
-        out[i] = a[i] * a[i - 1] + 0.5
+        out[i] = a[i] * a[i - 1] / 4 + a[i]
 
 
 def run(steps, arrays):
@@ -112,7 +112,7 @@ def run(steps, arrays):
         if stop is None:
             out[1:3] = a[:2]
         elif isinstance(a, np.ndarray):
-            out[1:stop] = a[1:stop] * a[: stop - 1] + 0.5
+            out[1:stop] = a[1:stop] * a[: stop - 1] / 4 + a[1:stop]
         else:
             drift[1, N](a, out, stop)
 
@@ -124,23 +124,36 @@ def slope(steps, start, source, at, output):
     return arrays[output].imag.sum() / 1e-30
 
 
+@pytest.mark.parametrize(
+    "odd", [[(0, 1, N - 1), (1, 0, N)], [(1, 0, None)], [(1, 2, N), (2, 0, N)]]
+)
+def test_one_odd_step_among_repeats(odd):
+    usual, start = [(0, 1, N), (1, 0, N)] * 4, np.array([X, Y, X]) / 3
+    arrays, steps = on_device(*start), [*usual, *odd, *usual]
+    with as_if_large():
+        with ptxjit.Tape() as tape:
+            run(steps, arrays)
+        found = tape.gradient(arrays[0], arrays[0])
+    assert_equal(found, [slope(steps, start, 0, at, 0) for at in range(N)])
+
+
 def test_tapes_that_differ_a_little_from_the_last(monkeypatch):
     rng, arrays = random.Random(0), on_device(X, X, X)
-    steps, source, output = [(0, 1, N), (1, 0, N)] * 3, 0, 0
+    steps, source, output = [(0, 1, N), (1, 0, N)] * 4, 0, 0
     sweeps, find = [], sweep._find_steps
     monkeypatch.setattr(sweep, "_find_steps", lambda *given: sweeps.append(0) or find(*given))
-    for seed in range(count := int(os.environ.get("TESTS_TAPES", 40))):
-        change, part = rng.randrange(20), slice(None)
-        if change < 4:
+    for seed in range(count := int(os.environ.get("TESTS_TAPES", 80))):
+        change, part = seed % 10, slice(None)
+        if change == 1:
             step = *rng.sample(range(3), 2), rng.choice([N, N, N, N - 1, N - 1, None])
             steps[rng.randrange(len(steps))] = step
-        elif change == 4:
-            steps = [(*pair, rng.choice([N, N - 1])) for *pair, _ in steps]
+        elif change == 3:
+            steps = [(*pair, rng.choice([N, N, N, N - 1])) for *pair, _ in steps]
         elif change == 5:
-            source, output = rng.randrange(3), steps[-1][1]
-        elif change == 6:
-            part = slice(1, 4)
+            source = (source + 1) % 3
         elif change == 7:
+            part = slice(1, 4)
+        elif change == 8:
             [arrays[rng.randrange(3)]] = on_device(X)
         output = output if any(output in step[:2] for step in steps) else steps[-1][1]
         start = np.random.default_rng(seed).uniform(-1, 1, (3, N))
