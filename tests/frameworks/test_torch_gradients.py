@@ -1,6 +1,7 @@
 """Derived gradients of operators that mix launches with PyTorch's operations: right, or refused."""
 
 import dataclasses
+import itertools
 import math
 from operator import add
 
@@ -509,6 +510,24 @@ def test_a_first_run_is_no_change():
     x = random(4)
     [found] = torch.autograd.grad(replayed(twice_doubled)(x).sum(), x)
     torch.testing.assert_close(found, 2 * (2 * x).cos())
+
+
+def test_what_scratch_memory_held_is_no_change():
+    @ptxjit.jit
+    def reverse(out, x, places):
+        i = ptxjit.grid(1)
+        places[i] = 3 - i
+        out[i] = x[places[i]]
+
+    leftovers = itertools.count()
+
+    @ptxjit.torch_op
+    def reversed_(x: Tensor) -> Tensor:
+        reverse[1, 4](out := torch.empty_like(x), x, ptxjit.full(4, next(leftovers)))
+        return out
+
+    x, seed = random(4), random(4).detach()
+    assert torch.autograd.grad(replayed(reversed_)(x), x, seed)[0].equal(seed.flip(0))
 
 
 def test_caches_and_counters_are_no_change():

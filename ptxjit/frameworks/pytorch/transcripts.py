@@ -120,7 +120,8 @@ class Transcript:
         kernel = digest or _kernels.setdefault(form.kernel, next(_serials))
         written = [tensors[at] for at in form.written & tensors.keys()]
         if self._note((kernel, call.shape, *numbers), list(tensors.values()), written):
-            self._contents += (self._checksum(others[at]) for at in form.read & others.keys())
+            tables = (form.read - form.written) & others.keys()
+            self._contents += (self._checksum(others[at]) for at in sorted(tables))
         memories = (getattr(others[at], "memory", None) for at in form.written & others.keys())
         self._scratch.update(filter(_exists, memories))
 
@@ -166,8 +167,7 @@ class Transcript:
             return view, self._made[storage][0], 0
         if storage not in _labels:
             if not storage.resizable():  # Another library owns it, and counts no writes.
-                whole = torch.empty(0, dtype=torch.uint8).set_(storage) if tensor.is_cpu else None
-                return view, whole is not None and zlib.crc32(whole.numpy())
+                return view, _host_checksum(tensor) if tensor.is_cpu else None
             _labels[storage] = next(_serials), 0
         label, version = _labels[storage]
         return view, label, _version_of(tensor) - version
@@ -175,6 +175,12 @@ class Transcript:
 
 def _exists(value: object) -> bool:
     return value is not None
+
+
+def _host_checksum(tensor: Tensor) -> int:
+    elements = tensor.detach().resolve_conj().resolve_neg()
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(elements)
+    return zlib.crc32(copy.view(-1).view(torch.uint8).numpy())
 
 
 def _version_of(tensor: Tensor) -> int:
