@@ -1,6 +1,7 @@
 """What NumPy, PyTorch or CuPy computes from a source is refused, and their constants are not."""
 
 import contextlib
+import dataclasses
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -201,6 +202,23 @@ def test_a_total_of_numpys_as_an_operand(use):
         constant, varying = use(ptxjit.to_device(x), 3.0), use(ptxjit.to_device(x), x.sum())
     assert_equal(tape.gradient(constant, x), np.full(N, 3))
     assert_refused("the NumPy scalar 3.0", tape, varying, x)
+
+
+def test_a_total_in_an_instance_is_refused_and_a_limit_of_a_dtype_is_not():
+    @dataclasses.dataclass
+    class Settings:
+        factor: float
+
+    @ptxjit.jit
+    def kernel(a, settings, out):
+        out[ptxjit.grid(1)] = a[ptxjit.grid(1)] * settings.factor + np.finfo(np.float32).eps
+
+    x, first, second = X.copy(), blank(), blank()
+    with Tape() as tape:
+        kernel[1, N](x, Settings(3.0), first)
+        kernel[1, N](x, Settings(x.sum()), second)  # here
+    assert_equal(tape.gradient(first, x), np.full(N, 3))
+    assert_refused("the NumPy scalar 3.0", tape, second, x)
 
 
 def test_a_numpy_array_that_a_kernel_captures():

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptxjit.frontend.values.composites import field_values, is_composite
 from ptxjit.errors import GradientError
 from ptxjit.library.gradients import baselines
 from ptxjit.library.gradients.entries import Entry, Line, span_of
@@ -116,11 +117,16 @@ class Origins:
 
     def _captured(self, dispatcher: Dispatcher, form: object) -> list[Any]:
         if form not in self._captures:
-            self._captures[form] = list(_host_floats(dispatcher.globals_read()))
+            readings = (each for each in dispatcher.readings if type(each.holder) is not np.finfo)
+            self._captures[form] = list(_host_floats(each.value for each in readings))
         return self._captures[form]
 
     def note_numbers(self, values: Iterable[Any]) -> None:
-        self.constants += (each for each in _host_floats(values) if isinstance(each, np.generic))
+        for value in values:
+            if isinstance(value, np.inexact):
+                self.constants.append(value)
+            elif isinstance(value, tuple) or is_composite(type(value)):
+                self.note_numbers(field_values(value))
 
     def give_constants_to(self, entry: Entry) -> None:
         clock, line = len(self._entries), entry.line

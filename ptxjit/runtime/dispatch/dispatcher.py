@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from ptxjit.compiler import Compiled
 from ptxjit.errors import ArgumentError, ExtentsNeeded, PtxjitWarning
-from ptxjit.frontend.typing.snapshot import Snapshot
+from ptxjit.frontend.typing.snapshot import Reading, Snapshot
 from ptxjit.lowering.nvptx.target import GpuTarget
 from ptxjit.options import Options
 from ptxjit.runtime.backend import default_capability, depth_of_user, opened_devices
@@ -103,9 +103,10 @@ class Dispatcher:
             if other.function is self.function and other.options == self.options:
                 self.specialisations = other.specialisations.copy()
 
-    def globals_read(self) -> list[Any]:
-        """The values that typing has taken from globals, closures and attributes."""
-        return [each.value for each in self._snapshot.readings]
+    @property
+    def readings(self) -> list[Reading]:
+        """What typing has taken from globals, closures and attributes."""
+        return self._snapshot.readings
 
     def forget_plans(self) -> None:
         """The fast path checks only the globals that had been read when it made a plan."""
