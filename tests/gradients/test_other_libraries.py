@@ -277,6 +277,7 @@ def test_pytorch_may_compute_constants(torch):
         multiply[1, N](out, doubled, out)
         multiply[1, N](out, x, out)
         out.sum().item()  # Nothing follows.
+    out.cpu().numpy(), buffer.cpu().numpy()
     assert_equal(tape.gradient(out, x), 4 * Y * (X > 0) * 2 * X)
 
 

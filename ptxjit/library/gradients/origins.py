@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptxjit.frontend.values.composites import field_values, is_composite
 from ptxjit.errors import GradientError
+from ptxjit.frontend.values.composites import field_values, is_composite
 from ptxjit.library.gradients import baselines
 from ptxjit.library.gradients.entries import Entry, Line, span_of
 from ptxjit.library.gradients.sites import Site
@@ -55,6 +55,7 @@ class Origins:
         self._history = TensorHistory(entries.__len__, lambda: this_thread.stops_gradients)
         self._arrivals: list[_Arrival] = []
         self._makings: dict[Site, Making] = {}  # The latest that has arrived at each.
+        self._followed: set[Site] = set()  # Tensors that PyTorch alone had when they arrived.
         self._zeros: set[Site] = set()  # They held nothing else when they arrived.
         self._captures: dict[object, list[Any]] = {}  # The host's floats that each kernel holds.
         self._old_tables: set[int] = set()  # The arrays among those that have baselines, by `id`.
@@ -81,6 +82,7 @@ class Origins:
                     what = f"a tensor of shape {site.shape}"
                     self._arrivals.append(_Arrival(what, site, clock, entry.line, making))
                 if owns_its_memory(tensor):
+                    self._followed.add(site)
                     continue
             if site not in self._mirrors:
                 self._note_new(site, entry.line, stream)
@@ -147,7 +149,7 @@ class Origins:
 
     def refuse(self, paths: Paths, first_needed: Callable[[list[Site]], Site | None]) -> None:
         """`first_needed` gives one on whose first contents the output really depends, if any."""
-        exposure = _Exposure(paths.varied, self._history, self._strays)
+        exposure = _Exposure(paths.varied, self._history, self._strays, self._followed)
         if not exposure.since:
             return
         for making in self._history.escapes:
@@ -187,9 +189,7 @@ class Origins:
 
     def _refuse_changes(self, paths: Paths, start: float) -> None:
         def since(site: Site) -> float | None:
-            tensor = _tensor_of(site)
-            is_followed = tensor is not None and owns_its_memory(tensor)
-            if is_followed and self._history.has_written(tensor):
+            if site in self._followed and self._history.has_written(_tensor_of(site)):
                 return None
             return None if paths.useful.isdisjoint(site.overlapping) else start
 
@@ -211,7 +211,13 @@ class Paths(NamedTuple):
 class _Exposure:
     """`since` has the time from which another library could read each site that is varied."""
 
-    def __init__(self, varied: Mapping[Site, int], history: TensorHistory, strays: Strays) -> None:
+    def __init__(
+        self,
+        varied: Mapping[Site, int],
+        history: TensorHistory,
+        strays: Strays,
+        followed: set[Site],
+    ) -> None:
         self.since = {s: time for s, time in varied.items() if s.is_exposed and s.is_real}
         for site in varied.keys() - self.since.keys():
             if site.is_real and (time := strays.first_read(site)) is not None:
@@ -219,7 +225,7 @@ class _Exposure:
         self._earliest = sorted(self.since.items(), key=lambda pair: pair[1])
         self._affected: set[Making] = set()
         # Until then, PyTorch alone had these floats, and so none could be imported.
-        shared = (time for site, time in self._earliest if not _is_pytorchs_alone(site))
+        shared = (time for site, time in self._earliest if followed.isdisjoint(site.kin))
         self._shared_from = next(shared, math.inf)
         for making in history.makings if self.since else ():
             if self.affects(making):
@@ -284,7 +290,3 @@ def _tensor_of(site: Site) -> Any:
     if not is_tensor(holder):
         holder = getattr(getattr(holder, "memory", holder), "owner", None)
     return holder if is_tensor(holder) else None
-
-
-def _is_pytorchs_alone(site: Site) -> bool:
-    return (tensor := _tensor_of(site)) is not None and owns_its_memory(tensor)
