@@ -140,8 +140,8 @@ def test_one_odd_step_among_repeats(odd):
 def test_tapes_that_differ_a_little_from_the_last(monkeypatch):
     rng, arrays = random.Random(0), on_device(X, X, X)
     steps, source, output = [(0, 1, N), (1, 0, N)] * 4, 0, 0
-    sweeps, find = [], sweep._find_steps
-    monkeypatch.setattr(sweep, "_find_steps", lambda *given: sweeps.append(0) or find(*given))
+    sweeps, find = [], sweep._walk_back
+    monkeypatch.setattr(sweep, "_walk_back", lambda *given: sweeps.append(0) or find(*given))
     for seed in range(count := int(os.environ.get("TESTS_TAPES", 80))):
         change, part = seed % 10, slice(None)
         if change == 1:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ptxjit.errors import GradientError
 from ptxjit.library.gradients.backward import Indices, linked, reached
@@ -43,25 +43,33 @@ def find_steps(
 
     `first_needed` is for `Origins.refuse`. Without it, other libraries' work is not considered.
     """
-    # With no overlap and no other library, the launches' models decide all that matters here.
     models, legacy = [entry.model for entry in recording.entries], recording.heir.own
-    if None in models or recording.sites.held or not recording.sites.are_apart:
-        return _find_steps(recording, sources, output, stream, first_needed)
-    question = models, list(sources), output
-    if (known := legacy.sweep) is None or known[0] != question:
-        known = legacy.sweep = question, _find_steps(recording, sources, output, stream, None)
-    steps: Steps = known[1]
+    # With no overlap and no other library, the launches' models decide everything.
+    if None not in models and not recording.sites.held and recording.sites.are_apart:
+        question = models, list(sources), output
+        if (known := legacy.sweep) is None or known[0] != question:
+            known = legacy.sweep = question, _walk_back(recording.entries, sources, output)[0]
+        return cast(Steps, known[1])
+    steps, useful, variation = _walk_back(recording.entries, sources, output)
+
+    def varied_since(site: Site) -> int | None:
+        times = (variation.ever[each] for each in site.kin if each in variation.ever)
+        return None if useful.isdisjoint(site.kin) else min(times, default=None)
+
+    if first_needed is not None:
+        recording.mirrors.refuse_changes(varied_since, stream)
+        _refuse_lost_paths(sources, useful, variation)
+        pairs = zip(*steps, strict=True)
+        last = next((number for number, step in pairs if not isinstance(step.entry, Download)), -1)
+        recording.origins.refuse(Paths(sources, variation.ever, useful, last, stream), first_needed)
     return steps
 
 
-def _find_steps(
-    recording: Recording,
-    sources: Sequence[Site],
-    output: Site,
-    stream: Stream,
-    first_needed: Callable[[list[Site]], Site | None] | None,
-) -> Steps:
-    variation = _Variation(recording.entries, sources)
+def _walk_back(
+    entries: Sequence[Entry], sources: Sequence[Site], output: Site
+) -> tuple[Steps, set[Site], _Variation]:
+    """The steps, the sites that are useful at the start, and what is varied."""
+    variation = _Variation(entries, sources)
     if not output.aliens.isdisjoint(variation.ever):
         raise GradientError("the output is a view, as another type, of floats that have gradients")
     useful, numbers, steps = {output}, list[int](), list[Step]()
@@ -98,18 +106,7 @@ def _find_steps(
             steps.append(Step(entry.model or entry, *_planned(entry, reach & needed, found)))
             if entry.model and len(useful) == count:
                 known[entry.model, found] = steps[-1]
-
-    def varied_since(site: Site) -> int | None:
-        times = (variation.ever[each] for each in site.kin if each in variation.ever)
-        return None if useful.isdisjoint(site.kin) else min(times, default=None)
-
-    if first_needed is not None:
-        recording.mirrors.refuse_changes(varied_since, stream)
-        _refuse_lost_paths(sources, useful, variation)
-        pairs = zip(numbers, steps, strict=True)
-        last = next((number for number, step in pairs if not isinstance(step.entry, Download)), -1)
-        recording.origins.refuse(Paths(sources, variation.ever, useful, last, stream), first_needed)
-    return Steps(numbers, steps)
+    return Steps(numbers, steps), useful, variation
 
 
 def _planned(entry: Entry, active: Indices, found: Indices) -> tuple[Indices, Any]:
