@@ -302,6 +302,17 @@ def test_detours_through_pytorch(torch, detour):
         tape.gradient(out, x)
 
 
+def test_a_tensor_that_is_changed_behind_pytorchs_back(torch):
+    library = pytest.importorskip("cupy") if BACKEND == "cuda" else np
+    x, out = torch.tensor(X, device=BACKEND), blank()
+    with Tape() as tape:
+        y = torch.ones_like(x)
+        multiply[1, N](x, y, out)
+        library.from_dlpack(y)[:] = library.from_dlpack(x)
+        multiply[1, N](out, y, out)  # here
+    assert_refused("changed outside ptxjit", tape, out, x)
+
+
 def test_pytorchs_line_is_named(torch):
     x, out = torch.tensor(X, device=BACKEND), blank()
     with Tape() as tape:

@@ -55,7 +55,7 @@ class Origins:
         self._history = TensorHistory(entries.__len__, lambda: this_thread.stops_gradients)
         self._arrivals: list[_Arrival] = []
         self._makings: dict[Site, Making] = {}  # The latest that has arrived at each.
-        self._followed: set[Site] = set()  # Tensors that PyTorch alone had when they arrived.
+        self._followed: dict[Site, int] = {}  # Tensors that PyTorch alone has, and since when.
         self._zeros: set[Site] = set()  # They held nothing else when they arrived.
         self._captures: dict[object, list[Any]] = {}  # The host's floats that each kernel holds.
         self._old_tables: set[int] = set()  # The arrays among those that have baselines, by `id`.
@@ -82,8 +82,9 @@ class Origins:
                     what = f"a tensor of shape {site.shape}"
                     self._arrivals.append(_Arrival(what, site, clock, entry.line, making))
                 if owns_its_memory(tensor):
-                    self._followed.add(site)
+                    self._followed.setdefault(site, len(self._entries))
                     continue
+                self._followed.pop(site, None)
             if site not in self._mirrors:
                 self._note_new(site, entry.line, stream)
 
@@ -189,7 +190,8 @@ class Origins:
 
     def _refuse_changes(self, paths: Paths, start: float) -> None:
         def since(site: Site) -> float | None:
-            if site in self._followed and self._history.has_written(_tensor_of(site)):
+            seen = self._followed.get(site)
+            if seen is not None and self._history.last_write(_tensor_of(site)) > seen:
                 return None
             return None if paths.useful.isdisjoint(site.overlapping) else start
 
@@ -216,7 +218,7 @@ class _Exposure:
         varied: Mapping[Site, int],
         history: TensorHistory,
         strays: Strays,
-        followed: set[Site],
+        followed: Collection[Site],
     ) -> None:
         self.since = {s: time for s, time in varied.items() if s.is_exposed and s.is_real}
         for site in varied.keys() - self.since.keys():
@@ -225,7 +227,7 @@ class _Exposure:
         self._earliest = sorted(self.since.items(), key=lambda pair: pair[1])
         self._affected: set[Making] = set()
         # Until then, PyTorch alone had these floats, and so none could be imported.
-        shared = (time for site, time in self._earliest if followed.isdisjoint(site.kin))
+        shared = (time for site, time in self._earliest if not any(k in followed for k in site.kin))
         self._shared_from = next(shared, math.inf)
         for making in history.makings if self.since else ():
             if self.affects(making):

@@ -58,8 +58,9 @@ class TensorHistory:
         self.makings: list[Making] = []
         self.escapes: list[Making] = []
         self.exports: set[Making] = set()
-        # For each storage that PyTorch has written. A constant has None.
-        self._latest: weakref.WeakKeyDictionary[Any, Making | None] = weakref.WeakKeyDictionary()
+        # By storage.
+        self._latest: weakref.WeakKeyDictionary[Any, Making] = weakref.WeakKeyDictionary()
+        self._writes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.is_complete = "torch.utils._python_dispatch" in sys.modules
 
     def open(self) -> None:
@@ -78,8 +79,9 @@ class TensorHistory:
     def making_of(self, tensor: Any) -> Making | None:
         return self._latest.get(tensor.untyped_storage())
 
-    def has_written(self, tensor: Any) -> bool:
-        return tensor.untyped_storage() in self._latest
+    def last_write(self, tensor: Any) -> int:
+        """The time of PyTorch's latest, or -1."""
+        return self._writes.get(tensor.untyped_storage(), -1)
 
     def note_detached(self, tensor: Any) -> None:
         """This is all that can be seen of `numpy()`."""
@@ -106,7 +108,9 @@ class TensorHistory:
         if making and is_escape:
             self.escapes.append(making)
         for storage in (each.untyped_storage() for each in written):
-            self._latest[storage] = making or self._latest.get(storage)
+            self._writes[storage] = self._clock()
+            if making is not None:
+                self._latest[storage] = making
 
     def _making(self, used: list[Any], is_imported: bool) -> Making | None:
         if not (used or is_imported):
