@@ -17,6 +17,8 @@ from ptxjit.runtime.memory.layouts import Shape, layout_of
 from ptxjit.runtime.memory.pools import Memory
 from ptxjit.types import Element, from_dtype
 
+_SEQUENCES = list, tuple
+
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     """Those among an operator's arguments or results, which may hold lists of them."""
@@ -24,7 +26,7 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, _SEQUENCES):
             found += tensors_in(value)
     return found
 

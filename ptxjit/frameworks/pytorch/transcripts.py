@@ -34,6 +34,7 @@ from ptxjit.types import Static
 
 _MOST_RUNS = 4096
 _NUMBERS = int, float, complex, np.generic
+_PLAIN = *_NUMBERS, str, torch.dtype
 _IN_PLACE = frozenset(
     f"__{name}__" for name in "setitem iadd isub imul idiv itruediv ifloordiv imod ipow".split()
 )
@@ -66,9 +67,9 @@ class Transcript:
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         self._steps: list[int] = []
         self._contents: list[int | None] = []
-        self._live = weakref.WeakSet(filter(_exists, map(_storage, inputs)))
+        self._live = set(map(_reference, inputs))  # What depends on the arguments.
         self._made: dict[Any, tuple[int, Tensor]] = {}  # The rest that it has written, labelled.
-        self._scratch: weakref.WeakSet[Any] = weakref.WeakSet()  # Memory that launches wrote.
+        self._scratch: set[weakref.ref[Any]] = set()  # The other memory that launches wrote.
 
     @property
     def summary(self) -> Summary:
@@ -123,45 +124,44 @@ class Transcript:
             tables = (form.read - form.written) & others.keys()
             self._contents += (self._checksum(others[at]) for at in sorted(tables))
         memories = (getattr(others[at], "memory", None) for at in form.written & others.keys())
-        self._scratch.update(filter(_exists, memories))
+        self._scratch.update(map(weakref.ref, filter(None, memories)))
 
     def _checksum(self, array: Any) -> int | None:
         if not isinstance(array, DeviceArray):
             return zlib.crc32(array.array.tobytes())
-        return None if array.memory in self._scratch or _is_capturing() else checksum(array)
+        is_scratch = weakref.ref(array.memory) in self._scratch
+        return None if is_scratch or _is_capturing() else checksum(array)
 
     def note_operation(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
         name = getattr(op, "__name__", "")
         is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
-        changed = tensors_in([args[:1] if is_in_place else (), kwargs.get("out")])
-        made = tensors_in([results])
-        if not (made or changed):
+        if not (is_in_place or tensors_in([results])):
             return
         values = [*args, *kwargs.values()]
         used = tensors_in(values)
-        old = [_storage(each) for each in used]
-        new = [each for each in made if not any(_storage(each) is one for one in old)]
-        self._note((name, _key(values)), used, [*new, *changed])
+        old = list(map(_reference, used))
+        written = [each for each in tensors_in([results]) if _reference(each) not in old]
+        if is_in_place or kwargs:
+            written += tensors_in([args[:1] if is_in_place else (), kwargs.get("out")])
+        self._note((name, _key(values)), used, written)
 
     def _note(self, what: Hashable, used: list[Tensor], written: list[Tensor]) -> bool:
         """Whether it is a step, as it is if it depends on the arguments."""
-        labels = [None if _storage(each) in self._live else self._label(each) for each in used]
+        labels = [None if _reference(each) in self._live else self._label(each) for each in used]
         step = hash((what, *labels))
-        is_step = None in labels
-        if is_step:
+        if None in labels:
             self._steps.append(step)
-        for tensor in written:
-            if (storage := _storage(tensor)) is not None:
-                if is_step:
-                    self._live.add(storage)
-                else:
-                    self._made[storage] = step, tensor
-        return is_step
+            self._live.update(map(_reference, written))
+            return True
+        for tensor in filter(torch._C._has_storage, written):
+            self._made[tensor.untyped_storage()] = step, tensor
+        return False
 
     def _label(self, tensor: Tensor) -> Hashable:
         """For one that does not depend on the arguments."""
-        if (storage := _storage(tensor)) is None:
+        if not torch._C._has_storage(tensor):
             return ()
+        storage = tensor.untyped_storage()
         view = tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
         if storage in self._made:  # How often its version is bumped may differ between runs.
             return view, self._made[storage][0], 0
@@ -171,10 +171,6 @@ class Transcript:
             _labels[storage] = next(_serials), 0
         label, version = _labels[storage]
         return view, label, _version_of(tensor) - version
-
-
-def _exists(value: object) -> bool:
-    return value is not None
 
 
 def _host_checksum(tensor: Tensor) -> int:
@@ -187,13 +183,16 @@ def _version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
-def _storage(tensor: Tensor) -> Any:
-    return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+def _reference(tensor: Tensor) -> weakref.ref[Any] | None:
+    """To its storage. Sparse tensors have none, and so count as one."""
+    return weakref.ref(tensor.untyped_storage()) if torch._C._has_storage(tensor) else None
 
 
 def _key(value: Any) -> Hashable:
     """What is plain in the arguments of one of PyTorch's functions."""
-    if isinstance(value, list | tuple):
+    if type(value) is Tensor:
+        return None
+    if isinstance(value, (list, tuple)):
         return tuple(map(_key, value))
     if isinstance(value, slice):
         return _key((value.start, value.stop, value.step))
@@ -201,7 +200,7 @@ def _key(value: Any) -> Hashable:
         return zlib.crc32(value.tobytes())
     if isinstance(value, int):
         return str(value)  # -1 and -2 have the same hash.
-    return constant_key(value) if isinstance(value, (*_NUMBERS, str, torch.dtype)) else None
+    return constant_key(value) if isinstance(value, _PLAIN) else None
 
 
 def _is_capturing() -> bool:
