@@ -35,7 +35,7 @@ class Multiples:
                 for node in nodes:
                     self._found[node] = _derive(node, list(map(self.__getitem__, node.args)), most)
                 for param, arg in block.passed():
-                    if self[arg] < self._found.get(param, math.inf):
+                    if _has_multiple(param) and self[arg] < self._found.get(param, math.inf):
                         self._found[param] = min(most, self[arg])
                         changed |= block.successors[0] in visited
 

@@ -120,8 +120,8 @@ class _Sweep:
                     top = next((top for top in _CEILINGS if found[1] <= top), param.type.max)
                     found = assumed.get(param) or (found[0], top)
                 self.ranges.results[param] = clip(found, recorded(param))
-            self._visit(nodes[block])
-            self.ranges.operands[block.exit] = passed = list(map(self._at, block.exit.args))
+            self._visit([*nodes[block], block.exit])
+            passed = self.ranges.operands[block.exit]
             if block.exit.op is BRANCH:
                 for successor, outcome in zip(block.successors, (True, False), strict=True):
                     conditions[successor] = block.exit.args[0], outcome

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 
 class Vertex(Protocol):
@@ -31,20 +31,17 @@ def reachable(starts: Iterable[T], step: Callable[[T], Iterable[T]]) -> Iterator
 
 def reverse_postorder(entry: V) -> list[V]:
     """What `entry` reaches, each vertex after its predecessors, back edges aside."""
-    order = []
-    seen = {entry}
-    # Visiting the last successor first keeps the result close to the order of the source.
-    stack = [(entry, reversed(entry.successors))]
+    order, seen = [], set()
+    # The last successor is visited first, which keeps the result close to the order of the source.
+    # None stands above a vertex whose successors are being visited.
+    stack: list[Any] = [entry]
     while stack:
-        vertex, successors = stack[-1]
-        for successor in successors:
-            if successor not in seen:
-                seen.add(successor)
-                stack.append((successor, reversed(successor.successors)))
-                break
-        else:
-            order.append(vertex)
-            stack.pop()
+        vertex = stack.pop()
+        if vertex is None:
+            order.append(stack.pop())
+        elif vertex not in seen:
+            seen.add(vertex)
+            stack += vertex, None, *vertex.successors
     return order[::-1]
 
 

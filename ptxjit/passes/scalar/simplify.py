@@ -93,8 +93,10 @@ def _fold(order: list[Block], share: bool) -> bool:
                     block.exit, block.successors = Node(UNREACHABLE, None), []
                     break
         block.nodes = kept
-        passed = list(map(resolve, block.exit.args))
-        again |= block.exit.op is JUMP and passed != list(block.exit.args)
+        passed = list(block.exit.args)
+        if not is_settled(passed):
+            passed = list(map(resolve, passed))
+            again |= block.exit.op is JUMP
         block.exit.args = passed
         if block.exit.op is BRANCH and passed[0].op is CONST:
             block.exit = Node(JUMP, None, span=block.exit.span)
@@ -106,26 +108,24 @@ def _fold(order: list[Block], share: bool) -> bool:
 def _redundant_params(order: list[Block]) -> dict[Node, Node]:
     """Removes the parameters that only ever get one value, and maps each to that value."""
     found: dict[Node, Node] = {}
-    if not any(block.params for block in order[1:]):
-        return found
-    before = predecessors(order)
 
     def resolve(node: Node) -> Node:
         while node in found:
             node = found[node]
         return node
 
+    given = parameter_sources(order)
     count = -1
     while count != len(found):
         count = len(found)
-        for block in order[1:]:
-            for index, param in enumerate(block.params):
-                if param not in found:
-                    values = {resolve(each.exit.args[index]) for each in before[block]} - {param}
-                    if len(values) == 1:
-                        found[param] = values.pop()
+        for param, args in given.items():
+            if param not in found:
+                values = set(map(resolve, args) if found else args)
+                values.discard(param)
+                if len(values) == 1:
+                    found[param] = values.pop()
     if found:
-        _keep_params(order, before, {p for block in order for p in block.params if p not in found})
+        _keep_params(order, predecessors(order), given.keys() - found.keys())
     return found
 
 
@@ -160,7 +160,7 @@ def _remove_dead(order: list[Block]) -> None:
     live = set(work)
     while work:
         node = work.pop()
-        for arg in sources.get(node, node.args):
+        for arg in node.args or sources.get(node, ()):
             if arg not in live:
                 live.add(arg)
                 work.append(arg)
