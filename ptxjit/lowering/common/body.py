@@ -47,7 +47,7 @@ def lower_body(
     operands: dict[Node, Operand | None] = dict(zip(function.entry.params, arguments, strict=True))
     phi_lines: dict[Block, int] = {}
     last_labels: dict[Block, str] = {}  # A lowering may split a block.
-    comparisons = safe_comparisons(blocks)
+    comparisons = safe_comparisons(blocks, code.target)
 
     def operand(node: Node) -> Operand:
         if node not in operands and node.op is CONST:
