@@ -142,3 +142,25 @@ def test_which_stores_fill_a_box(body, n, expected):
     found = derive(typed, {0: array, 2: array}, block=(N, 1, 1), grid=(1, 1, 1)).footprints.get(2)
     numbers = found and tuple({4: n}.get(at, N) for at in found.arguments)
     assert (found and margins_of(found, (N,), (N, 1, 1), numbers)) == expected
+
+
+@pytest.mark.parametrize(
+    ("term", "stores"),
+    [("a[i, k] * a[i, 0]", False), ("a[i, k] * a[i, k - 1]", False), ("a[i, k] ** 2", True)],
+)
+def test_only_the_first_gradient_to_reach_a_new_shadow_is_stored(term, stores):
+    source = f"""def kernel(a, out):
+        i = ptxjit.grid(1)
+        total = a[i, 1]
+        for k in range(1, a.shape[1]):
+            total += {term}
+        out[i] = total"""
+    exec(source, globals(), scope := {})
+    kernel = ptxjit.jit(scope["kernel"])
+
+    def run(a, _, out):
+        kernel[1, 2](a.reshape(2, -1), out)
+        return out
+
+    [(_, plan)] = check(run)._steps
+    assert plan.storing == ({0} if stores else set())

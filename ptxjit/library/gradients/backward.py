@@ -124,9 +124,10 @@ class Derived:
         spent: Indices,
         narrow: Indices = frozenset(),
         stale: Boxes = (),
+        zeroed: Indices = frozenset(),
     ) -> None:
         self._like = functools.partial(Derived, form, active, overlapping, shape, narrow=narrow)
-        self._spent, self._adapted = spent, dict[tuple[tuple[int, ...], Boxes], Derived]()
+        self._spent, self._adapted = spent, dict[tuple[Any, ...], Derived]()
         self._active, position = sorted(active), form.positions
         shadows = [_shadow_of(form.parameters[at], at in narrow) for at in self._active]
         paths = all_flows_of(form)
@@ -146,11 +147,13 @@ class Derived:
                 grid=_kind_of(shape.grid),
                 spent=sorted(position[at] for at in spent),
                 stale={position[at]: margins for at, margins in stale},
+                zeroed=sorted(position[at] for at in zeroed),
             )
         self.before, self.after = form.indices(derived.before), form.indices(derived.after)
         self.changed, self.summed = form.indices(derived.changed), form.indices(derived.summed)
         index = {position[at]: at for at in active}
         self._products = [index[at] for at in derived.products]
+        self.storing = form.indices(derived.storing)
         self.clearable = {index[at]: each for at, each in derived.clearable.items()}
         footprints = ((index[at], each) for at, each in derived.footprints.items())
         self.footprints = {at: each for at, each in footprints if at in self.changed}
@@ -166,14 +169,17 @@ class Derived:
         self._options = dataclasses.replace(form.options, launch_bounds=_bounds(form, shape))
         self._parameters = [*form.parameters, *shadows, *(_WORKSPACE if derived.measure else ())]
 
-    def adapted(self, left: tuple[int, ...], stale: Boxes) -> Derived:
-        """Kernels that leave some `footprints` as they are, and first zero the `stale` boxes."""
-        if (found := self._adapted.get((left, stale))) is None:
+    def adapted(self, left: tuple[int, ...], stale: Boxes, zeroed: Indices) -> Derived:
+        """Kernels that leave some `footprints` as they are, and first zero the `stale` boxes.
+
+        The shadows of those in `zeroed`, which are among `storing`, must hold only zeros.
+        """
+        if (found := self._adapted.get((left, stale, zeroed))) is None:
             if (ordered := tuple(sorted(stale))) == stale:
-                found = self._like(spent=self._spent.union(left), stale=stale)
+                found = self._like(spent=self._spent.union(left), stale=stale, zeroed=zeroed)
             else:
-                found = self.adapted(left, ordered)
-            self._adapted[left, stale] = found
+                found = self.adapted(left, ordered, zeroed)
+            self._adapted[left, stale, zeroed] = found
         return found
 
     def kernels(self, arrays: Any, shape: LaunchShape) -> list[Kernel]:

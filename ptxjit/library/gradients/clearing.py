@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ptxjit.library.gradients.backward import Boxes, Derived
-from ptxjit.library.gradients.entries import Launch, Step
+from ptxjit.library.gradients.entries import NONE, Launch, Step
 from ptxjit.library.gradients.images import Image
 from ptxjit.library.gradients.sites import Site
 from ptxjit.passes.gradients.footprints import Margins, covers
@@ -41,10 +41,11 @@ class Clearing:
         step, following = self._steps[index], index + 1
         if type(step.plan) is not Derived:
             return step.plan
-        stale = self._owed.pop(index, ())
+        stale, zeroed = self._owed.pop(index, ()), NONE
         if step not in self._seen:
             self._seen.add(step)
             stale += self._new_shadows(step)
+            zeroed = frozenset(at for at in step.plan.storing if self._is_new(step.entry.sites[at]))
         known = step.handover
         if not (
             known
@@ -54,14 +55,19 @@ class Clearing:
             known = step.handover = self._hand_over(index, entry)
         for distance, box in known.boxes:
             self._owed[index + distance] = *self._owed.get(index + distance, ()), box
-        return step.plan.adapted(known.left, stale) if known.left or stale else step.plan
+        is_changed = known.left or stale or zeroed
+        return step.plan.adapted(known.left, stale, zeroed) if is_changed else step.plan
+
+    def _is_new(self, site: Site) -> bool:
+        """Whether it is large, and has no shadow yet."""
+        return site.region not in self._shadows and site.end - site.start >= LEAST_BYTES
 
     def _new_shadows(self, step: Step) -> Boxes:
         """Make those that the step can zero for itself."""
         boxes = []
         for at in step.plan.clearable:
             site = step.entry.sites[at]
-            if site.region not in self._shadows and site.end - site.start >= LEAST_BYTES:
+            if self._is_new(site):
                 whole = ((0, 0),) * len(site.shape)
                 if _taker(step, site, whole) == at and self._shadows.add_unzeroed(site):
                     boxes.append((at, whole))

@@ -64,6 +64,7 @@ class Recording(Observer):
         self.elsewhere = self.strays = Strays(self.entries.__len__)
         self.origins = Origins(self.entries, self.mirrors, self.strays)
         self.segment_starts = [0]
+        self.sweep: Any = None  # For `find_steps`.
         self.stream: Stream | None = None  # That of the latest entry.
         self.flaw: GradientError | None = None  # Why it can give no gradient at all.
         self.has_checkpoints = segment_length is not None

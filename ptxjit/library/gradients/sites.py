@@ -81,7 +81,7 @@ class Site:
     def renew(self, array: Any, clock: int) -> bool:
         """Become the new site of `array` in another tape, if this is just what that would be."""
         memory = None if self.memory is None else self.memory()
-        if memory is None or getattr(array, "memory", None) is not memory or memory.is_exported:
+        if memory is None or memory.is_exported or getattr(array, "memory", None) is not memory:
             return False
         if self.is_exposed or self.is_tangled or len(self.region.sites) > 1:
             return False

@@ -43,14 +43,7 @@ def find_steps(
 
     `first_needed` is for `Origins.refuse`. Without it, other libraries' work is not considered.
     """
-    models, legacy = [entry.model for entry in recording.entries], recording.heir.own
-    # With no overlap and no other library, the launches' models decide everything.
-    if None not in models and not recording.sites.held and recording.sites.are_apart:
-        question = models, list(sources), output
-        if (known := legacy.sweep) is None or known[0] != question:
-            known = legacy.sweep = question, _walk_back(recording.entries, sources, output)[0]
-        return cast(Steps, known[1])
-    steps, useful, variation = _walk_back(recording.entries, sources, output)
+    steps, useful, variation = _walk_or_recall(recording, sources, output)
 
     def varied_since(site: Site) -> int | None:
         times = (variation.ever[each] for each in site.kin if each in variation.ever)
@@ -65,9 +58,23 @@ def find_steps(
     return steps
 
 
-def _walk_back(
-    entries: Sequence[Entry], sources: Sequence[Site], output: Site
-) -> tuple[Steps, set[Site], _Variation]:
+_Walk = tuple[Steps, set[Site], "_Variation"]
+
+
+def _walk_or_recall(recording: Recording, sources: Sequence[Site], output: Site) -> _Walk:
+    """With no overlap and no other library, the entries or their models decide the walk."""
+    if recording.sites.held or not recording.sites.are_apart:
+        return _walk_back(recording.entries, sources, output)
+    models = [entry.model for entry in recording.entries]
+    # No later tape will have an entry that has no model.
+    holder = recording if None in models else recording.heir.own
+    question = models, list(sources), output
+    if (known := holder.sweep) is None or known[0] != question:
+        known = holder.sweep = question, _walk_back(recording.entries, sources, output)
+    return cast(_Walk, known[1])
+
+
+def _walk_back(entries: Sequence[Entry], sources: Sequence[Site], output: Site) -> _Walk:
     """The steps, the sites that are useful at the start, and what is varied."""
     variation = _Variation(entries, sources)
     if not output.aliens.isdisjoint(variation.ever):
@@ -106,6 +113,7 @@ def _walk_back(
             steps.append(Step(entry.model or entry, *_planned(entry, reach & needed, found)))
             if entry.model and len(useful) == count:
                 known[entry.model, found] = steps[-1]
+    variation.of_entries.clear()  # The result may outlive them.
     return Steps(numbers, steps), useful, variation
 
 

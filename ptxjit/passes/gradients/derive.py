@@ -67,6 +67,7 @@ class Backward:
     added_shared_bytes: int = 0  # Of dynamic shared memory, beyond what `shared_factor` gives.
     summed: frozenset[int] = frozenset()  # An element of their shadows may take many additions.
     products: tuple[int, ...] = ()  # The array whose gradient each of those gathers.
+    storing: frozenset[int] = frozenset()  # These may be `zeroed`, which saves reading them.
     clearable: Mapping[int, Placement] = field(default_factory=dict)  # These may be `stale`.
     # The only part of each of these shadows that is written, with zeros, unless it is `spent`.
     footprints: Mapping[int, Footprint] = field(default_factory=dict)
@@ -82,6 +83,7 @@ def derive(
     grid: Dims | None = None,
     spent: Collection[int] = (),
     stale: Mapping[int, Margins] | None = None,
+    zeroed: Collection[int] = (),
 ) -> Backward:
     """The backward kernels of `typed`, or a `GradientError`.
 
@@ -90,7 +92,8 @@ def derive(
     shadows then do, and `(p, p)` for an array whose own elements may. The result holds only for
     this `block`, and for grids that are 1 wherever `grid` is; with neither, it needs more atomics.
     Shadows that are `spent` may be left with anything in them. Each that is `stale` holds anything
-    in a box, which the grid must cover, and is taken to hold zeros there.
+    in a box, which the grid must cover, and is taken to hold zeros there. Those that are `zeroed`
+    really hold zeros throughout.
     """
     memory = simplified(read_kernel(typed, overlapping, block, grid))
     kernel, params = memory.kernel, memory.kernel.params
@@ -99,7 +102,8 @@ def derive(
     agreement = Agreement(kernel, unchanging, block is not None and block[0] % ops.WARP_SIZE == 0)
     converge(kernel, agreement)
     active = find_active(memory, given)
-    shadowing = Shadows(memory, agreement, active, given, [params[at] for at in spent])
+    spent_roots, zeroed_roots = ([params[at] for at in each] for each in (spent, zeroed))
+    shadowing = Shadows(memory, agreement, active, given, spent_roots, zeroed_roots)
     refusals.check_derivatives(shadowing, active)
     statements = Statements(shadowing, agreement, active)
     if not statements.reversed:
@@ -174,6 +178,7 @@ def derive(
     return replace(
         _described(stages, measure, shadowing, allocator),
         products=tuple(params.index(root_of(next(iter(p.loads)).args[0])) for p in products),
+        storing=frozenset(map(params.index, shadowing.first_loads)),
         clearable={params.index(root): each for root, each in placements.items()},
         footprints={params.index(root): each for root, each in owners.footprints()},
         gathered={params.index(root): placements[root] for root in gathered},

@@ -48,7 +48,10 @@ def is_overwrite(node: Node) -> bool:
 
 
 class Shadows:
-    """`given` has the type of each argument's shadow, in the order of the new parameters."""
+    """`given` has the type of each argument's shadow, in the order of the new parameters.
+
+    Those that are `zeroed`, which must be among `first_loads`, hold only zeros at the start.
+    """
 
     def __init__(
         self,
@@ -57,6 +60,7 @@ class Shadows:
         active: set[Node],
         given: Mapping[Node, Array],
         spent: Collection[Node],
+        zeroed: Collection[Node] = (),
     ) -> None:
         self.memory, self._agreement, self._active, self.given = memory, agreement, active, given
         self.roots = [root for root in memory.accesses if root in active]
@@ -67,6 +71,9 @@ class Shadows:
         self._left_dirty: set[Node] = set()
         for root in self.roots:
             self._study(root, root in spent)
+        # The load, if any, whose gradient is always the first to reach its element.
+        self.first_loads = {root: load for root in self.roots if (load := self._first_load(root))}
+        self._storing = {self.first_loads[root] for root in zeroed}
 
     def _is_widened(self, root: Node) -> bool:
         if root in self.given:
@@ -90,6 +97,16 @@ class Shadows:
         elif any(map(is_extreme, accesses)) or any(map(self._is_scatter, overwrites)):
             if self._can_tell_winner(root):
                 self.contested.add(root)
+
+    def _first_load(self, root: Node) -> Node | None:
+        memory = self.memory
+        if root not in self.given or root not in self.owned_reads or memory.writes_near(root):
+            return None
+        loads = [node for node in memory.accesses[root] if node in self._active]
+        places, last = memory.kernel.places, loads[-1]
+        around = ((loop, load) for loop in places[last].loops for load in loads)
+        shared = (pair for pair in around if pair[0] in places[pair[1]].loops)
+        return last if all(memory.keeps_to_iteration(loop, last, n) for loop, n in shared) else None
 
     def _is_scatter(self, store: Node) -> bool:
         """Whether data choose who stores to an element, so that values may well differ."""
@@ -146,6 +163,10 @@ class Shadows:
         if root in self._left_dirty:
             return
         address = self.address(out, load)
+        if load in self._storing:
+            stored = out.cast(out.binary(ops.ADD, gradient, 0), self.type_of(load))  # Not -0.
+            out.op(ops.STORE, None, address, stored, attr=self._alignment(load))
+            return
         if root in self.owned_reads:
             self.add_alone(out, load, address, gradient)
             return
