@@ -257,6 +257,16 @@ def test_a_path_through_another_threads_read(read):
     assert_refused("stop_gradient", tape, out, x)
 
 
+def test_another_threads_read_in_a_loop_of_tapes():
+    x, y = on_device(X, Y)
+    for _ in range(4):  # Until every launch is recorded by the quick route.
+        with ThreadPoolExecutor(1) as pool, Tape() as tape:
+            multiply[1, N](x, x, y)
+            scale[1, N](y, pool.submit(x.sum).result())  # here
+        assert_refused("stop_gradient", tape, y, x)
+        ptxjit.wait_for_compiles()
+
+
 def test_looking_for_old_arrays_keeps_none_alive():
     x = ptxjit.to_device(X)
     dropped = weakref.ref(x.memory)
