@@ -91,3 +91,12 @@ def test_nan_fails_a_test_that_every_number_passes(holds, fastmath):
 def test_an_absolute_value_is_compared_by_the_opposite_test():
     ptx = ptxjit.compile_ptx(lambda x: abs(x) > -1, (ptxjit.float32,), device=True)[0]
     assert "setp.leu.f32" in ptx and "setp.gt" not in ptx
+
+
+def test_the_negative_of_a_false_test_is_minus_zero():
+    def negated(x, y):
+        return -np.float32((x != 0) & (y == 1))
+
+    x, y = np.array([[0, 2], [1, 1]], np.float32)
+    assert str(elementwise(negated, x, y)) == str([-0.0, -1.0])
+    assert "neg.f32" not in ptxjit.compile_ptx(negated, (ptxjit.float32,) * 2, device=True)[0]

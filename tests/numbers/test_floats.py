@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from number_support import BFLOAT16, FLOATS, assert_same, by_numpy, evaluate, hostile_floats
-from support import BACKEND, call, hostile, pairs, type_of
+from support import BACKEND, call, elementwise, hostile, pairs, type_of
 
 import ptxjit
 from ptxjit import bfloat16, float16, float32, float64, fp16, types
@@ -319,3 +319,11 @@ def test_numpys_other_functions_of_scalars():
         assert_same(
             got, expected, x, y, ulps=3, signed_zeros=False, label=functions.index(function)
         )
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+def test_a_round_integer_that_is_too_large_for_a_half_becomes_infinite(dtype):
+    def through_a_half(x):
+        return np.float32(np.float16(dtype(dtype(x) << 10)))
+
+    assert elementwise(through_a_half, np.array([3, 63, 64], np.uint8)) == [3072, 64512, np.inf]

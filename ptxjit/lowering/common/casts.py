@@ -10,6 +10,8 @@ from ptxjit.lowering.common.code import Code, Operand, literal
 from ptxjit.lowering.common.target import lowers
 from ptxjit.types import FROM_ML_DTYPES, Number, Pointer, boolean, uint64
 
+_BEYOND_HALVES = 2**16 + 1  # Odd, and infinite as a float16.
+
 
 @lowers(ops.BITCAST)
 def _(code: Code, node: Node, value: Operand) -> Operand:
@@ -44,6 +46,13 @@ def _(code: Code, node: Node, value: Operand) -> Operand:
         return code.cast("trunc" if target.bits < source.bits else widen, value, type)
     if source.is_integral and target in FROM_ML_DTYPES:
         return rounded_to(code, _integer_to_odd_float(code, value, source), target)
+    if source.is_integral and target.bits == 16 and source.bits > 16:
+        # LLVM takes a number with few significant bits for exact in a half, however large it is.
+        kind = "s" if source.is_signed else "u"
+        limits = [("min", _BEYOND_HALVES), ("max", -_BEYOND_HALVES if source.is_signed else 0)]
+        for name, limit in limits:
+            bound = literal(value.type, limit)
+            value = code.call(f"llvm.{kind}{name}.{value.type}", value.type, value, bound)
     if source.is_integral:
         return code.cast("sitofp" if source.is_signed else "uitofp", value, type)
     if source.bits == 16:

@@ -10,6 +10,8 @@ from ptxjit.ir.flow import reachable
 _STORE = re.compile(r"^\t(st\.\S*\.[bus](\d+) \t\[[^\]]*\], )(.*);$", re.MULTILINE)
 _SIGN_CHANGE = re.compile(r"^\t(neg|abs)\.s(\d+) \t(%\w+), (%\w+);$", re.MULTILINE)
 _CHOICE_OF_MINUS_ZERO = re.compile(r"selp\.f32( \t.*0f80000000)")
+_FROM_INTEGER = re.compile(r"\tcvt\.rn\.f32\.[su]\d+ \t(%\w+)")
+_FLOAT_NEGATION = re.compile(r"\tneg\.f32 \t(%\w+), (%\w+);")
 _MINIMUM = re.compile(r"^\tmin\.(f(16|32|64)(x2)?) \t(%\w+), (\S+), (\S+);$", re.MULTILINE)
 _ONES = "0x3C00", "1006648320", "0f3F800000", "0d3FF0000000000000"  # The second is two halves.
 _ONE_IN_REGISTER = re.compile(rf"\tmov\.\w+ \t(%\w+), (?:{'|'.join(_ONES)});")
@@ -31,9 +33,20 @@ _BITS = {"rs": 16, "r": 32, "rd": 64}
 
 def avoid_assembler_faults(ptx: str) -> str:
     ptx = _SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx))
-    # Between floats, a choice of 1.0 or -0.0 would give +0.0.
-    ptx = _CHOICE_OF_MINUS_ZERO.sub(r"selp.b32\1", ptx)
-    return _heeding_nan(_without_saturation(ptx))
+    return _heeding_nan(_without_saturation(_keeping_minus_zero(ptx)))
+
+
+def _keeping_minus_zero(ptx: str) -> str:
+    """The assembler gives +0.0 for -0.0 in a choice of that or ±1.0, and in `-float(test)`.
+
+    So those are done on bits.
+    """
+    whole = set(_FROM_INTEGER.findall(ptx))
+
+    def by_bits(found: re.Match[str]) -> str:
+        return f"\txor.b32 \t{found[1]}, {found[2]}, 0x80000000;" if found[2] in whole else found[0]
+
+    return _CHOICE_OF_MINUS_ZERO.sub(r"selp.b32\1", _FLOAT_NEGATION.sub(by_bits, ptx))
 
 
 def _heeding_nan(ptx: str) -> str:

@@ -113,7 +113,10 @@ class Model:
 
     def rank(self, plan: Plan) -> float:
         """Of plans that look as fast, small blocks and long pieces of memory measure faster."""
-        return self.time(plan) * (1 + plan.threads / 6000) * (1 + 16 / self._piece(plan))
+        narrowness = 16 / self._piece(plan)
+        if self.queued(plan) == 1:  # The device then has bandwidth to spare.
+            narrowness /= 16
+        return self.time(plan) * (1 + plan.threads / 6000) * (1 + narrowness)
 
     def time(self, plan: Plan) -> float:
         hardware, traffic = self.hardware, self.traffic
