@@ -184,7 +184,7 @@ class _Points:
             return None
         if not np.diff(cells).all() or not is_written.all() or not self.has_known_counts:
             raise Declined("the elements that a load sees are not written alike")
-        return np.take(np.flatnonzero(self.runs), order[places])
+        return np.asarray(np.flatnonzero(self.runs)[order[places]])
 
 
 class _Forwarder:
