@@ -10,7 +10,6 @@ from __future__ import annotations
 import enum
 import inspect
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import cached_property
@@ -19,6 +18,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ptxjit.errors import ArgumentError
+from ptxjit.float_formats import FLOAT_FORMATS, round_to_float
 
 Layout = Literal["C", "F", "A"]
 
@@ -130,7 +130,7 @@ class Number(Element):
         if not isinstance(value, int | float):
             raise ArgumentError(f"cannot cast {value!r} to {self}")
         if self.is_float:
-            return _round_to_float(value, _FLOAT_FORMATS[self.strong])
+            return round_to_float(value, FLOAT_FORMATS[self.strong.name])
         if isinstance(value, float):
             wide = uint64 if self is uint64 else int64
             value = 0 if math.isnan(value) else min(max(value, wide.min), wide.max)
@@ -220,53 +220,17 @@ class _NumpyInteger(Number):
 numpy_int64: Number = _NumpyInteger("int64", "i", 64)
 
 
-class _FloatFormat(NamedTuple):
-    precision: int
-    smallest_normal: float
-    largest: float
-    overflow: float = math.inf
-
-
-_FLOAT_FORMATS = {
-    float8_e4m3fn: _FloatFormat(4, 2.0**-6, 448.0, overflow=math.nan),
-    float8_e5m2: _FloatFormat(3, 2.0**-14, 57344.0),
-    float16: _FloatFormat(11, 2.0**-14, 65504.0),
-    bfloat16: _FloatFormat(8, 2.0**-126, 2.0**128 - 2.0**120),
-    float32: _FloatFormat(24, 2.0**-126, 2.0**128 - 2.0**104),
-    float64: _FloatFormat(53, sys.float_info.min, sys.float_info.max),
-}
-
-
-def _round_to_float(value: float, format: _FloatFormat) -> float:
-    """Rounds once, to even. NumPy and ml_dtypes round twice on the way to some types."""
-    precision = format.precision
-    if isinstance(value, int):
-        scale = max(abs(value).bit_length() - precision, 0)
-        whole, rest = divmod(abs(value), 1 << scale)
-        whole += 2 * rest + (whole & 1) > 1 << scale
-    elif precision == 53 or value == 0 or math.isnan(value):
-        return float(value)
-    elif math.isinf(value):
-        return math.copysign(format.overflow, value)
-    else:
-        scale = math.frexp(max(abs(value), format.smallest_normal))[1] - precision
-        whole = round(math.ldexp(abs(value), -scale))
-    overflows = scale > 0 and whole << scale > format.largest
-    size = format.overflow if overflows else math.ldexp(whole, scale)
-    return math.copysign(size, -1 if value < 0 else 1)
-
-
 def precision(type: Number) -> int:
     """The bits in the significand of a float type, the leading one included."""
-    return _FLOAT_FORMATS[type.strong].precision
+    return FLOAT_FORMATS[type.strong.name].precision
 
 
 def smallest_normal(type: Number) -> float:
-    return _FLOAT_FORMATS[type.strong].smallest_normal
+    return FLOAT_FORMATS[type.strong.name].smallest_normal
 
 
 def largest_finite(type: Number) -> float:
-    return _FLOAT_FORMATS[type.strong].largest
+    return FLOAT_FORMATS[type.strong.name].largest
 
 
 def integer_type(bits: int, signed: bool) -> Number:

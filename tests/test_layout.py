@@ -12,7 +12,7 @@ from support import ROOT, run_python
 ORDERS = {
     "ptxjit": """
         source errors memo linkable options store
-        types pointers type_names scalars signatures records
+        float_formats types pointers type_names scalars signatures records
         ir analysis passes frontend lowering intrinsics libdevice compiler
         runtime inspection library random extending frameworks
         compat bootstrap lazy __init__ cli __main__
