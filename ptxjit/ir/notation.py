@@ -242,10 +242,11 @@ def _class_named(name: str) -> type | None:
 
 @functools.lru_cache(maxsize=1)
 def _our_classes(modules_imported: int) -> dict[str, type]:
-    """The records and enums of ptxjit. Of two with one name, the IR's own keeps it."""
+    """The records and enums of ptxjit. Of two with one name, the IR's or a pass's keeps it."""
     ours = [name for name in list(sys.modules) if name.startswith("ptxjit.")]
     classes: dict[str, type] = {}
-    ours.sort(key=lambda name: (not name.startswith(("ptxjit.ir.", "ptxjit.types")), name))
+    first = ("ptxjit.ir.", "ptxjit.types"), "ptxjit.passes."
+    ours.sort(key=lambda name: (*(not name.startswith(each) for each in first), name))
     for module in ours:
         for name, kind in list(vars(sys.modules[module]).items()):
             if isinstance(kind, type) and kind.__module__ == module:
