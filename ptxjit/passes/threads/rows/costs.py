@@ -114,7 +114,9 @@ class Model:
     def rank(self, plan: Plan) -> float:
         """Of plans that look as fast, small blocks and long pieces of memory measure faster."""
         narrowness = 16 / self._piece(plan)
-        if self.queued(plan) == 1:  # The device then has bandwidth to spare.
+        # A few blocks that only read columns leave bandwidth to spare. Narrow stores always cost.
+        only_reads = not any(each.node.op.writes for each in self.traffic.accesses)
+        if self.queued(plan) == 1 and only_reads and self.traffic.walk is Walk.ACROSS:
             narrowness /= 16
         return self.time(plan) * (1 + plan.threads / 6000) * (1 + narrowness)
 
