@@ -65,8 +65,8 @@ def _early_returns(function: Function, are_disjoint: bool) -> list[tuple[Block, 
     before_barrier = leading_to(lambda node: node.op.waits and node.op.orders)
     if not before_barrier:
         return []
-    before_wide_barrier = leading_to(lambda node: node.op.waits and node.op.scope > Scope.WARP)
-    before_any_wait = leading_to(lambda node: node.op.waits)
+    before_wide_barrier = leading_to(lambda node: _meets(node) and node.op.scope > Scope.WARP)
+    before_any_wait = leading_to(_meets)
     uniformity = Uniformity(replace(function, facts=Facts(disjoint=are_disjoint)))
     widest = max(node.op.scope for node in function.nodes() if node.op.waits and node.op.orders)
     roots = pointer_roots(function)
@@ -95,6 +95,11 @@ def _early_returns(function: Function, are_disjoint: bool) -> list[tuple[Block, 
             if misses and any(memory(one, True) & memory(two, False) for one, two in sides):
                 found.append((block, at))
     return found
+
+
+def _meets(node: Node) -> bool:
+    """Whether it waits for other threads to come. A loop that only polls memory gives way."""
+    return node.op.waits and node.op is not ops.GIVE_WAY
 
 
 def _copy_tail(branch: Block, at: int) -> set[Block]:

@@ -177,6 +177,22 @@ def test_a_loop_whose_threads_read_what_others_wrote_an_iteration_before():
     check(lambda x: kernel[1, 8](x, 4), 8)
 
 
+def test_a_loop_that_looks_like_a_wait_is_no_barrier_for_the_shuffle_after_it():
+    @ptxjit.jit
+    def kernel(x, counts):
+        t = ptxjit.threadIdx.x
+        value = x[t]
+        ptxjit.syncthreads()
+        for _ in range(counts[t]):
+            for _ in range(counts[t] + 2, 0, -2):
+                if x[t] > 0.3:
+                    break
+        x[t] += value * ptxjit.shfl_down_sync(FULL, value, 1)
+
+    counts = ptxjit.to_device(np.arange(32) % 5)
+    check(lambda x: kernel[1, 32](x, counts), 32)
+
+
 def test_lanes_that_meet_in_different_iterations_are_refused():
     @ptxjit.jit
     def kernel(x, steps):
