@@ -80,7 +80,10 @@ def test_a_choice_of_one_or_minus_zero(one):
 
 @pytest.mark.parametrize(
     "holds",
-    [lambda x: abs(x) > -1, lambda x: -abs(x) < 2, lambda x: np.sin(x) >= -1],
+    [
+        *(lambda x: abs(x) > -1, lambda x: -abs(x) < 2, lambda x: np.sin(x) >= -1),
+        *(lambda x: abs(min(x * x, 127)) >= 0, lambda x: np.fmin(abs(x), abs(x - 1)) > -1),
+    ],
 )
 @pytest.mark.parametrize("fastmath", [False, True])
 def test_nan_fails_a_test_that_every_number_passes(holds, fastmath):
@@ -88,15 +91,23 @@ def test_nan_fails_a_test_that_every_number_passes(holds, fastmath):
     assert elementwise(holds, values, fastmath=fastmath) == [False, True, True]
 
 
-def test_an_absolute_value_is_compared_by_the_opposite_test():
-    ptx = ptxjit.compile_ptx(lambda x: abs(x) > -1, (ptxjit.float32,), device=True)[0]
+@pytest.mark.parametrize(
+    "holds",
+    [
+        *(lambda x: abs(x) > -1, lambda x: (abs(x) if x != 3 else 1.0) > -1),
+        lambda x: np.fmin(np.fmin(abs(x), abs(x - 1)), 1) > x * x - 2,
+    ],
+)
+def test_an_absolute_value_is_compared_by_the_opposite_test(holds):
+    ptx = ptxjit.compile_ptx(holds, (ptxjit.float32,), device=True)[0]
     assert "setp.leu.f32" in ptx and "setp.gt" not in ptx
 
 
-def test_the_negative_of_a_false_test_is_minus_zero():
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_negative_of_a_false_test_is_minus_zero(dtype):
     def negated(x, y):
-        return -np.float32((x != 0) & (y == 1))
+        return -dtype((x != 0) & (y == 1))
 
     x, y = np.array([[0, 2], [1, 1]], np.float32)
     assert str(elementwise(negated, x, y)) == str([-0.0, -1.0])
-    assert "neg.f32" not in ptxjit.compile_ptx(negated, (ptxjit.float32,) * 2, device=True)[0]
+    assert "neg.f" not in ptxjit.compile_ptx(negated, (ptxjit.float32,) * 2, device=True)[0]

@@ -327,3 +327,16 @@ def test_a_round_integer_that_is_too_large_for_a_half_becomes_infinite(dtype):
         return np.float32(np.float16(dtype(dtype(x) << 10)))
 
     assert elementwise(through_a_half, np.array([3, 63, 64], np.uint8)) == [3072, 64512, np.inf]
+
+
+@pytest.mark.parametrize("operation", [operator.add, operator.mul, operator.truediv])
+def test_a_bfloat16_keeps_its_range_on_the_way_to_a_float16(operation):
+    def mixed(x, y):
+        return np.float16(operation(np.float32(x), np.float32(y)))
+
+    x = np.array([2.0**16, 2.0**17, 2.0**-26], BFLOAT16)
+    y = np.array([-(2.0**16) + 256, 2.0**-10, 2.0**-25], BFLOAT16)
+    with np.errstate(over="ignore"):
+        assert elementwise(mixed, x, y) == [mixed(*pair) for pair in zip(x, y, strict=True)]
+    ptx = ptxjit.compile_ptx(mixed, (bfloat16, bfloat16), device=True)[0]
+    assert ptx.count("cvt.rn.f16") == 1

@@ -90,7 +90,8 @@ def rounded_to(code: Code, value: Operand, type: Number) -> Operand:
 def _resize_float(code: Code, value: Operand, type: str) -> Operand:
     if value.type == type:
         return value
-    if _is_storage_only(code, value.type):
+    # LLVM takes a widened bfloat to fit in a half, and would move arithmetic on it into one.
+    if _is_storage_only(code, value.type) or (value.type == "bfloat" and code.module.has_float16):
         bits = code.cast("zext", code.cast("bitcast", value, "i16"), "i32")
         return _resize_float(
             code, code.cast("bitcast", code.binary("shl", bits, 16), "float"), type

@@ -10,8 +10,8 @@ from ptxjit.ir.flow import reachable
 _STORE = re.compile(r"^\t(st\.\S*\.[bus](\d+) \t\[[^\]]*\], )(.*);$", re.MULTILINE)
 _SIGN_CHANGE = re.compile(r"^\t(neg|abs)\.s(\d+) \t(%\w+), (%\w+);$", re.MULTILINE)
 _CHOICE_OF_MINUS_ZERO = re.compile(r"selp\.f32( \t.*0f80000000)")
-_FROM_INTEGER = re.compile(r"\tcvt\.rn\.f32\.[su]\d+ \t(%\w+)")
-_FLOAT_NEGATION = re.compile(r"\tneg\.f32 \t(%\w+), (%\w+);")
+_FROM_INTEGER = re.compile(r"\tcvt\.rn\.b?f\d+\.[su]\d+ \t(%\w+)")
+_FLOAT_NEGATION = re.compile(r"\tneg\.b?f(\d+) \t(%\w+), (%\w+);")
 _MINIMUM = re.compile(r"^\tmin\.(f(16|32|64)(x2)?) \t(%\w+), (\S+), (\S+);$", re.MULTILINE)
 _ONES = "0x3C00", "1006648320", "0f3F800000", "0d3FF0000000000000"  # The second is two halves.
 _ONE_IN_REGISTER = re.compile(rf"\tmov\.\w+ \t(%\w+), (?:{'|'.join(_ONES)});")
@@ -24,7 +24,7 @@ _BESIDE_ONE = {
     "gtu": ("geu", "0f3F800001"),
 }
 _BOUNDED = re.compile(r"\b(?:abs|(?:ex2|sin|cos|tanh)\.approx)(?:\.ftz)?\.f32\s+(%\w+)")
-_COPY = re.compile(r"\t(?:mov\.b32|neg\.f32) \t(%\w+), (%\w+);")
+_KEEPS_BOUNDS = re.compile(r"\t(?:mov\.b32|(?:neg|selp|min|max)\.f32) \t(%\w+), (.*);")
 _ORDERED_TEST = re.compile(r"^\tsetp\.([lg][te])\.f32 \t(%\w+), (\S+), (\S+);$", re.MULTILINE)
 _OPPOSITES = {"lt": "geu", "le": "gtu", "gt": "leu", "ge": "ltu"}
 _REGISTER = re.compile(r"%(rd|rs|r)\d+")
@@ -33,7 +33,7 @@ _BITS = {"rs": 16, "r": 32, "rd": 64}
 
 def avoid_assembler_faults(ptx: str) -> str:
     ptx = _SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx))
-    return _heeding_nan(_without_saturation(_keeping_minus_zero(ptx)))
+    return _without_saturation(_heeding_nan(_keeping_minus_zero(ptx)))
 
 
 def _keeping_minus_zero(ptx: str) -> str:
@@ -44,7 +44,9 @@ def _keeping_minus_zero(ptx: str) -> str:
     whole = set(_FROM_INTEGER.findall(ptx))
 
     def by_bits(found: re.Match[str]) -> str:
-        return f"\txor.b32 \t{found[1]}, {found[2]}, 0x80000000;" if found[2] in whole else found[0]
+        bits, result, operand = found.groups()
+        flip = f"\txor.b{bits} \t{result}, {operand}, {1 << (int(bits) - 1):#x};"
+        return flip if operand in whole else found[0]
 
     return _CHOICE_OF_MINUS_ZERO.sub(r"selp.b32\1", _FLOAT_NEGATION.sub(by_bits, ptx))
 
@@ -57,10 +59,11 @@ def _heeding_nan(ptx: str) -> str:
     bounded = _BOUNDED.findall(ptx)
     if not bounded:
         return ptx
-    copies = defaultdict(list)
-    for result, operand in _COPY.findall(ptx):
-        copies[operand].append(result)
-    known = set(reachable(bounded, copies.__getitem__))
+    users = defaultdict(list)
+    for result, operands in _KEEPS_BOUNDS.findall(ptx):
+        for operand in operands.split(", "):
+            users[operand].append(result)
+    known = set(reachable(bounded, users.__getitem__))
 
     def by_opposite(found: re.Match[str]) -> str:
         test, result, left, right = found.groups()
