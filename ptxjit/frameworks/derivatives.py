@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ptxjit.library.gradients.backward import Indices, Pairs, Plan, flows_of, plan_for, reached
+from ptxjit.library.gradients.backward import (
+    Derived,
+    Indices,
+    Pairs,
+    Plan,
+    flows_of,
+    plan_for,
+    reached,
+    threads_along,
+)
 from ptxjit.library.gradients.calls import Form
 from ptxjit.library.gradients.elements import shadow_element
+from ptxjit.passes.gradients.footprints import covers
 from ptxjit.runtime.devices.launch_shape import LaunchShape
+from ptxjit.runtime.memory.layouts import Shape
 from ptxjit.types import Element, bfloat16, float16
 
 _HALVES = float16, bfloat16
@@ -19,10 +31,14 @@ def influenced(form: Form, sources: Indices, overlapping: Pairs) -> Indices:
 
 
 class Backward(NamedTuple):
-    """`shadows` has the type of the shadow of each array that needs one."""
+    """`shadows` has the type of the shadow of each array that needs one.
+
+    Those that are `blank` may start with anything in them, since the plan fills them.
+    """
 
     plan: Plan
     shadows: dict[int, Element]
+    blank: Indices
 
 
 def backward_between(
@@ -31,11 +47,13 @@ def backward_between(
     seeded: Indices,
     overlapping: Pairs,
     shape: LaunchShape,
+    extents: Mapping[int, Shape],
     sharing: Indices = frozenset(),
 ) -> Backward | None:
     """What gives the gradients of `sources` before the launch, from those of `seeded` after it.
 
-    The shadows of those in `sharing` are views of one another's memory.
+    `extents` has the shape of each array that would fill its shadow. The shadows of those in
+    `sharing` are views of one another's memory.
     """
     paths = _paths(form, overlapping)
     active = reached(sources, paths) & reached(seeded, paths, backwards=True)
@@ -47,7 +65,14 @@ def backward_between(
     narrow = frozenset(at for at in active - plan.summed - sharing if own[at] in _HALVES)
     if narrow:
         plan = plan_for(form, active, overlapping, shape, active - sources, narrow)
-    return Backward(plan, {at: e if at in narrow else shadow_element(e) for at, e in own.items()})
+    shadows = {at: each if at in narrow else shadow_element(each) for at, each in own.items()}
+    if not isinstance(plan, Derived):
+        return Backward(plan, shadows, frozenset())
+    new, threads = active - seeded - sharing, threads_along(shape)
+    placed = new & plan.clearable.keys() & extents.keys()
+    blank = frozenset(at for at in placed if covers(plan.clearable[at], extents[at], threads))
+    stale = tuple((at, ((0, 0),) * len(extents[at])) for at in sorted(blank))
+    return Backward(plan.adapted((), stale, new & plan.storing - blank), shadows, blank)
 
 
 def _paths(form: Form, overlapping: Pairs) -> Pairs:

@@ -572,3 +572,41 @@ def test_a_tuple_of_one_result(route):
 
     x, y = random(3), random(3)
     torch.testing.assert_close(torch.autograd.grad(route(lone)(x, y)[0].sum(), y)[0], x.sin())
+
+
+@ptxjit.jit
+def inner_squares(x, weight, out):
+    i = ptxjit.grid(1)
+    if 0 < i < x.size - 1:
+        out[i] = x[i] * x[i] * weight[i % 2]
+
+
+@ptxjit.jit
+def strided_squares(x, weight, out):
+    for i in range(ptxjit.grid(1), x.size, ptxjit.gridsize(1)):
+        if 0 < i < x.size - 1 and i < ptxjit.gridsize(1):
+            out[i] = x[i] * x[i] * weight[i % 2]
+
+
+@pytest.fixture
+def nan_in_new_tensors():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("kernel", [inner_squares, strided_squares])
+@pytest.mark.parametrize("size", [20, 50])
+def test_a_new_gradient_is_zero_where_no_thread_read(kernel, size, route, nan_in_new_tensors):
+    @ptxjit.torch_op
+    def squares(x: Tensor, weight: Tensor) -> Tensor:
+        kernel[1, 32](x, weight, out := x.new_zeros(x.shape))
+        return out
+
+    x, weight, at = random(2 * size)[::2], random(2), torch.arange(size, device=BACKEND)
+    expected = x * x * weight.repeat(size // 2) * ((0 < at) & (at < min(size - 1, 32)))
+    found, wanted = (
+        torch.autograd.grad(each.sum(), (x, weight))
+        for each in (route(squares)(x, weight), expected)
+    )
+    torch.testing.assert_close(found, wanted)

@@ -55,11 +55,14 @@ class _Owner:
         self.address = tensor.data_ptr()
         self.shape, self.strides, self.device = tensor.shape, tensor.stride(), tensor.device
 
+    def blank(self, dtype: torch.dtype) -> Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=dtype, device=self.device)
+
     def shadow(self, upstream: Tensor | None, dtype: torch.dtype, is_changed: bool) -> Tensor:
         if upstream is not None and not (is_changed or upstream.is_neg() or upstream.is_conj()):
             if upstream.dtype is dtype and upstream.stride() == self.strides:
                 return upstream
-        blank = torch.empty_strided(self.shape, self.strides, dtype=dtype, device=self.device)
+        blank = self.blank(dtype)
         return blank.zero_() if upstream is None else blank.copy_(upstream)
 
 
@@ -139,10 +142,18 @@ class Step:
         seeded = _views(owners, [each is not None for each in gradients])
         sources = _views(owners, needed)
         sharing = _views(owners, [len(each.views) > 1 for each in owners])
-        backward = backward_between(form, sources, seeded, self._overlapping, shape, sharing)
+        filling = {
+            at: values[at].shape
+            for owner in owners
+            for at in owner.views
+            if values[at].size == owner.shape.numel()
+        }
+        backward = backward_between(
+            form, sources, seeded, self._overlapping, shape, filling, sharing
+        )
         if backward is None:
             return [None] * len(owners)
-        plan, elements = backward
+        plan, elements, blank = backward
         given, shadows = [self._copies.get(at, each) for at, each in enumerate(values)], {}
         # After a checkpoint, nothing else keeps these alive.
         saved = list(map(_as_saved, context.saved_tensors, self._saved_forms))
@@ -151,9 +162,11 @@ class Step:
         for place, owner in enumerate(owners):
             if views := [at for at in owner.views if at in elements]:
                 element, is_changed = elements[views[0]], not plan.changed.isdisjoint(views)
-                gradients[place] = whole = owner.shadow(
-                    gradients[place], _dtype(element), is_changed
-                )
+                if views[0] in blank:
+                    whole = owner.blank(_dtype(element))
+                else:
+                    whole = owner.shadow(gradients[place], _dtype(element), is_changed)
+                gradients[place] = whole
                 for at in views:
                     shadows[at] = array_over(whole, values[at], element, owner.address)
         with nullcontext() if self._device is get_current_device() else self._device:

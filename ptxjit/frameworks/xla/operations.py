@@ -119,7 +119,8 @@ class Operation:
         }
         key = frozenset(indices[at] for at in sources), frozenset(indices[at] for at in seeds)
         if key not in self._backwards:
-            found = backward_between(call.form, *key, _APART, call.shape)
+            extents = {at: slot.shape for at, slot in zip(indices, self._slots, strict=True)}
+            found = backward_between(call.form, *key, _APART, call.shape, extents)
             held = [each is not None for each in saved]
             description = f"{self._description} {sorted(key[0])} {sorted(key[1])}"
             self._backwards[key] = (
@@ -144,7 +145,7 @@ class _Backward:
         backward: Backward,
         description: str,
     ) -> None:
-        plan, active = backward
+        plan, active, blank = backward
         form, needed = call.form, plan.before | plan.after
         self._slots = slots
         self._shadowed = [hole for hole, at in enumerate(indices) if at in active]
@@ -165,9 +166,9 @@ class _Backward:
             for at, slot, is_held in zip(indices, slots, held, strict=True)
         ]
         self._shadows = [
-            Slot(active[indices[hole]], slots[hole].shape, True, is_changed)
-            for hole in self._shadowed
-            for is_changed in [indices[hole] in plan.changed]
+            Slot(active[at], slots[hole].shape, at not in blank, at in plan.changed)
+            for hole, at in enumerate(indices)
+            if at in active
         ]
         work = functools.partial(_run, call, indices, [indices[h] for h in self._shadowed], plan)
         self._primitive = Primitive(work, [*given, *self._shadows], description)

@@ -174,6 +174,8 @@ class Derived:
 
         The shadows of those in `zeroed`, which are among `storing`, must hold only zeros.
         """
+        if not (left or stale or zeroed):
+            return self
         if (found := self._adapted.get((left, stale, zeroed))) is None:
             if (ordered := tuple(sorted(stale))) == stale:
                 found = self._like(spent=self._spent.union(left), stale=stale, zeroed=zeroed)

@@ -55,8 +55,7 @@ class Clearing:
             known = step.handover = self._hand_over(index, entry)
         for distance, box in known.boxes:
             self._owed[index + distance] = *self._owed.get(index + distance, ()), box
-        is_changed = known.left or stale or zeroed
-        return step.plan.adapted(known.left, stale, zeroed) if is_changed else step.plan
+        return step.plan.adapted(known.left, stale, zeroed)
 
     def _is_new(self, site: Site) -> bool:
         """Whether it is large, and has no shadow yet."""
