@@ -52,6 +52,8 @@ class Body(Observer):
                 results = self._function(*self._args, **self._kwargs)
             finally:
                 self.close()
+        if self._transcript is not None:
+            self._transcript.note_results(results)
         return unshared(results, self.inputs)
 
     def _watching(self) -> AbstractContextManager[object]:

@@ -20,12 +20,14 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ptxjit.errors import GradientError
 from ptxjit.frameworks import nesting
 from ptxjit.frameworks.pytorch.tensors import array_of, is_passable, tensors_in
 from ptxjit.frontend.typing.snapshot import constant_key
 from ptxjit.library.gradients.calls import Call
+from ptxjit.library.gradients.tensor_history import name_of
 from ptxjit.library.gradients.watching import checksum
 from ptxjit.runtime.backend import get_current_device
 from ptxjit.runtime.data.arrays import DeviceArray
@@ -53,27 +55,42 @@ this_thread = _Thread()
 
 
 class Summary(NamedTuple):
-    """`contents` has a checksum for each array that is read and is not a tensor, or else None."""
+    """`contents` has a checksum for each array that is read and is not a tensor, or else None.
+
+    `operands` numbers the tensors that the steps took, in which the arguments come first.
+    `arguments` has the number of each, and one that was passed twice has the same.
+    """
 
     work: int
     contents: tuple[int | None, ...]
+    operands: tuple[int, ...]
+    arguments: tuple[int, ...]
 
-    def agrees_with(self, other: Summary) -> bool:
-        pairs = zip(self.contents, other.contents, strict=False)
-        return self.work == other.work and all(None in pair or pair[0] == pair[1] for pair in pairs)
+    def agrees_with(self, replay: Summary) -> bool:
+        """A replay has a tensor of its own for each argument."""
+        numbers = dict(enumerate(self.arguments))
+        operands = tuple(numbers.get(each, each) for each in replay.operands)
+        pairs = zip(self.contents, replay.contents, strict=False)
+        is_same_work = (self.work, self.operands) == (replay.work, operands)
+        return is_same_work and all(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
 class Transcript:
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         self._steps: list[int] = []
         self._contents: list[int | None] = []
+        self._operands: list[int] = []
+        self._numbers = WeakIdKeyDictionary()  # For `operands`, by tensor.
+        self._arguments = [self._numbers.setdefault(each, at) for at, each in enumerate(inputs)]
+        self._counter = itertools.count(len(inputs))
         self._live = set(map(_reference, inputs))  # What depends on the arguments.
         self._made: dict[Any, tuple[int, Tensor]] = {}  # The rest that it has written, labelled.
         self._scratch: set[weakref.ref[Any]] = set()  # The other memory that launches wrote.
 
     @property
     def summary(self) -> Summary:
-        return Summary(hash(tuple(self._steps)), tuple(self._contents))
+        work = hash(tuple(self._steps))
+        return Summary(work, tuple(self._contents), tuple(self._operands), tuple(self._arguments))
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -133,7 +150,7 @@ class Transcript:
         return None if is_scratch or _is_capturing() else checksum(array)
 
     def note_operation(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
-        name = getattr(op, "__name__", "")
+        name = name_of(op)
         is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         if not (is_in_place or tensors_in([results])):
             return
@@ -143,7 +160,19 @@ class Transcript:
         written = [each for each in tensors_in([results]) if _reference(each) not in old]
         if is_in_place or kwargs:
             written += tensors_in([args[:1] if is_in_place else (), kwargs.get("out")])
-        self._note((name, _key(values)), used, written)
+        if not self._note((name, _key(values), *kwargs), used, written):
+            return
+        for result in tensors_in([results]):
+            if name == "contiguous":  # Whether it copies depends on strides, which may differ.
+                self._numbers[result] = self._numbers[used[0]]
+                continue
+            number = next(self._counter)
+            if all(result is not each for each in used):
+                self._numbers[result] = number
+
+    def note_results(self, results: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            self._note("return", tensors_in([results]), [])
 
     def _note(self, what: Hashable, used: list[Tensor], written: list[Tensor]) -> bool:
         """Whether it is a step, as it is if it depends on the arguments."""
@@ -151,6 +180,9 @@ class Transcript:
         step = hash((what, *labels))
         if None in labels:
             self._steps.append(step)
+            for tensor, label in zip(used, labels, strict=True):
+                number = self._numbers.setdefault(tensor, next(self._counter))
+                self._operands += [number] if label is None else []
             self._live.update(map(_reference, written))
             return True
         for tensor in filter(torch._C._has_storage, written):
@@ -198,7 +230,7 @@ def _key(value: Any) -> Hashable:
         return _key((value.start, value.stop, value.step))
     if isinstance(value, np.ndarray):
         return zlib.crc32(value.tobytes())
-    if isinstance(value, int):
+    if isinstance(value, int) or value is ...:
         return str(value)  # -1 and -2 have the same hash.
     return constant_key(value) if isinstance(value, _PLAIN) else None
 
