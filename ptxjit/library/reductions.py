@@ -23,6 +23,7 @@ from ptxjit.library.sharing import reads_outside, shared
 from ptxjit.library.tiles import THREADS, Plan
 from ptxjit.options import Options
 from ptxjit.runtime.data.arrays import DeviceArray, device_array, to_device
+from ptxjit.runtime.devices.observers import show_operands
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.kernel import Kernel
 from ptxjit.runtime.pickling import can_be_imported
@@ -320,6 +321,7 @@ def _flat(array: AnyArray, queue: Stream) -> DeviceArray:
 def _initial(init: Any, dtype: np.dtype[Any]) -> Any:
     if init is None:
         return None
+    show_operands([init[()] if isinstance(init, np.ndarray) else init])
     try:
         with np.errstate(all="ignore"):
             value = np.array(init, dtype)

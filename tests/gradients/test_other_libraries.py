@@ -1,7 +1,9 @@
 """What NumPy, PyTorch or CuPy computes from a source is refused, and their constants are not."""
 
 import contextlib
+import copy
 import dataclasses
+import pickle
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -193,6 +195,7 @@ def test_a_total_that_numpy_takes():
         lambda array, number: array * number,
         lambda array, number: array.__imul__(number),
         lambda array, number: array * ptxjit.full(N, number),
+        lambda array, number: array * ptxjit.arange(number, number + N)[0],
         ptxjit.vectorize(lambda value, number: value * number),
     ],
 )
@@ -204,21 +207,79 @@ def test_a_total_of_numpys_as_an_operand(use):
     assert_refused("the NumPy scalar 3.0", tape, varying, x)
 
 
-def test_a_total_in_an_instance_is_refused_and_a_limit_of_a_dtype_is_not():
-    @dataclasses.dataclass
-    class Settings:
-        factor: float
+def test_a_total_of_numpys_that_starts_a_reduction():
+    x, add = X.copy(), ptxjit.reduce(lambda a, b: a + b)
+    with Tape() as tape:
+        constant, varying = add(x, init=3.0), add(x, init=x.sum())
+    assert_equal(tape.gradient(constant, x), np.ones(N))
+    assert_refused("the NumPy scalar 3.0", tape, varying, x)
 
+
+def test_an_element_that_fills_an_array_has_its_gradient(make):
+    x = make(X)
+    with Tape() as tape:
+        multiply[1, N](x, ptxjit.full(N, x[1, ...]), out := blank())
+        out[0] = x[2, ...]
+    assert_equal(tape.gradient(out, x), X[1] * (np.arange(N) > 0) + [0, X[1:].sum(), 1, 0, 0, 0])
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_part_of_the_output_that_another_library_computes(make, is_first):
+    x, plain, mixed = make(X), make(np.zeros((3, N))), make(np.zeros((2, N)))
+    with Tape() as tape:
+        if is_first:
+            mixed[1] = 3 * x
+        for row in plain[0], plain[1], mixed[0]:
+            multiply[1, N](x, x, row)
+        mixed[1] = 3 * x
+    assert_equal(tape.gradient(plain, x), 4 * X)
+    assert_refused("some of the output", tape, mixed, x)
+
+
+def test_an_output_that_only_another_library_changes(make):
+    x = make(X)
+    with Tape() as tape:
+        x *= 3
+    assert_refused("some of the output", tape, x, x)
+
+
+@dataclasses.dataclass
+class Settings:
+    factor: float
+
+
+@pytest.mark.parametrize("holder", [Settings, types.SimpleNamespace])
+def test_a_total_in_an_instance_is_refused_and_a_limit_of_a_dtype_is_not(holder):
     @ptxjit.jit
     def kernel(a, settings, out):
         out[ptxjit.grid(1)] = a[ptxjit.grid(1)] * settings.factor + np.finfo(np.float32).eps
 
     x, first, second = X.copy(), blank(), blank()
     with Tape() as tape:
-        kernel[1, N](x, Settings(3.0), first)
-        kernel[1, N](x, Settings(x.sum()), second)  # here
+        kernel[1, N](x, holder(factor=3.0), first)
+        kernel[1, N](x, holder(factor=x.sum()), second)  # here
     assert_equal(tape.gradient(first, x), np.full(N, 3))
     assert_refused("the NumPy scalar 3.0", tape, second, x)
+
+
+@pytest.mark.parametrize("way", ["list", "dict", "default", "Const"])
+def test_a_total_that_a_kernel_holds(way):
+    def launch(factor, out):
+        listed, named = [factor], {"factor": factor}
+        get = {"list": lambda: listed[0], "dict": lambda: named["factor"]}.get(way, lambda: 1)
+
+        @ptxjit.jit
+        def kernel(out, other=factor if way == "default" else 1):
+            out[ptxjit.grid(1)] *= get() * other
+
+        kernel[1, N](out, *([ptxjit.Const(factor)] if way == "Const" else []))
+        return out
+
+    x, old = X.copy(), np.float64(2)
+    with Tape() as tape:
+        constant, varying = launch(old, ptxjit.to_device(x)), launch(x.sum(), ptxjit.to_device(x))
+    assert_equal(tape.gradient(constant, x), np.full(N, 2))
+    assert_refused("the NumPy scalar 3.0", tape, varying, x)
 
 
 def test_a_numpy_array_that_a_kernel_captures():
@@ -291,6 +352,12 @@ def test_pytorch_may_compute_constants(torch):
     assert_equal(tape.gradient(out, x), 4 * Y * (X > 0) * 2 * X)
 
 
+def running_mean(torch, x):
+    mean, variance = torch.zeros_like(x), torch.ones_like(x)
+    torch.nn.functional.batch_norm(torch.stack([x, x]), mean, variance, training=True)
+    return mean
+
+
 @pytest.mark.parametrize(
     "detour",
     [
@@ -302,6 +369,14 @@ def test_pytorch_may_compute_constants(torch):
         lambda torch, x: x.to_sparse().to_dense(),
         lambda torch, x: torch.inference_mode()(lambda: x.view(2, -1).T.reshape(-1))(),
         lambda torch, x: torch.mul(x, 2, out=torch.empty_like(x)),
+        lambda torch, x: torch.tensor([x[0]] * N, device=BACKEND),
+        lambda torch, x: x.new_tensor(x.tolist()),
+        lambda torch, x: torch.ones_like(x) * x.cpu().numpy().sum(),
+        lambda torch, x: x.new_tensor(np.from_dlpack(x.cpu()) * 2),
+        lambda torch, x: copy.deepcopy(x),
+        lambda torch, x: pickle.loads(pickle.dumps(x)),
+        lambda torch, x: x.view(torch.int64).clone().view(x.dtype),
+        running_mean,
     ],
 )
 def test_detours_through_pytorch(torch, detour):
@@ -310,6 +385,27 @@ def test_detours_through_pytorch(torch, detour):
         multiply[1, N](x, detour(torch, x), out)
     with pytest.raises(GradientError):
         tape.gradient(out, x)
+
+
+def test_numpys_scalars_in_pytorchs_operations(torch):
+    x, y, old = X.copy(), torch.tensor(Y, device=BACKEND), np.float64(2)
+    with Tape() as tape:
+        multiply[1, N](x, y * old, constant := blank())
+        multiply[1, N](x, y * x.sum(), varying := blank())  # here
+    assert_equal(tape.gradient(constant, x), 2 * Y)
+    assert_refused("PyTorch computes", tape, varying, x)
+
+
+def test_a_gufunc_takes_a_tensor_for_what_it_is(torch):
+    @ptxjit.guvectorize(["void(f8[:], f8[:], f8[:])"], "(n),(n)->(n)")
+    def product(a, b, out):
+        for i in range(len(a)):
+            out[i] = a[i] * b[i]
+
+    x, y = torch.tensor(X), torch.tensor(Y)
+    with Tape() as tape:
+        out = product(x, y)
+    assert_equal(tape.gradient(out, x), Y)
 
 
 def test_a_tensor_that_is_changed_behind_pytorchs_back(torch):

@@ -63,7 +63,7 @@ class Form:
         self.name, self.options, self.kernel = dispatcher.name, kernel.options, kernel
         self.derivative: Any = None if rule is None else rule.kernel
         self.given = len(given)
-        self._scalars = [index for index, _ in scalars]
+        self.scalars = [index for index, _ in scalars]  # Those that carry gradients.
         for_rule = [] if rule is None else rule.residents
         self._residents = list(dict.fromkeys([*residents_of(kernel), *for_rule]))
         self.captured: list[Any] = [each.owner for each in self._residents]
@@ -101,7 +101,7 @@ class Form:
         captured = dict(zip(self._residents, pointers, strict=False))
         changes = {node: captured[node.attr] for node in function.nodes() if node.op is CAPTURED}
         first = len(captured)
-        for at, pointer, each in zip(self._scalars, pointers[first:], added[first:], strict=True):
+        for at, pointer, each in zip(self.scalars, pointers[first:], added[first:], strict=True):
             assert each.element is not None
             scalar = entry.params[self.positions[at]]
             nodes = [Node(ops.LOAD, each.element, [pointer], each.element.alignment)]
@@ -148,6 +148,12 @@ class Call(NamedTuple):
     @property
     def arrays(self) -> dict[int, Any]:
         return {at: self.values[at] for at in self.form.arrays}
+
+    @property
+    def constants(self) -> list[Any]:
+        """The values that carry no gradient."""
+        carriers = {*self.form.arrays, *self.form.scalars}
+        return [each for at, each in enumerate(self.values) if at not in carriers]
 
     @staticmethod
     def if_familiar(launcher: Launcher, args: Sequence[Any]) -> Call | None:

@@ -9,16 +9,18 @@ holding what it held when the tape began.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ptxjit.errors import GradientError
-from ptxjit.frontend.values.composites import field_values, is_composite
 from ptxjit.library.gradients import baselines
 from ptxjit.library.gradients.entries import Entry, Line, span_of
+from ptxjit.library.gradients.images import Image
+from ptxjit.library.gradients.reachable import held_by
 from ptxjit.library.gradients.sites import Site
 from ptxjit.library.gradients.tensor_history import (
     Making,
@@ -27,7 +29,8 @@ from ptxjit.library.gradients.tensor_history import (
     is_tensor,
     owns_its_memory,
 )
-from ptxjit.library.gradients.watching import Mirrors, Strays, this_thread
+from ptxjit.library.gradients.watching import Mirrors, Strays
+from ptxjit.runtime.data import copies
 from ptxjit.runtime.dispatch.dispatcher import Dispatcher
 from ptxjit.runtime.queueing.streams import Stream
 
@@ -52,7 +55,7 @@ class Origins:
     def __init__(self, entries: Sequence[Entry], mirrors: Mirrors, strays: Strays) -> None:
         self._entries, self._mirrors, self._strays = entries, mirrors, strays
         self.baselines = baselines.Baselines()
-        self._history = TensorHistory(entries.__len__, lambda: this_thread.stops_gradients)
+        self._history = TensorHistory(entries.__len__)
         self._arrivals: list[_Arrival] = []
         self._makings: dict[Site, Making] = {}  # The latest that has arrived at each.
         self._followed: dict[Site, int] = {}  # Tensors that PyTorch alone has, and since when.
@@ -63,7 +66,7 @@ class Origins:
 
     def open(self, frame: FrameType) -> None:
         self.baselines.add_reachable(frame)
-        self._history.open()
+        self._history.open(self.baselines.has_number)
 
     def close(self) -> None:
         self._history.close()
@@ -125,11 +128,7 @@ class Origins:
         return self._captures[form]
 
     def note_numbers(self, values: Iterable[Any]) -> None:
-        for value in values:
-            if isinstance(value, np.inexact):
-                self.constants.append(value)
-            elif isinstance(value, tuple) or is_composite(type(value)):
-                self.note_numbers(field_values(value))
+        self.constants += (each for each in _host_floats(values) if isinstance(each, np.generic))
 
     def give_constants_to(self, entry: Entry) -> None:
         clock, line = len(self._entries), entry.line
@@ -180,6 +179,7 @@ class Origins:
         if doubtful and (site := first_needed(list(doubtful))) is not None:
             raise _refusal(doubtful[site])
         self._refuse_changes(paths, exposure.start())
+        self._refuse_unwatched_output(paths.output, exposure, paths.stream)
 
     def _is_useful(self, arrival: _Arrival, useful: set[Site]) -> bool:
         if arrival.site is not None:
@@ -199,11 +199,34 @@ class Origins:
             site, line = change
             raise _refusal(_Arrival(f"an array of shape {site.shape}", site, 0, line, None, True))
 
+    def _refuse_unwatched_output(self, output: Site, exposure: _Exposure, stream: Stream) -> None:
+        """Another library may have computed the elements that no entry was given."""
+        seen = [each for each in output.kin if each.first_seen < len(self._entries)]
+        if not (output.is_exposed and output.is_real) or any(each.covers(output) for each in seen):
+            return
+        if seen and not any(each.is_exposed for each in seen):  # It was exported after the block.
+            return
+        tensor = _tensor_of(output)
+        if tensor is not None and self._history.is_complete and owns_its_memory(tensor):
+            making = self._history.making_of(tensor)
+            if making is None or not exposure.affects(making):
+                return
+            if making not in map(self._makings.get, seen):
+                raise _unwatched_output(making.line)
+        stream.refuse_capture("the gradient of an output that was only used in parts")
+        rest = Image(stream, is_shadow=False)
+        rest[output].copy_to_device(output.array(), stream)
+        for site in seen:
+            copies.fill(rest[site], bytes(site.element.itemsize), stream)
+        if not baselines.is_zero(rest[output]):
+            raise _unwatched_output(None)
+
 
 class Paths(NamedTuple):
     """What the backward sweep has found. `varied` has the time at which each site became so."""
 
     sources: Collection[Site]
+    output: Site
     varied: Mapping[Site, int]
     useful: set[Site]
     last_step: int
@@ -276,19 +299,34 @@ def _refusal(arrival: _Arrival) -> GradientError:
     )
 
 
-def _host_floats(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, tuple):
-            yield from _host_floats(value)
-        elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc" and value.size:
-            yield value
+def _unwatched_output(line: Line | None) -> GradientError:
+    return GradientError(
+        "NumPy or another library may have computed some of the output from a source, "
+        "in elements that nothing on the tape was given",
+        line and span_of(line),
+        "make the output the part that kernels wrote, or keep it in a device array",
+    )
+
+
+def _host_floats(values: Iterable[Any]) -> list[Any]:
+    """NumPy's floats and arrays of floats among `values`, and in what those hold."""
+    found, seen, work = [], set[int](), deque(values)
+    while work:
+        if id(value := work.popleft()) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, np.ndarray | np.generic):
+            found += [value] if value.dtype.kind in "fc" and value.size else []
+        else:
+            work += held_by(value) or ()
+    return found
 
 
 def _tensor_of(site: Site) -> Any:
     """The tensor whose memory it is, if there is one."""
     holder = site.array()
-    while isinstance(holder, np.ndarray):
-        holder = holder.base
+    while (base := getattr(holder, "base", None)) is not None:
+        holder = base
     if not is_tensor(holder):
         holder = getattr(getattr(holder, "memory", holder), "owner", None)
     return holder if is_tensor(holder) else None

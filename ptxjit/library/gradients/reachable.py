@@ -12,9 +12,11 @@ import functools
 import inspect
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
+
+from ptxjit.library.constants import Const
 
 _MOST_OBJECTS = 2048
 _PLAIN = frozenset([bool, int, float, str, bytes, type(None)])
@@ -73,6 +75,23 @@ def _names_in(instructions: Iterable[dis.Instruction]) -> frozenset[str]:
     return frozenset(names)
 
 
+def held_by(value: Any) -> Collection[Any] | None:
+    """The members of a container, or what a callable is or has been given. None for the rest."""
+    cls = type(value)
+    if issubclass(cls, list | tuple | dict):
+        return dict.values(value) if issubclass(cls, dict) else value
+    if cls is FunctionType:
+        return value.__defaults__, value.__kwdefaults__
+    if cls is MethodType:
+        return value.__self__, value.__func__
+    if cls is functools.partial:
+        return value.func, value.args, value.keywords
+    if cls is Const:
+        return [value.value]
+    is_ours = cls.__module__.startswith("ptxjit.")
+    return _attributes(value, ["py_func", "kernel", "_kernel"]) if is_ours else None
+
+
 def _values(names: Iterable[str], *scopes: Mapping[str, Any]) -> list[Any]:
     return [scope[name] for scope in scopes for name in names if name in scope]
 
@@ -110,23 +129,15 @@ class _Search:
 
     def _open(self, value: Any) -> None:
         cls = type(value)
-        if issubclass(cls, list | tuple | dict):
-            members = dict.values(value) if issubclass(cls, dict) else value
+        if (members := held_by(value)) is not None:
             self.add(members if len(members) <= _MOST_OBJECTS else ())
-        elif cls is FunctionType:
-            self._open_function(value)
-        elif cls is MethodType:
-            self.add([value.__self__, value.__func__])
-        elif cls is functools.partial:
-            self.add([value.func, value.args, value.keywords])
-        elif cls.__module__.startswith("ptxjit."):
-            self.add(_attributes(value, ["py_func", "kernel", "_kernel"]))
+            if cls is FunctionType:
+                self._open_function(value)
         elif not (cls is ModuleType and _is_library(str(value.__name__))):
             self._holders.append(value)
             self.add(_attributes(value, [*self._names, "__call__"]))
 
     def _open_function(self, function: FunctionType) -> None:
-        self.add([function.__defaults__, function.__kwdefaults__])
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # It is empty.
                 self.add([cell.cell_contents])

@@ -72,6 +72,7 @@ class Recording(Observer):
         self._recomputed: set[Site] = set()  # What a repeat of this segment would have by now.
         self._graph, self._failures = local.graph, mailbox.failures_taken()
         self._must_wait = False
+        self._operands: Sequence[Any] = ()  # The user's, for the next entry.
         self._repeats: dict[tuple[Any, ...], Repeat] = heir.own.repeats
 
     def site_of(self, array: Any) -> Site:
@@ -125,6 +126,7 @@ class Recording(Observer):
                 self.origins.note_constants(kernel.dispatcher, repeat.form, args)
             if self.origins.constants:
                 self.origins.give_constants_to(entry)
+            self._operands = ()
             self.entries.append(entry)
         except BaseException as error:
             self._note_error(error)
@@ -152,8 +154,7 @@ class Recording(Observer):
             return run()
         call = Call.of(launcher, args, kwargs)
         if not this_thread.stops_gradients:
-            given = *args, *kwargs.values()
-            self.origins.note_constants(launcher._kernel.dispatcher, call.form, given)
+            self.origins.note_constants(launcher._kernel.dispatcher, call.form, call.constants)
         return self._any_launch(call, run)
 
     on_spawn = on_launch
@@ -222,6 +223,7 @@ class Recording(Observer):
     def on_operands(self, run: Run, values: Any) -> None:
         if not this_thread.stops_gradients:
             self.origins.note_numbers(values)
+            self._operands = values
 
     def on_graph(self, run: Run, *arguments: Any) -> None:
         raise GradientError(
@@ -239,6 +241,9 @@ class Recording(Observer):
         return self._copy(entries.Upload, destination, host, stream, run, watches=False)
 
     def on_fill(self, run: Run, destination: DeviceArray, pattern: bytes, stream: Stream) -> Any:
+        if is_float(destination.element) and (host := _lone_float(self._operands)) is not None:
+            source = np.broadcast_to(host, destination.shape)
+            return self._copy(entries.Copy, destination, source, stream, run, watches=False)
         entry = entries.Fill(self.site_of(destination), pattern)
         return self._record(entry, {0: destination}, stream, run)
 
@@ -345,6 +350,7 @@ class Recording(Observer):
         watches: bool = True,
     ) -> Any:
         """Do `run`, which `entry` describes. With `watches`, mirror what others can write."""
+        self._operands = ()
         if local.graph is not self._graph:
             return run()
         if stream is not self.stream:
@@ -444,6 +450,15 @@ class Recording(Observer):
 
 def _existing(value: Any) -> Any:
     return host_array(value) if (found := adopt(value)) is None else found
+
+
+def _lone_float(operands: Sequence[Any]) -> NDArray[Any] | None:
+    """The only operand, if it is a host's array of floats with no axes. It may be a source."""
+    if len(operands) != 1 or isinstance(value := operands[0], int | float | np.generic):
+        return None
+    host = host_array(value)
+    is_lone = host is not None and not host.shape and is_float(from_dtype(host.dtype))
+    return host if is_lone else None
 
 
 def _exposed(sites: Iterable[Site], written: list[Site]) -> list[Site]:

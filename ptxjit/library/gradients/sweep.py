@@ -54,7 +54,8 @@ def find_steps(
         _refuse_lost_paths(sources, useful, variation)
         pairs = zip(*steps, strict=True)
         last = next((number for number, step in pairs if not isinstance(step.entry, Download)), -1)
-        recording.origins.refuse(Paths(sources, variation.ever, useful, last, stream), first_needed)
+        paths = Paths(sources, output, variation.ever, useful, last, stream)
+        recording.origins.refuse(paths, first_needed)
     return steps
 
 

@@ -13,11 +13,22 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ptxjit.library.gradients.entries import Line
+from ptxjit.library.gradients.watching import this_thread
 from ptxjit.runtime.memory import layouts
 
 # Those of `torch_op`, whose launches the tape records itself.
 open_operators: set[str] = set()
+
+# PyTorch's dispatcher sees none of what these do with a tensor's floats.
+_EXPORTS = frozenset(
+    "numpy __array__ __dlpack__ __cuda_array_interface__ data_ptr untyped_storage storage "
+    "__reduce_ex__".split()
+)
+_TAKE_NUMBERS = frozenset("tolist __float__ __complex__".split())
+_TAKE_LISTS_OF_NUMBERS = frozenset("tensor as_tensor asarray new_tensor".split())
 
 
 class Read(NamedTuple):
@@ -53,8 +64,9 @@ class TensorHistory:
     gone to NumPy.
     """
 
-    def __init__(self, clock: Callable[[], int], is_stopped: Callable[[], bool]) -> None:
-        self._clock, self._is_stopped = clock, is_stopped
+    def __init__(self, clock: Callable[[], int]) -> None:
+        self._clock = clock
+        self._is_importing = False  # The function that is running was given new NumPy scalars.
         self.makings: list[Making] = []
         self.escapes: list[Making] = []
         self.exports: set[Making] = set()
@@ -63,17 +75,18 @@ class TensorHistory:
         self._writes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.is_complete = "torch.utils._python_dispatch" in sys.modules
 
-    def open(self) -> None:
+    def open(self, is_constant: Callable[[np.generic], bool]) -> None:
         if self.is_complete:
             _eagerness.add(self)
             # PyTorch uses a mode after popping it, so its stack must not have the only reference.
-            self._mode = _mode_class()(self)
-            _push(self._mode)
+            self.modes = [each(self) for each in _mode_classes()]
+            self._is_constant = is_constant
+            _push(*self.modes)
 
     def close(self) -> None:
         if self.is_complete:
             _pop()
-            del self._mode
+            del self.modes, self._is_constant
             _eagerness.remove(self)
 
     def making_of(self, tensor: Any) -> Making | None:
@@ -83,10 +96,29 @@ class TensorHistory:
         """The time of PyTorch's latest, or -1."""
         return self._writes.get(tensor.untyped_storage(), -1)
 
-    def note_detached(self, tensor: Any) -> None:
-        """This is all that can be seen of `numpy()`."""
-        if is_dense(tensor) and tensor.is_cpu and not self._is_stopped():
-            self.exports.update(filter(None, [self._making([tensor], False)]))
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any], is_users: bool) -> Any:
+        """Run one of PyTorch's functions, and note the floats that pass its dispatcher by."""
+        if this_thread.stops_gradients:
+            return function(*args, **kwargs)
+        name, values = name_of(function), [*args, *kwargs.values()]
+        if is_users and name in _EXPORTS:
+            self.exports.update(self._reading(args[:1]))
+        elif name in _TAKE_NUMBERS:
+            self.escapes += self._reading(args[:1])
+        elif name in _TAKE_LISTS_OF_NUMBERS:
+            self.escapes += self._reading(each for each in values if not is_tensor(each))
+        outer = self._is_importing
+        self._is_importing |= any(
+            isinstance(each, np.inexact) and not self._is_constant(each) for each in values
+        )
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._is_importing = outer
+
+    def _reading(self, values: Iterable[Any]) -> list[Making]:
+        making = self._making(list(filter(_has_floats, _tensors_in(values))), False)
+        return [making] if making else []
 
     def note(self, op: Any, args: Any, kwargs: dict[str, Any], results: Any) -> None:
         name, schema = op.overloadpacket.__name__, op._schema
@@ -94,17 +126,21 @@ class TensorHistory:
         if op.is_view and not is_literal and _share_storage(args[0], results):
             return  # Under `inference_mode`, some that are called views may copy.
         given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
-        changed = [given.get(each.name) for each in schema.arguments if each.is_write]
-        written = [each for each in _tensors_in([results, changed]) if _has_floats(each)]
+        changed = [given.get(each.name) for each in schema.arguments if _is_written(each)]
+        written = list(_tensors_in([results, changed]))
+        takes_only_a_shape = name.endswith("_like") or name.startswith("new_")
+        used = [] if takes_only_a_shape or is_literal else list(_tensors_in(given.values()))
+        # Integers that come from floats are constants, but those from integers may be floats' bits.
+        if is_literal or any(map(_has_floats, used)):
+            written = list(filter(_has_floats, written))
         if is_literal and not all(map(owns_its_memory, written)):
             return
         making = None
         is_lost = is_tensor(results) and _has_floats(results) and not is_dense(results)
         is_escape = is_lost or isinstance(results, float | complex)
-        if (written or is_escape) and not self._is_stopped():
-            takes_only_a_shape = name.endswith("_like") or name.startswith("new_")
-            used = [] if takes_only_a_shape or is_literal else list(_tensors_in(given.values()))
-            making = self._making(used, is_literal and results.ndim > 0)
+        if (written or is_escape) and not this_thread.stops_gradients:
+            is_loaded = name == "set_" or (is_literal and results.ndim > 0)
+            making = self._making(used, is_loaded or self._is_importing)
         if making and is_escape:
             self.escapes.append(making)
         for storage in (each.untyped_storage() for each in written):
@@ -136,6 +172,18 @@ def is_dense(tensor: Any) -> bool:
 def owns_its_memory(tensor: Any) -> bool:
     """It does not if it came from NumPy or DLPack, or once NumPy has a view of it."""
     return bool(tensor.untyped_storage().resizable())
+
+
+def name_of(function: Any) -> str:
+    """That of one of PyTorch's functions, or for a getter, that of its property."""
+    if (name := getattr(function, "__name__", "")) != "__get__":
+        return name
+    return str(getattr(getattr(function.__self__, "fget", function.__self__), "__name__", ""))
+
+
+def _is_written(argument: Any) -> bool:
+    """The schemas of batch normalisation do not say that it updates its running statistics."""
+    return bool(argument.is_write or argument.name.startswith("running_"))
 
 
 def _share_storage(tensor: Any, results: Any) -> bool:
@@ -194,21 +242,37 @@ class _Eagerness:
 _eagerness = _Eagerness()
 
 
-def _push(mode: Any) -> None:
+def _push(functions: Any, operations: Any) -> None:
     """A mode's own `with` also sets flags of the whole process, which threads would leave wrong."""
-    sys.modules["torch"]._C._push_on_torch_dispatch_stack(mode)
+    sys.modules["torch"]._C._push_on_torch_function_stack(functions)
+    sys.modules["torch"]._C._push_on_torch_dispatch_stack(operations)
 
 
 def _pop() -> None:
     sys.modules["torch"]._C._pop_torch_dispatch_stack(None)
+    sys.modules["torch"]._C._pop_torch_function_stack()
 
 
 @functools.cache
-def _mode_class() -> Any:
-    keys = sys.modules["torch"]._C.DispatchKey
-    base: Any = sys.modules["torch.utils._python_dispatch"].TorchDispatchMode
+def _mode_classes() -> tuple[Any, Any]:
+    """The one sees PyTorch's functions as Python calls them, and the other what they dispatch."""
+    torch = sys.modules["torch"]
+    keys = torch._C.DispatchKey
+    function_mode: Any = torch.overrides.TorchFunctionMode
+    dispatch_mode: Any = sys.modules["torch.utils._python_dispatch"].TorchDispatchMode
 
-    class Following(base):  # type: ignore[misc]
+    class Functions(function_mode):  # type: ignore[misc]
+        def __init__(self, history: TensorHistory) -> None:
+            super().__init__()
+            self._history = history
+
+        def __torch_function__(
+            self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            is_users = not sys._getframe(1).f_globals.get("__name__", "").startswith("ptxjit.")
+            return self._history.call(function, args, kwargs or {}, is_users)
+
+    class Operations(dispatch_mode):  # type: ignore[misc]
         def __init__(self, history: TensorHistory) -> None:
             super().__init__()
             self._history = history
@@ -226,16 +290,16 @@ def _mode_class() -> Any:
         ) -> Any:
             kwargs = kwargs or {}
             if op.name() in open_operators:
-                _push(self)
+                on_gpu = any(each.is_cuda for each in _tensors_in(args))
+                device = torch._C.DispatchKeySet(keys.CUDA if on_gpu else keys.CPU)
+                _push(*self._history.modes)
                 try:
-                    return op._op_dk(keys.CompositeExplicitAutograd, *args, **kwargs)
+                    return op.redispatch(device, *args, **kwargs)
                 finally:
                     _pop()
             results = op(*args, **kwargs)
-            if op.name() != "aten::detach":
+            with torch._C.DisableTorchFunction():
                 self._history.note(op, args, kwargs, results)
-            elif not sys._getframe(1).f_globals.get("__name__", "").startswith("ptxjit."):
-                self._history.note_detached(args[0])
             return results
 
-    return Following
+    return Functions, Operations

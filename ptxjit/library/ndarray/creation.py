@@ -15,6 +15,7 @@ from ptxjit.library.ndarray.elementwise import astype
 from ptxjit.library.universal import BLOCK
 from ptxjit.library.words import converted
 from ptxjit.runtime.data.arrays import DeviceArray, described, device_array
+from ptxjit.runtime.devices.observers import show_operands
 from ptxjit.runtime.jit import jit
 from ptxjit.runtime.memory.layouts import Shape
 from ptxjit.runtime.queueing.ordering import names_a_stream, stream_on
@@ -25,14 +26,20 @@ def zeros(
     shape: int | Shape, dtype: Any = np.float64, order: str = "C", *, stream: Any = 0
 ) -> DeviceArray:
     """A device array of zeros."""
-    return full(shape, np.zeros((), _dtype(dtype)), None, order, stream=stream)
+    return _full_of(shape, np.zeros((), _dtype(dtype)), order, stream)
 
 
 def ones(
     shape: int | Shape, dtype: Any = np.float64, order: str = "C", *, stream: Any = 0
 ) -> DeviceArray:
     """A device array of ones."""
-    return full(shape, np.ones((), _dtype(dtype)), None, order, stream=stream)
+    return _full_of(shape, np.ones((), _dtype(dtype)), order, stream)
+
+
+def _full_of(shape: int | Shape, element: Any, order: str, stream: Any) -> DeviceArray:
+    # A tape trusts Python's numbers to be constants, and not NumPy's.
+    value = element.item() if element.dtype.fields is None else element
+    return full(shape, value, element.dtype, order, stream=stream)
 
 
 def full(
@@ -106,6 +113,7 @@ def arange(
     count = max(math.ceil(steps), int(start < stop if step > 0 else start > stop))
     result = device_array(count, dtype, stream=stream)
     if count:
+        show_operands(bounds)
         leading = np.array([start, start + step if count > 1 else start], dtype)
         if dtype.kind in "fV" and dtype.itemsize <= 2:
             leading = leading.astype(np.float32)

@@ -128,7 +128,7 @@ class DeviceArray(Operators):
             return view.copy_to_device(_broadcast(source, view.shape), stream)
         host = view._converted(value, stream)
         if not host.shape:
-            return view.fill(host, stream)
+            return view.fill(value, stream)
         if host.shape == view.shape:
             return view.copy_to_device(host, stream)
         uploaded = view.blank("C", host.shape)
