@@ -2,50 +2,33 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection
 from itertools import pairwise
 from typing import NamedTuple
 
 from ptxjit.ir import ops
+from ptxjit.ir.monomials import Monomial
 from ptxjit.ir.nodes import CONST, Node
 from ptxjit.types import int64
 
 LARGEST_RADIX = 2**31  # A product of two such numbers does not wrap.
 
 
-class Weight(NamedTuple):
-    """A positive number times some formulas."""
-
-    number: int = 1
-    factors: frozenset[tuple[Node, int]] = frozenset()  # With the power of each.
-
-    @classmethod
-    def of(cls, node: Node) -> Weight:
-        if node.op is CONST and node.attr > 0:
-            return cls(node.attr)
-        if node.op is ops.MUL:
-            return cls.of(node.args[0]).times(cls.of(node.args[1]))
-        return cls(1, frozenset([(node, 1)]))
-
-    def times(self, other: Weight) -> Weight:
-        powers = Counter(dict(self.factors)) + Counter(dict(other.factors))
-        return Weight(self.number * other.number, frozenset(powers.items()))
-
-    def over(self, other: Weight) -> Weight | None:
-        """None unless `other` divides it."""
-        own, theirs = Counter(dict(self.factors)), Counter(dict(other.factors))
-        if self.number % other.number or theirs - own:
-            return None
-        return Weight(self.number // other.number, frozenset((own - theirs).items()))
+def _factored(node: Node) -> Monomial:
+    """As a positive number times some formulas."""
+    if node.op is CONST and node.attr > 0:
+        return Monomial(node.attr)
+    if node.op is ops.MUL:
+        return _factored(node.args[0]).times(_factored(node.args[1]))
+    return Monomial(1, (node,))
 
 
 class Digits(NamedTuple):
     """`whole % above // below`, where every factor of those is positive."""
 
     whole: Node
-    below: Weight = Weight()
-    above: Weight | None = None
+    below: Monomial = Monomial()
+    above: Monomial | None = None
 
 
 def as_digits(node: Node, is_fixed: Callable[[Node], bool]) -> Digits:
@@ -55,11 +38,11 @@ def as_digits(node: Node, is_fixed: Callable[[Node], bool]) -> Digits:
     operand = node.args[1]
     number = operand.attr if operand.op is CONST and 0 < operand.attr < LARGEST_RADIX else None
     if node.op in (ops.FLOORDIV, ops.MOD) and is_fixed(operand):
-        divisor = Weight.of(operand)
+        divisor = _factored(operand)
     elif node.op is ops.SHR and number and number < LARGEST_RADIX.bit_length():
-        divisor = Weight(1 << number)
+        divisor = Monomial(1 << number)
     elif node.op is ops.AND and number and not number & (number + 1):
-        divisor = Weight(number + 1)
+        divisor = Monomial(number + 1)
     else:
         return Digits(node)
     inner = as_digits(node.args[0], is_fixed)
@@ -75,8 +58,8 @@ def from_the_start(subscript: Node) -> Node:
     return subscript.args[0] if subscript.op is ops.FROM_END else subscript
 
 
-def weights_of(digits: Collection[Digits]) -> list[Weight]:
+def weights_of(digits: Collection[Digits]) -> list[Monomial]:
     """Where they cut a number, from 1 upward. Empty unless each of those divides the next."""
-    ends = {Weight(), *(end for each in digits for end in (each.below, each.above) if end)}
+    ends = {Monomial(), *(end for each in digits for end in (each.below, each.above) if end)}
     weights = sorted(ends, key=lambda end: sum(end.over(other) is not None for other in ends))
     return weights if all(high.over(low) for low, high in pairwise(weights)) else []

@@ -171,7 +171,7 @@ class Indexing:
             if len(weights) < 2 or not spans >= {*pairwise([*weights, None])}:
                 continue
             low, high = self.forms(whole).interval()
-            factors = (node for each in weights for node, _ in each.factors)
+            factors = (node for each in weights for node in each.atoms)
             are_positive = (
                 low >= 0 and high <= int64.max and all(recorded(n)[0] >= 0 for n in factors)
             )

@@ -87,8 +87,7 @@ def variables_along(
     for below, above in zip(weights, [*weights[1:], None], strict=True):
         nodes = tuple(atom for atom, each in found.items() if each[1:] == (below, above))
         if radix := above and above.over(below):
-            powers = sorted(radix.factors, key=lambda pair: order.index(pair[0]))
-            count = product(index(radix.number), *(n for n, power in powers for _ in range(power)))
+            count = product(index(radix.number), *sorted(radix.atoms, key=order.index))
         else:
             divisor = formulas.binary(ops.MAX, weight, 1)
             count = formulas.binary(ops.FLOORDIV, formulas.add(axis.extent, divisor, -1), divisor)

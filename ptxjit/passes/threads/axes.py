@@ -11,13 +11,13 @@ read as polynomials in the axes and the launch's sizes, so the spelling does not
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ptxjit.analysis.intervals import contains, recorded, whole
 from ptxjit.analysis.ranges import is_integral
 from ptxjit.ir import ops
+from ptxjit.ir.monomials import Monomial, ordered
 from ptxjit.ir.nodes import CONST, PARAM, Block, Interval, Node
 from ptxjit.ir.writer import TRUE, Writer, index
 from ptxjit.passes.threads.domain import Axis, Domain, absorb_bounds, drop_single_points
@@ -31,29 +31,12 @@ _DIVISIONS = ops.FLOORDIV, ops.MOD, ops.SHR, ops.AND
 Polynomial = dict[tuple[Node, ...], int]  # The coefficient of each product of atoms.
 
 
-class _Size(NamedTuple):
-    """`number * product(atoms)`. The atoms depend only on the launch."""
-
-    number: int
-    atoms: tuple[Node, ...] = ()
-
-    def times(self, other: _Size) -> _Size:
-        return _Size(self.number * other.number, _ordered(self.atoms + other.atoms))
-
-    def over(self, other: _Size) -> _Size | None:
-        """The quotient, if it is whole whatever the atoms are."""
-        if self.number % other.number or Counter(other.atoms) - Counter(self.atoms):
-            return None
-        atoms = Counter(self.atoms) - Counter(other.atoms)
-        return _Size(self.number // other.number, _ordered(atoms.elements()))
-
-
 class _Digit(NamedTuple):
     """An axis as a part of the index `flat`. The leading one has no `size`."""
 
     flat: Node
-    place: _Size
-    size: _Size | None
+    place: Monomial
+    size: Monomial | None
 
 
 def recover_axes(domain: Domain) -> list[Node]:
@@ -95,7 +78,7 @@ class _Splitter:
         self.domain, self.program = domain, domain.program
         self.build = Writer(Block())  # Pure nodes float.
         self.conditions: list[Node] = []
-        self.digits = {axis.index: _Digit(axis.index, _Size(1), None) for axis in domain.axes}
+        self.digits = {axis.index: _Digit(axis.index, Monomial(1), None) for axis in domain.axes}
         for axis in domain.axes:
             if axis.sizes[1] > MOST_POINTS:
                 axis.extent = bounded_product(self.build, [axis.extent], self.conditions)
@@ -124,7 +107,11 @@ class _Splitter:
             form, divisor = division
             for digit, weight in map(self._term, form.items()):
                 cut, size = divisor.over(weight), self.digits[digit].size
-                if cut and cut != _Size(1) and (size is None or (size.over(cut) and size != cut)):
+                if (
+                    cut
+                    and cut != Monomial(1)
+                    and (size is None or (size.over(cut) and size != cut))
+                ):
                     self._split(digit, cut)
                     return True
         return False
@@ -141,7 +128,7 @@ class _Splitter:
                 last = build.add(last, build.binary(ops.SUB, end, place))
         self.conditions.append(build.compare(last, "<", extent))
 
-    def _split(self, old: Node, cut: _Size) -> None:
+    def _split(self, old: Node, cut: Monomial) -> None:
         build, axes = self.build, self.domain.axes
         flat, place, size = self.digits.pop(old)
         [axis] = [each for each in axes if each.index is old]
@@ -160,7 +147,7 @@ class _Splitter:
         self.domain.is_split = True
         self.digits[low.index] = _Digit(flat, place, cut)
         self.digits[high.index] = _Digit(flat, place.times(cut), rest)
-        form = {(low.index,): 1, _ordered((high.index, *cut.atoms)): cut.number}
+        form = {(low.index,): 1, ordered((high.index, *cut.atoms)): cut.number}
         self._substitute({old: self._emit(form)})
 
     def form(self, node: Node) -> Polynomial:
@@ -185,7 +172,7 @@ class _Splitter:
             return form if self._is_within(form, (0, node.type.max)) else None
         if node.op is ops.MUL:
             left, right = (self.form(arg).items() for arg in node.args)
-            return _sum((_ordered(a + b), m * n) for a, m in left for b, n in right)
+            return _sum((ordered(a + b), m * n) for a, m in left for b, n in right)
         if node.op in (ops.ADD, ops.SUB):
             if self.domain.is_fixed(node):  # Such as `width - 2`, which is a size of its own.
                 return None
@@ -195,7 +182,7 @@ class _Splitter:
             return self._divide(*division, wants_quotient=node.op in (ops.FLOORDIV, ops.SHR))
         return None
 
-    def _division(self, node: Node) -> tuple[Polynomial, _Size] | None:
+    def _division(self, node: Node) -> tuple[Polynomial, Monomial] | None:
         """The operands, if `node` divides a part of an index by a size, or is the remainder."""
         if node.op not in _DIVISIONS or node.type.bits < 32:
             return None
@@ -208,15 +195,17 @@ class _Splitter:
             if atoms or not 1 < number < 2**31 or number & (number - 1):
                 return None
         is_size = 0 < number <= MOST_POINTS and all(map(self.domain.is_fixed, atoms))
-        return (top, _Size(number, atoms)) if is_size else None
+        return (top, Monomial(number, atoms)) if is_size else None
 
-    def _divide(self, form: Polynomial, divisor: _Size, wants_quotient: bool) -> Polynomial | None:
+    def _divide(
+        self, form: Polynomial, divisor: Monomial, wants_quotient: bool
+    ) -> Polynomial | None:
         quotient, remainder = {}, {}
         for term, number in form.items():
             digit, weight = self._term((term, number))
             size = self.digits[digit].size
             if share := weight.over(divisor):
-                quotient[_ordered((digit, *share.atoms))] = share.number
+                quotient[ordered((digit, *share.atoms))] = share.number
             elif size and divisor.over(weight.times(size)):
                 remainder[term] = number
             else:
@@ -244,11 +233,11 @@ class _Splitter:
     def _axes_in(self, node: Node) -> frozenset[Node]:
         return self.program.sources(node).intersection(self.digits)
 
-    def _term(self, item: tuple[tuple[Node, ...], int]) -> tuple[Node, _Size]:
+    def _term(self, item: tuple[tuple[Node, ...], int]) -> tuple[Node, Monomial]:
         """A term of a part of an index, as its digit and that digit's weight."""
         atoms, number = item
         [digit] = [atom for atom in atoms if atom in self.digits]
-        return digit, _Size(number, tuple(atom for atom in atoms if atom is not digit))
+        return digit, Monomial(number, tuple(atom for atom in atoms if atom is not digit))
 
     def _emit(self, form: Polynomial) -> Node:
         """As an int64."""
@@ -257,16 +246,16 @@ class _Splitter:
         mode = ops.EXACT if self._is_part(form) or largest <= int64.max else None
         for atoms, number in form.items():
             term = index(number)
-            for atom in self._factors(_Size(number, atoms)):
+            for atom in self._factors(Monomial(number, atoms)):
                 term = build.binary(ops.MUL, build.cast(atom, int64), term, mode)
             total = build.binary(ops.ADD, total, term, mode)
         return total
 
-    def _emit_size(self, size: _Size) -> Node:
+    def _emit_size(self, size: Monomial) -> Node:
         factors = [index(size.number), *self._factors(size)]
         return bounded_product(self.build, factors, self.conditions)
 
-    def _factors(self, size: _Size) -> list[Node]:
+    def _factors(self, size: Monomial) -> list[Node]:
         """In the same order in every process."""
         return sorted(size.atoms, key=lambda atom: self.rank.setdefault(atom, len(self.rank)))
 
@@ -292,10 +281,6 @@ def _interval(form: Polynomial) -> Interval:
             ends = min(corners), max(corners)
         low, high = low + ends[0], high + ends[1]
     return low, high
-
-
-def _ordered(atoms: Iterable[Node]) -> tuple[Node, ...]:
-    return tuple(sorted(atoms, key=id))
 
 
 def _sum(terms: Iterable[tuple[tuple[Node, ...], int]]) -> Polynomial:
