@@ -126,3 +126,15 @@ def test_a_function_with_slopes_keeps_its_parameters():
         out = ptxjit.vectorize(floor)(x, 3.0)
         out += ptxjit.vectorize(lambda value: floor(value) + floor(step=5.0, value=value))(x)
     assert_equal(tape.gradient(out, x), np.full(N, 10))
+
+
+def test_a_device_function_s_parameters_may_have_any_names():
+    @ptxjit.with_derivative(lambda _rule, _own, _attached: (2.0, 3.0, 5.0))
+    def total(_rule, _own, _attached):
+        return _rule + _own + _attached
+
+    [x] = on_device(X)
+    with Tape() as tape:
+        out = ptxjit.vectorize(lambda value: total(value, value, value))(x)
+    assert_equal(out, 3 * X)
+    assert_equal(tape.gradient(out, x), np.full(N, 10))

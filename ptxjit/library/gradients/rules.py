@@ -163,8 +163,11 @@ def _attaching(function: Any, derivative: Any) -> Any:
     if inner is None or any(each.kind is not each.POSITIONAL_OR_KEYWORD for each in parameters):
         return lambda *arguments: _attached(function(*arguments), arguments, derivative)
     names = "".join(f"{each.name}, " for each in parameters)
-    source = f"lambda _own, _rule: lambda {names}: _attached(_own({names}), ({names}), _rule)"
+    # Longer than all the user's names together, so none of those can hide these.
+    attach, own, rule = (f"{'_' * len(names)}{each}" for each in ("attach", "own", "rule"))
+    body = f"{attach}({own}({names}), ({names}), {rule})"
+    source = f"lambda {attach}, {own}, {rule}: lambda {names}: {body}"
     code = compile(source, f"<with_derivative of {inner.__name__}>", "eval")
-    result = eval(code, globals())(function, derivative)
+    result = eval(code, globals())(_attached, function, derivative)
     result.__defaults__ = inner.__defaults__
     return result
