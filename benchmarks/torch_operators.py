@@ -88,7 +88,8 @@ def main():
     compare("swish", swish, silu, torch.float32, (64,), is_captured=False)  # The host's time alone.
     for dtype in torch.float32, torch.bfloat16:
         compare("swish", swish, silu, dtype, (16384, 4096))
-        compare("RMSNorm", rms_norm, rms_norm_in_torch, dtype, (16384, 4096), (4096,))
+        for rows, width in (16384, 4096), (32768, 2048), (20000, 3000):
+            compare("RMSNorm", rms_norm, rms_norm_in_torch, dtype, (rows, width), (width,))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import pytest
 import ptxjit
 from ptxjit import atomic, blockIdx, grid, gridsize, threadIdx
 from ptxjit.ir import ops
+from ptxjit.passes.threads.blocks import merging
 from ptxjit.passes.threads.combining.combine import REWRITE
 from ptxjit.types import Space
 
@@ -405,19 +406,34 @@ def test_a_histogram_that_is_already_by_block_keeps_its_launch():
     assert remarks == "-a block updates each element about once, which leaves nothing to merge"
 
 
-@pytest.mark.parametrize("step, takes_turns", [(64, False), (48, True)])
-def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(step, takes_turns):
+@pytest.mark.parametrize(
+    "dtype, step, shift, takes_turns",
+    [
+        (np.float32, 128, 0, False),
+        (np.float32, 96, 0, True),
+        (np.float16, 128, 0, False),  # Merged threads have several adjacent columns each.
+        (np.float16, 128, 1, True),
+    ],
+)
+def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(
+    dtype, step, shift, takes_turns
+):
     def column_sums(x, sums):
-        for j in range(threadIdx.x, x.shape[1], step):
-            atomic.add(sums, j, x[blockIdx.x, j])
+        sent, total = ptxjit.shared.array(128, np.float32), np.float32(0)
+        for j in range(threadIdx.x, x.shape[1], 128):
+            total += x[blockIdx.x, j]
+        sent[threadIdx.x] = total
         ptxjit.syncthreads()
+        scale = sent[127 - threadIdx.x]
+        for j in range(threadIdx.x, x.shape[1], step):
+            atomic.add(sums, j + shift, scale * x[blockIdx.x, j])
 
-    x, sums = whole(300, 1100), np.zeros(1100, np.float32)
-    assert "+each block keeps" in agrees(column_sums, x, sums, shape=(300, 64))
+    x, sums = whole(300, 1024, dtype=dtype), np.zeros(1025, np.float32)
+    assert "+each block keeps" in agrees(column_sums, x, sums, shape=(300, 128))
     kernel = ptxjit.jit(column_sums, boundscheck=False, cache=False)
-    kernel[300, 64](x, sums)
-    nodes = kernel.dispatcher.latest.variant.compiled.function.nodes()
-    on_chip = [
-        node for node in nodes if node.op is ops.ATOMIC and Space.SHARED in ops.spaces_of(node)
-    ]
-    assert bool(on_chip) == takes_turns
+    kernel[300, 128](x, sums)
+    function = kernel.dispatcher.latest.variant.compiled.function
+    atomics = [node for node in function.nodes() if node.op is ops.ATOMIC]
+    assert any(Space.SHARED in ops.spaces_of(node) for node in atomics) == takes_turns
+    is_merged = any(each.applied and each.rewrite == merging.REWRITE for each in function.remarks)
+    assert is_merged == (dtype is np.float16)

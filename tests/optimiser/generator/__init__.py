@@ -4,7 +4,7 @@ Each runs at several sizes, specialised and not, and must give the same bytes. T
 subclass `Program` in a module of its own and list it here. `__main__.py` makes long runs.
 """
 
-from optimiser.generator.atomics import Atomics, Marginals
+from optimiser.generator.atomics import Atomics, Marginals, RowTotals
 from optimiser.generator.blocks import Barriers, Warps
 from optimiser.generator.dense import Convolutions, Products
 from optimiser.generator.grids import Grids
@@ -18,6 +18,7 @@ FAMILIES = {
         Grids,
         Atomics,
         Marginals,
+        RowTotals,
         Rows,
         Elements,
         Barriers,

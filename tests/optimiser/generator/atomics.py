@@ -261,3 +261,47 @@ class Marginals(Program):
             ]
             with _few_small_blocks() if self.seed % 4 else contextlib.nullcontext():
                 yield Launch(grid, block, args)
+
+
+class RowTotals(Program):
+    """A block walks each row of narrow numbers and adds to totals, as a backward kernel does."""
+
+    rewrites = "combine atomics", "merge threads across barriers"
+    tested_seeds = 4, 5, 7
+
+    def generate(self):
+        self.block = self.pick(64, 128, 128, 256, (32, 4))
+        self.enter("def kernel(x, totals, cell, out):")
+        self.write("t = threadIdx.y * blockDim.x + threadIdx.x\nsize = blockDim.x * blockDim.y")
+        self.write("row, width, scale = blockIdx.x, x.shape[1], float32(1)")
+        loop = "for j in range(t, width, size):"
+        if self.chance(0.7):
+            self.write(f"{loop} scale += x[row, j]")
+            self.write(f"""
+                for gap in (16, 8, 4, 2, 1): scale += shfl_xor_sync(0xFFFFFFFF, scale, gap)
+                sums = shared.array(2, float32)
+                if t < 2: sums[t] = 0
+                syncthreads()
+                if t % 32 == 0: atomic.add(sums, {self.pick("t // 32", "int(scale)")} % 2, scale)
+                syncthreads()
+                scale = (sums[0] + 2 * sums[1]) % 5
+            """)
+        with self.suite(loop):
+            for _ in range(self.pick(1, 1, 2)):
+                key = self.pick(
+                    *["j"] * 5, "j + 1", "j + 2", "j ^ 1", "j // 2", "(j + row) % width"
+                )
+                condition = self.pick(*[""] * 6, "if j % 3: ", "if x[row, j] > 4: ")
+                self.write(f"{condition}atomic.add(totals, {key}, x[row, j] * scale)")
+            if self.chance(0.7):
+                self.write("out[row, j] = x[row, j] + scale")
+        if self.chance(0.3):
+            self.write(f"if {self.pick('t == 0', 't % 2', 'True')}: atomic.max(cell, 0, scale)")
+
+    def launches(self):
+        dtype, sums = self.pick(np.float16, np.uint8), self.pick(np.float32, np.float32, np.int32)
+        for _ in range(2):
+            rows, width = self.pick(301, 520), self.pick(256, 512, 768, 600, 333)
+            x, out = Array((rows, width), dtype, view=self.view()), Array((rows, width), np.float16)
+            args = [x, Array((width + 2,), sums), Array((1,), np.float32), out]
+            yield Launch(rows, self.block, args)

@@ -84,11 +84,14 @@ def adopt(kernel: Function, rewritten: Function) -> None:
 
 
 class Cooperation:
-    """`kernel` is left as it is. Raises `Declined` if its barriers may forbid lockstep."""
+    """`kernel` is left as it is. Raises `Declined` if its barriers may forbid lockstep.
 
-    def __init__(self, kernel: Function) -> None:
+    If it `is_combined`, a later rewrite launches it, and keeps its global atomics on chip.
+    """
+
+    def __init__(self, kernel: Function, is_combined: bool = False) -> None:
         assert kernel.facts.block is not None and kernel.facts.max_grid is not None
-        self.kernel, self.block = kernel, kernel.facts.block
+        self.kernel, self.block, self.is_combined = kernel, kernel.facts.block, is_combined
         self.tables = Tables(self.block)
         self.program = program = as_program(kernel)
         self.dependence = Dependence(find_aliasing(kernel))

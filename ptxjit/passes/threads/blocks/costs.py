@@ -34,6 +34,7 @@ _WORD = 4  # Where lanes shuffle, loads any wider than this were slower on an H2
 _MAX_MERGED_SIZE = 1000
 _FEWEST_HANDS = 64  # A multiprocessor holds few blocks, however small they are.
 _MANY_LOADS = 8  # A thread with more between two barriers keeps memory busy already.
+_SHORT_ROW = 12  # Loads by each thread. On an H200, merging longer ones cost too many registers.
 _LONG_PHASE = 32  # With more iterations than this between them, barriers cost little.
 
 
@@ -87,6 +88,10 @@ def choose_replicas(block: Cooperation) -> int:
         if _has_short_phases(block) and hands >= _FEWEST_HANDS and waves >= count:
             return count
     return 1
+
+
+def has_short_rows(block: Cooperation) -> bool:
+    return max(map(block.repetitions, _global_loads(block)), default=0) <= _SHORT_ROW
 
 
 def _resident(block: Cooperation) -> int:

@@ -68,6 +68,7 @@ class Deal:
 def choose_deal(block: Cooperation, hands: int) -> Deal:
     """`hands` must divide the block."""
     accesses = list(filter(is_global_access, block.statements))
+    accesses = [each for each in accesses if each.op is not ops.ATOMIC or not block.is_combined]
     axes = [axis for axis in AXES if block.block[axis] > 1] or [0]
 
     @cache

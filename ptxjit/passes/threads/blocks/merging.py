@@ -10,9 +10,10 @@ multiprocessor. The block is also turned round if its `x` does not run along mem
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from ptxjit.ir import ops
-from ptxjit.ir.geometry import Geometry
+from ptxjit.ir.geometry import AS_LAUNCHED, Geometry
 from ptxjit.ir.nodes import Function
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.passes.threads.blocks import costs
@@ -28,7 +29,9 @@ REWRITE = "merge threads across barriers"
 
 
 def merge(block: Cooperation) -> Function:
-    if any(each.op is ops.ATOMIC and is_global_access(each) for each in block.statements):
+    """A block that `is_combined` gives an ordinary kernel, with the smaller block as a fact."""
+    has_atomics = any(e.op is ops.ATOMIC and is_global_access(e) for e in block.statements)
+    if has_atomics and not block.is_combined:
         raise Declined("combining its atomics gains more")
     threads = math.prod(block.block)
     hands = threads // costs.choose_replicas(block)
@@ -39,8 +42,12 @@ def merge(block: Cooperation) -> Function:
     shuffles = uses_warps(block)
     if shuffles and not (keeps_warps_together(deal) and widens_narrow_accesses(block, deal)):
         raise Declined("the lanes of a warp deal with one another")
-    kernel = block.blank()
-    entry = Entry(kernel, Geometry(block=(hands, 1, 1)))
+    kernel, geometry = block.blank(), Geometry(block=(hands, 1, 1))
+    if block.is_combined:
+        if not (widens_narrow_accesses(block, deal) and costs.has_short_rows(block)):
+            raise Declined("its threads have enough to do already")
+        kernel.facts, geometry = replace(kernel.facts, block=geometry.block), AS_LAUNCHED
+    entry = Entry(kernel, geometry)
     lockstep = InGroups if shuffles else Lockstep
     lockstep(block, deal, entry, entry.position("tid.x")).run(block.program.body)
     entry.finish()

@@ -32,20 +32,37 @@ def shrink_blocks(kernel: Function) -> None:
 
 def widen_narrow_loops(kernel: Function) -> None:
     """For threads that never wait, but share out rows of 8-bit or 16-bit numbers."""
-    if not is_candidate(kernel) or any(node.op.waits for node in kernel.nodes()):
-        return
-    looping = (node for loop in loop_nest(kernel.blocks()).nested() for node in nodes_in(loop))
-    if any(is_global_access(node) and access_size(node) < 4 for node in looping):
+    if _has_narrow_rows(kernel) and not any(node.op.waits for node in kernel.nodes()):
         _shrink(kernel, [merging.merge])
 
 
-def _shrink(kernel: Function, rewrites: Sequence[Callable[[Cooperation], Function]]) -> None:
+def widened_for_combining(kernel: Function) -> Function | None:
+    """The same work by a smaller block, which is among the result's facts, with wider accesses."""
+    if not _has_narrow_rows(kernel):
+        return None
+    widened = kernel.copy()
+    _shrink(widened, [merging.merge], is_combined=True)
+    return None if widened.facts.block == kernel.facts.block else widened
+
+
+def _has_narrow_rows(kernel: Function) -> bool:
+    if not is_candidate(kernel):
+        return False
+    looping = (node for loop in loop_nest(kernel.blocks()).nested() for node in nodes_in(loop))
+    return any(is_global_access(node) and access_size(node) < 4 for node in looping)
+
+
+def _shrink(
+    kernel: Function,
+    rewrites: Sequence[Callable[[Cooperation], Function]],
+    is_combined: bool = False,
+) -> None:
     unrolled = kernel.copy()
     unroll_steps(unrolled)
     split_divisions(unrolled)
     reasons = []
     try:
-        block = Cooperation(unrolled)
+        block = Cooperation(unrolled, is_combined)
         _share_common_loads(block)
     except Declined as declined:
         reasons, rewrites = [declined], ()

@@ -30,6 +30,7 @@ from ptxjit.passes.threads.thread import join_returns
 from ptxjit.types import Number, Pointer, Space, int32, int64, uint32
 
 MAX_CELLS = 24
+_RUNS = 1, 2, 4  # How many adjacent elements a thread may have, once threads are merged.
 _DYNAMIC = ops.Allocation("windows", None, 16)
 _BIAS = 2**31  # A 32-bit count starts here, so that it seldom wraps in either direction.
 
@@ -44,6 +45,7 @@ class Window(NamedTuple):
     copies: int  # A power of two. Threads share one if their numbers are equal modulo this.
     counts: bool = False  # Whether 64-bit sums of 32-bit values are kept in 32 bits.
     may_carry: bool = True  # Whether such a sum may outgrow them.
+    is_dealt_out: bool = False  # Whether only one thread of the block updates each element.
 
     def type(self, operation: Operation) -> Number:
         return uint32 if self.counts else operation.partial_type
@@ -74,7 +76,7 @@ def accumulate(kernel: Function, targets: Windows) -> None:
     rank = build.cast(build.op(ops.REGISTER, int32, attr="tid.x", range=(0, threads - 1)), int64)
     team = _Team(rank, threads)
     cells: dict[Hashable, _Cell] = {}
-    tables: dict[Target, _Table] = {}
+    scattered: dict[Target, list[Node]] = {}
     homes: dict[Node, _Cell | _Table] = {}
     for node in (node for block in body for node in block.nodes):
         target = target_of(node, params)
@@ -86,16 +88,17 @@ def accumulate(kernel: Function, targets: Windows) -> None:
             if key not in cells:
                 cells[key] = _Cell(build, target.operation, node, len(cells), team)
             homes[node] = cells[key]
-        elif (window := targets[target]) is not None:
-            if target not in tables:
-                array = params[target.position]
-                offset = _window_bytes({each: targets[each] for each in tables})
-                tables[target] = _Table(build, target.operation, array, window, offset, team)
-            homes[node] = tables[target]
-    for table in tables.values():
-        table.is_dealt_out = _keep_to_own_elements(
-            [node for node, home in homes.items() if home is table], loops, threads
-        )
+        else:
+            scattered.setdefault(target, []).append(node)
+    tables: dict[Target, _Table] = {}
+    for target, nodes in scattered.items():
+        if (window := targets[target]) is not None:
+            build.span, array = nodes[0].span, params[target.position]
+            offset = _window_bytes({each: targets[each] for each in tables})
+            if any(_keep_to_own_elements(nodes, loops, threads, run) for run in _RUNS):
+                window = window._replace(copies=1, is_dealt_out=True)
+            tables[target] = _Table(build, target.operation, array, window, offset, team)
+            homes |= dict.fromkeys(nodes, tables[target])
     if tables:
         build.barrier()
     build.jump(body[0])
@@ -114,18 +117,20 @@ def accumulate(kernel: Function, targets: Windows) -> None:
         build.block.exit = Node(RETURN, None)
 
 
-def _keep_to_own_elements(atomics: Sequence[Node], loops: Sequence[Counted], threads: int) -> bool:
-    """Whether every element's number is `threadIdx.x` plus a multiple of the block's size."""
+def _keep_to_own_elements(
+    atomics: Sequence[Node], loops: Sequence[Counted], threads: int, run: int
+) -> bool:
+    """Whether every element's number, divided by `run`, is `threadIdx.x` modulo `threads`."""
     addresses = Addresses()
-    for loop in reversed(loops):  # Modulo that size, such a counter keeps its first value.
-        if loop.step.op is CONST and loop.step.attr % threads == 0:
+    for loop in reversed(loops):  # Modulo that period, such a counter keeps its first value.
+        if loop.step.op is CONST and loop.step.attr % (run * threads) == 0:
             addresses.forms.define(loop.counter, addresses.forms(loop.start))
 
     def is_own(atomic: Node) -> bool:
-        address, size = addresses(atomic.args[0]), atomic.type.itemsize
+        address, size = addresses(atomic.args[0]), run * atomic.type.itemsize
         form, period = address.offset, threads * size
         rest = [(atom.op, atom.attr, n) for atom, n in form.terms.items() if n % period]
-        is_plain = not address.scaled and form.constant % period == 0
+        is_plain = not address.scaled and form.constant % period < size
         return is_plain and rest == [(ops.REGISTER, "tid.x", size)]
 
     return all(map(is_own, atomics))
@@ -239,7 +244,6 @@ class _Table:
     ) -> None:
         self.operation, self.array, self.window, self.span = operation, array, window, build.span
         self.rank, self.threads = rank, threads = team
-        self.is_dealt_out = False  # Whether only one thread of the block updates each element.
         self.type, size = window.type(operation), window.length * window.copies
         memory = build.op(ops.SHARED, Pointer(Space.SHARED), attr=_DYNAMIC)
         self.shared = build.element(memory, self.type, offset // self.type.itemsize)
@@ -249,7 +253,7 @@ class _Table:
         )
 
     def update(self, build: Writer, atomic: Node) -> None:
-        length, copies, counts, _ = self.window
+        length, copies, counts, _, is_dealt_out = self.window
         number = element_number(build, atomic.args[0], self.operation.type.itemsize)
         inside = build.all([build.compare(number, ">=", 0), build.compare(number, "<", length)])
 
@@ -258,7 +262,7 @@ class _Table:
             value = self.operation.operand(build, atomic.args[1])
             if counts:
                 self._count(build, at, atomic)
-            elif (copies == self.threads or self.is_dealt_out) and self.type.is_float:
+            elif (copies == self.threads or is_dealt_out) and self.type.is_float:
                 earlier = build.load(self.shared, self.type, at)
                 build.store(self.shared, at, self.operation.merge(build, earlier, value))
             else:

@@ -54,8 +54,8 @@ def check_blocks_can_loop(kernel: Function) -> None:
 
 
 def loop_over_blocks(kernel: Function, body: Function, geometry: Geometry) -> None:
-    """`body` is a copy of `kernel`. If it `needs_its_block`, `geometry` must keep that size."""
-    shape = kernel.facts.block
+    """`body` does what `kernel` does. If it `needs_its_block`, `geometry` must keep that size."""
+    shape = body.facts.block
     assert shape is not None
     entry = Entry(kernel, geometry)
     build, threads, users = entry.build, geometry.block[0], math.prod(shape)

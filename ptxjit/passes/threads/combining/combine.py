@@ -24,6 +24,7 @@ from ptxjit.passes.loops.unrolling import unroll_tiny_loops
 from ptxjit.passes.running import Pass
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.passes.scalar.strength import reduce_strength
+from ptxjit.passes.threads.blocks.shrinking import widened_for_combining
 from ptxjit.passes.threads.combining.accumulators import accumulate, dynamic_bytes
 from ptxjit.passes.threads.combining.block_plan import choose_windows, crowded_targets, plan_blocks
 from ptxjit.passes.threads.combining.blocks import loop_over_blocks, uses_dynamic_memory
@@ -81,6 +82,8 @@ def combine_atomics(kernel: Function, for_loops: Sequence[Pass] = ()) -> None:
     except Declined as declined:
         obstacle = declined
     in_warps = [target for target in in_warps if not plan or target not in plan.windows]
+    if plan and not (plan.tiling or in_warps or kernel.geometry.takes_grid):
+        body, plan = _with_wider_accesses(kernel, plan) or (body, plan)
     _explain(kernel, atomics, plan, in_warps, obstacle)
 
     if plan and plan.tiling:
@@ -104,6 +107,21 @@ def _rewrite_loops(kernel: Function, body: Function, passes: Sequence[Pass]) -> 
     if not kernel.geometry.takes_grid:
         kernel.remarks = remarks
     return kernel.geometry.takes_grid
+
+
+def _with_wider_accesses(kernel: Function, plan: Plan) -> tuple[Function, Plan] | None:
+    """A body whose threads are merged, and its plan, if that keeps the same targets on chip."""
+    if (body := widened_for_combining(kernel)) is None:
+        return None
+    try:
+        atomics = find_unobserved(body)
+        widened = plan_blocks(body, atomics, crowded_targets(body, atomics))
+    except Declined:
+        return None
+    if widened is None or widened.windows.keys() != plan.windows.keys():
+        return None
+    kernel.remarks = body.remarks
+    return body, widened
 
 
 def _plan_within(kernel: Function, body: Function, atomics: Atomics) -> Plan | None:
