@@ -419,12 +419,7 @@ def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(
     dtype, step, shift, takes_turns
 ):
     def column_sums(x, sums):
-        sent, total = ptxjit.shared.array(128, np.float32), np.float32(0)
-        for j in range(threadIdx.x, x.shape[1], 128):
-            total += x[blockIdx.x, j]
-        sent[threadIdx.x] = total
-        ptxjit.syncthreads()
-        scale = sent[127 - threadIdx.x]
+        scale = ptxjit.shfl_xor_sync(0xFFFFFFFF, ptxjit.float32(x[blockIdx.x, threadIdx.x]), 1)
         for j in range(threadIdx.x, x.shape[1], step):
             atomic.add(sums, j + shift, scale * x[blockIdx.x, j])
 
