@@ -111,3 +111,14 @@ def test_the_negative_of_a_false_test_is_minus_zero(dtype):
     x, y = np.array([[0, 2], [1, 1]], np.float32)
     assert str(elementwise(negated, x, y)) == str([-0.0, -1.0])
     assert "neg.f" not in ptxjit.compile_ptx(negated, (ptxjit.float32,) * 2, device=True)[0]
+
+
+def test_one_is_divided_by_a_narrow_number():
+    """LLVM writes the quotient as `max(x, 1) == 1`."""
+
+    def inverse(x):
+        return np.int8(np.int16(1) // np.int16(x + x))
+
+    assert elementwise(inverse, np.array([2, 7, -3], np.int16), opt=False) == [0, 0, -1]
+    ptx = ptxjit.compile_ptx(inverse, (ptxjit.int16,), device=True, opt=False)[0]
+    assert "max.u16" in ptx and "setp.eq" not in ptx

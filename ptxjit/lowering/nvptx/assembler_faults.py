@@ -27,13 +27,25 @@ _BOUNDED = re.compile(r"\b(?:abs|(?:ex2|sin|cos|tanh)\.approx)(?:\.ftz)?\.f32\s+
 _KEEPS_BOUNDS = re.compile(r"\t(?:mov\.b32|(?:neg|selp|min|max)\.f32) \t(%\w+), (.*);")
 _ORDERED_TEST = re.compile(r"^\tsetp\.([lg][te])\.f32 \t(%\w+), (\S+), (\S+);$", re.MULTILINE)
 _OPPOSITES = {"lt": "geu", "le": "gtu", "gt": "leu", "ge": "ltu"}
+_NARROW_EXTREME = re.compile(r"\b(?:min|max)\.[su]16")
+_EQUALITY = re.compile(r"^\tsetp\.eq(\.[bsu](?:16|32) \t(%\w+), .*;)$", re.MULTILINE)
 _REGISTER = re.compile(r"%(rd|rs|r)\d+")
 _BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def avoid_assembler_faults(ptx: str) -> str:
     ptx = _SIGN_CHANGE.sub(_wrapping, _STORE.sub(_truncating, ptx))
-    return _without_saturation(_heeding_nan(_keeping_minus_zero(ptx)))
+    return _without_saturation(_heeding_nan(_keeping_minus_zero(_apart_from_extremes(ptx))))
+
+
+def _apart_from_extremes(ptx: str) -> str:
+    """In 16 bits, the assembler gives `max(x, 5) == 5` the answer to `max(x, 5) == x`.
+
+    It sees through conversions and pairs, but leaves `!=` alone, and negating a predicate is free.
+    """
+    if not _NARROW_EXTREME.search(ptx):
+        return ptx
+    return _EQUALITY.sub(r"\tsetp.ne\1\n\tnot.pred \t\2, \2;", ptx)
 
 
 def _keeping_minus_zero(ptx: str) -> str:
