@@ -432,3 +432,18 @@ def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(
     assert any(Space.SHARED in ops.spaces_of(node) for node in atomics) == takes_turns
     is_merged = any(each.applied and each.rewrite == merging.REWRITE for each in function.remarks)
     assert is_merged == (dtype is np.float16)
+
+
+def test_a_block_that_adds_to_every_column_is_combined_rather_than_folded():
+    def scaled_columns(x, sums):
+        t, parts = threadIdx.x, ptxjit.shared.array(128, np.float32)
+        parts[t] = x[blockIdx.x, t]
+        for gap in 64, 32, 16, 8, 4, 2, 1:
+            ptxjit.syncthreads()
+            if t < gap:
+                parts[t] += parts[t + gap]
+        ptxjit.syncthreads()
+        atomic.add(sums, t, x[blockIdx.x, t] * parts[0])
+
+    x, sums = whole(300, 128), np.zeros(128, np.float32)
+    assert "+each block keeps" in agrees(scaled_columns, x, sums, shape=(300, 128))

@@ -24,11 +24,12 @@ from ptxjit.ir.nodes import Function
 from ptxjit.ir.writer import TRUE
 from ptxjit.passes.scalar.simplify import simplify
 from ptxjit.passes.threads.blocks import costs
-from ptxjit.passes.threads.blocks.cooperation import Cooperation, cooperates
+from ptxjit.passes.threads.blocks.cooperation import Cooperation, cooperates, is_global_access
 from ptxjit.passes.threads.blocks.dealing import choose_deal
 from ptxjit.passes.threads.blocks.lanes import MOVE, shuffle_for_moves
 from ptxjit.passes.threads.blocks.registers import IS_LAUNCHED, InRegisters
 from ptxjit.passes.threads.combining.accumulators import accumulate
+from ptxjit.passes.threads.combining.block_plan import plan_blocks
 from ptxjit.passes.threads.combining.legality import find_atomics, is_fixed
 from ptxjit.passes.threads.program import Declined
 from ptxjit.passes.threads.thread import Entry
@@ -41,6 +42,8 @@ THREADS = 256  # In a hardware block.
 def fold(block: Cooperation) -> Function:
     loop_alike = _blocks_loop_alike(block)
     lanes = costs.choose_lanes(block, needs_whole_warp=not loop_alike)
+    if _crowds_a_table(block):
+        raise Declined("combining its atomics gains more")
     deal, groups, grid = choose_deal(block, lanes), THREADS // lanes, block.typical_grid
     along = next((axis for axis in AXES if grid[axis] >= 4 * groups), grid.index(max(grid)))
     if grid[along] < min(groups, math.prod(grid)):
@@ -78,6 +81,22 @@ def fold(block: Cooperation) -> Function:
     text = f"{lanes} lanes do the work of a block, with shuffles for shared memory and no barrier"
     kernel.remark(REWRITE, True, text, block.span)
     return kernel
+
+
+def _crowds_a_table(block: Cooperation) -> bool:
+    """Whether whole warps update an array that a block which is not folded would keep on chip."""
+    crowds = (
+        block.tables.split(block.program.guards[each])[0].sum()
+        for each in block.statements
+        if each.op is ops.ATOMIC and is_global_access(each)
+    )
+    if max(crowds, default=0) < ops.WARP_SIZE:
+        return False
+    try:
+        plan = plan_blocks(block.kernel, find_atomics(block.kernel), [])
+    except Declined:
+        return False
+    return plan is not None and any(plan.windows.values())
 
 
 def _accumulate_totals(kernel: Function, original: Function) -> None:
