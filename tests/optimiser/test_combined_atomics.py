@@ -434,6 +434,19 @@ def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(
     assert is_merged == (dtype is np.float16)
 
 
+def test_threads_that_do_not_cooperate_are_not_merged_before_they_are_combined():
+    def column_sums(x, sums):
+        for j in range(threadIdx.x, x.shape[1], 128):
+            atomic.add(sums, j, x[blockIdx.x, j])
+
+    kernel = ptxjit.jit(column_sums, boundscheck=False, cache=False)
+    x, sums = whole(300, 1024, dtype=np.float16), np.zeros(1024, np.float32)
+    kernel[300, 128](x, sums)
+    assert (sums == x.sum(axis=0, dtype=np.float32)).all()
+    assert "+each block keeps" in remarks_of(kernel)
+    assert merging.REWRITE not in str(kernel.explain())
+
+
 def test_a_block_that_adds_to_every_column_is_combined_rather_than_folded():
     def scaled_columns(x, sums):
         t, parts = threadIdx.x, ptxjit.shared.array(128, np.float32)

@@ -25,7 +25,9 @@ LOOPING_WINDOW_WAVES = 4  # Each block has its windows to clear and send.
 _MAX_SHARED_BYTES = 48 * 1024  # More would leave room for too few blocks of this size.
 
 
-def plan_blocks(body: Function, atomics: Atomics, in_warps: list[Target]) -> Plan | None:
+def plan_blocks(
+    body: Function, atomics: Atomics, in_warps: list[Target], is_merged: bool = False
+) -> Plan | None:
     facts, hardware = body.facts, body.facts.hardware
     assert facts.block is not None and facts.blocks is not None
     demands = [each for each in demand.find_demands(body, atomics) if each.cells or each.window]
@@ -43,6 +45,8 @@ def plan_blocks(body: Function, atomics: Atomics, in_warps: list[Target]) -> Pla
     has_loops = any(loop_nest(body.blocks()).nested())
     if has_loops:
         waves = LOOPING_WINDOW_WAVES if any(each.window for each in demands) else LOOPING_WAVES
+    if is_merged:  # Its blocks are smaller, so more fit at once, and each sends all it has kept.
+        waves = 1
     if any(each.target.operation.is_retried for each in demands):
         waves = resident = 2
     most = demand.limit_blocks(waves * resident * hardware.multiprocessors, demands, hardware)

@@ -27,7 +27,11 @@ from ptxjit.passes.scalar.strength import reduce_strength
 from ptxjit.passes.threads.blocks.shrinking import widened_for_combining
 from ptxjit.passes.threads.combining.accumulators import accumulate, dynamic_bytes
 from ptxjit.passes.threads.combining.block_plan import choose_windows, crowded_targets, plan_blocks
-from ptxjit.passes.threads.combining.blocks import loop_over_blocks, uses_dynamic_memory
+from ptxjit.passes.threads.combining.blocks import (
+    loop_over_blocks,
+    needs_its_block,
+    uses_dynamic_memory,
+)
 from ptxjit.passes.threads.combining.collectives import merge_in_full_warps
 from ptxjit.passes.threads.combining.demand import Plan, find_demands, launched_threads, repetitions
 from ptxjit.passes.threads.combining.legality import (
@@ -110,12 +114,15 @@ def _rewrite_loops(kernel: Function, body: Function, passes: Sequence[Pass]) -> 
 
 
 def _with_wider_accesses(kernel: Function, plan: Plan) -> tuple[Function, Plan] | None:
-    """A body whose threads are merged, and its plan, if that keeps the same targets on chip."""
-    if (body := widened_for_combining(kernel)) is None:
+    """A body whose threads are merged, and its plan, if that keeps the same targets on chip.
+
+    Blocks that do not cooperate would be packed together, and then queue for each element.
+    """
+    if not needs_its_block(kernel) or (body := widened_for_combining(kernel)) is None:
         return None
     try:
         atomics = find_unobserved(body)
-        widened = plan_blocks(body, atomics, crowded_targets(body, atomics))
+        widened = plan_blocks(body, atomics, crowded_targets(body, atomics), is_merged=True)
     except Declined:
         return None
     if widened is None or widened.windows.keys() != plan.windows.keys():
