@@ -7,7 +7,8 @@
         syncthreads()
 
 Going back over an iteration can then fill the array again, and none of its loads is saved. That
-holds if each iteration stores to the same elements, and does so before it loads any.
+holds if each iteration stores to the same elements, in every run of the loop, and does so before it
+loads any.
 """
 
 from __future__ import annotations
@@ -51,8 +52,10 @@ def _refills(memory: MemoryUse, loop: Repeat, accesses: list[Node]) -> bool:
     guards: dict[Node, list[Guard]] = defaultdict(list)
     for store in stores:
         guards[store.args[0]].append(kernel.places[store].step.guard)
+    # Otherwise a load may see what an earlier run of the loop left.
+    outermost = kernel.places[stores[0]].loops[0]
     return all(
-        not kernel.changes_in(loop, pointer) and _is_any_steady(memory, loop, options)
+        not kernel.changes_in(outermost, pointer) and _is_any_steady(memory, outermost, options)
         for pointer, options in guards.items()
     )
 

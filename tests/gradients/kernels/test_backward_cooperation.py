@@ -68,6 +68,24 @@ def test_a_tile_that_keeps_some_elements_from_the_iteration_before():
     check(kernel[1, 4], 10, 4)
 
 
+def test_tiles_that_keep_some_elements_from_an_earlier_run_of_their_loop():
+    @ptxjit.jit
+    def kernel(x, out):
+        ring, tile = ptxjit.shared.array((2, 4), np.float64), ptxjit.shared.array(4, np.float64)
+        t = ptxjit.threadIdx.x
+        for step in range(len(x)):
+            for row in range(x.shape[1]):
+                ring[step % 2, t] = x[step, row, t]
+                if t >= step:
+                    tile[t] = x[step, row, t]
+                ptxjit.syncthreads()
+                if step:
+                    out[t] += ring[1 - step % 2, t - 1] ** 2 + tile[t - 1] ** 3
+                ptxjit.syncthreads()
+
+    check(kernel[1, 4], (4, 2, 4), 4)
+
+
 def test_every_kind_of_shuffle_in_a_block_whose_last_warp_is_short():
     @ptxjit.jit
     def kernel(x):
