@@ -340,3 +340,16 @@ def test_a_bfloat16_keeps_its_range_on_the_way_to_a_float16(operation):
         assert elementwise(mixed, x, y) == [mixed(*pair) for pair in zip(x, y, strict=True)]
     ptx = ptxjit.compile_ptx(mixed, (bfloat16, bfloat16), device=True)[0]
     assert ptx.count("cvt.rn.f16") == 1
+
+
+@pytest.mark.parametrize(
+    "integer, between",
+    [(np.int8, bfloat16), (np.int64, np.float32), (np.int32, ptxjit.libdevice.int2float_rn)],
+)
+def test_the_negative_of_a_true_test_is_minus_one_as_a_bfloat16(integer, between):
+    def negated(x, y):
+        return bfloat16(between(integer(-integer((x > 0) & (y > 3)))))
+
+    assert elementwise(negated, *np.array([[0, 2], [4, 4]], np.int32)) == [0, -1]
+    ptx = ptxjit.compile_ptx(negated, (ptxjit.int32,) * 2, device=True, cc=(9, 0))[0]
+    assert "-1, 0, %p" in ptx

@@ -11,6 +11,7 @@ from ptxjit.errors import TypingError
 from ptxjit.frontend.typing.emitter import Emitter
 from ptxjit.frontend.values.value import Value, scalar
 from ptxjit.ir.nodes import Node, Op
+from ptxjit.lowering.common.casts import apart_from_rounding
 from ptxjit.lowering.common.code import Code, Operand, aggregate, literal
 from ptxjit.lowering.common.target import lowers
 from ptxjit.signatures import parse_signature
@@ -127,7 +128,8 @@ def _call_as_c(code: Code, node: Node, symbol: str, *args: Operand) -> Operand:
 @lowers(LIBDEVICE, "cuda")
 def _(code: Code, node: Node, *args: Operand) -> Operand:
     code.module.library_calls.add(f"__nv_{node.attr}")
-    return _call_as_c(code, node, f"__nv_{node.attr}", *args)
+    result = _call_as_c(code, node, f"__nv_{node.attr}", *args)
+    return apart_from_rounding(code, result) if node.attr.startswith(("int2", "ll2")) else result
 
 
 @lowers(LIBDEVICE, "cpu")

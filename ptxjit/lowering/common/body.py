@@ -10,7 +10,7 @@ from ptxjit.lowering.common.code import Code, Module, Operand, aggregate
 from ptxjit.lowering.common.nested_extremes import safe_comparisons
 from ptxjit.lowering.common.target import lowering_of
 from ptxjit.source import Span
-from ptxjit.types import Tuple, float16
+from ptxjit.types import Tuple, bfloat16, float16
 
 _NOWHERE = Span("", "", 0, 0)
 ROLLED_LOOP = 'distinct !{!self, !{!"llvm.loop.unroll.disable"}}'
@@ -49,6 +49,7 @@ def lower_body(
     last_labels: dict[Block, str] = {}  # A lowering may split a block.
     comparisons = safe_comparisons(blocks, code.target)
     module.has_float16 |= any(node.type is float16 for block in blocks for node in block.nodes)
+    module.has_bfloat16 |= any(node.type is bfloat16 for block in blocks for node in block.nodes)
 
     def operand(node: Node) -> Operand:
         if node not in operands and node.op is CONST:

@@ -54,12 +54,28 @@ def _(code: Code, node: Node, value: Operand) -> Operand:
             bound = literal(value.type, limit)
             value = code.call(f"llvm.{kind}{name}.{value.type}", value.type, value, bound)
     if source.is_integral:
-        return code.cast("sitofp" if source.is_signed else "uitofp", value, type)
+        return _integer_to_float(code, value, source, type)
     if source.bits == 16:
         value = _resize_float(code, value, "float")
     if target.is_float:
         return rounded_to(code, value, target)
     return code.cast("trunc", _saturate(code, value, signed=target is not uint64), type)
+
+
+def _integer_to_float(code: Code, value: Operand, source: Number, type: str) -> Operand:
+    if source.is_signed:
+        return apart_from_rounding(code, code.cast("sitofp", value, type))
+    return code.cast("uitofp", value, type)
+
+
+def apart_from_rounding(code: Code, value: Operand) -> Operand:
+    """For a float made from a signed integer, which LLVM would convert straight to a bfloat.
+
+    For a GPU, it then gives 1 for a -1 that has only one bit, such as the negative of a test.
+    """
+    if code.target.name == "cpu" or not code.module.has_bfloat16:
+        return value
+    return code.call(f"llvm.arithmetic.fence.{value.suffix}", value.type, value)
 
 
 def _is_storage_only(code: Code, type: str) -> bool:
@@ -132,7 +148,7 @@ def _saturate(code: Code, value: Operand, signed: bool) -> Operand:
 def _integer_to_odd_float(code: Code, value: Operand, type: Number) -> Operand:
     """A float32 whose last bit says whether any were lost, so that it can be rounded again."""
     if type.bits <= 16:
-        return code.cast("sitofp" if type.is_signed else "uitofp", value, "float")
+        return _integer_to_float(code, value, type, "float")
     size, no = value, literal("i1", "false")
     if type.is_signed:
         size = code.call(f"llvm.abs.{value.type}", value.type, value, no)

@@ -62,7 +62,7 @@ class Module:
         self.ptx_version = 0  # The least that the instructions need, as in 78 for 7.8.
         self.is_specific = False  # To its architecture, as sm_90a is: later ones cannot run it.
         self.is_settled = False  # A short run of LLVM's optimiser is enough for it.
-        self.has_float16 = False
+        self.has_float16 = self.has_bfloat16 = False
         self.argument_count = 0  # The words of a launch on the CPU, before its tensor maps.
         self.shared_offsets: dict[Allocation, int] = {}
         self.local_arrays: dict[str, Node] = {}  # By the name of the `alloca`.
