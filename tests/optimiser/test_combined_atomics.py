@@ -406,6 +406,30 @@ def test_a_histogram_that_is_already_by_block_keeps_its_launch():
     assert remarks == "-a block updates each element about once, which leaves nothing to merge"
 
 
+def combined(function, *args, shape):
+    """Checks that each block keeps a table, and returns the optimised function."""
+    assert "+each block keeps" in agrees(function, *args, shape=shape)
+    kernel = ptxjit.jit(function, boundscheck=False, cache=False)
+    kernel[shape](*args)
+    return kernel.dispatcher.latest.variant.compiled.function
+
+
+def has_atomics_on_chip(function):
+    atomics = [node for node in function.nodes() if node.op is ops.ATOMIC]
+    return any(Space.SHARED in ops.spaces_of(node) for node in atomics)
+
+
+@pytest.mark.parametrize("step, takes_turns", [(64, False), (48, True)])
+def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(step, takes_turns):
+    def column_sums(x, sums):
+        for j in range(threadIdx.x, x.shape[1], step):
+            atomic.add(sums, j, x[blockIdx.x, j])
+        ptxjit.syncthreads()
+
+    x, sums = whole(300, 1100), np.zeros(1100, np.float32)
+    assert has_atomics_on_chip(combined(column_sums, x, sums, shape=(300, 64))) == takes_turns
+
+
 @pytest.mark.parametrize(
     "dtype, step, shift, takes_turns",
     [
@@ -415,21 +439,15 @@ def test_a_histogram_that_is_already_by_block_keeps_its_launch():
         (np.float16, 128, 1, True),
     ],
 )
-def test_threads_that_keep_to_their_own_columns_need_no_atomics_on_chip(
-    dtype, step, shift, takes_turns
-):
+def test_cooperating_threads_keep_their_own_columns_when_merged(dtype, step, shift, takes_turns):
     def column_sums(x, sums):
         scale = ptxjit.shfl_xor_sync(0xFFFFFFFF, ptxjit.float32(x[blockIdx.x, threadIdx.x]), 1)
         for j in range(threadIdx.x, x.shape[1], step):
             atomic.add(sums, j + shift, scale * x[blockIdx.x, j])
 
     x, sums = whole(300, 1024, dtype=dtype), np.zeros(1025, np.float32)
-    assert "+each block keeps" in agrees(column_sums, x, sums, shape=(300, 128))
-    kernel = ptxjit.jit(column_sums, boundscheck=False, cache=False)
-    kernel[300, 128](x, sums)
-    function = kernel.dispatcher.latest.variant.compiled.function
-    atomics = [node for node in function.nodes() if node.op is ops.ATOMIC]
-    assert any(Space.SHARED in ops.spaces_of(node) for node in atomics) == takes_turns
+    function = combined(column_sums, x, sums, shape=(300, 128))
+    assert has_atomics_on_chip(function) == takes_turns
     is_merged = any(each.applied and each.rewrite == merging.REWRITE for each in function.remarks)
     assert is_merged == (dtype is np.float16)
 
